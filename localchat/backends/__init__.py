@@ -1,0 +1,1 @@
+"""torch and GGUF behind one small interface."""

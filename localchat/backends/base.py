@@ -1,0 +1,100 @@
+"""The interface between the generation loop and a loaded model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from localchat.messages import Sampling
+from localchat.prompt.tokenizer import Tokenizer
+
+Logits = NDArray[np.float32]
+
+MAX_STEP_TOKENS = 512
+MAX_STEP_LOGITS = 64
+# A recurrent or sliding-window state takes memory for each sequence, in use or not.
+PLAIN_SEQUENCES = 16
+STATEFUL_SEQUENCES = 4
+
+
+class Setup(NamedTuple):
+    """One way to load a model."""
+
+    device: str
+    dtype: str = ""  # of the activations; a GGUF file decides for itself
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.dtype}" if self.dtype else self.device
+
+
+class Step(NamedTuple):
+    """Append `tokens` to a sequence, and return the logits that follow the last `logits` of them."""
+
+    sequence: int
+    tokens: Sequence[int]
+    position: int
+    logits: int
+
+
+@dataclass(frozen=True)
+class ModelText:
+    """What a model's files say about its text."""
+
+    tokenizer: Tokenizer
+    template: str | None
+    sampling: Sampling
+
+
+class Backend(ABC):
+    """Runs tokens for numbered sequences, which together hold at most `window` tokens. Used from one thread."""
+
+    text: ModelText
+    window: int
+    vocab_size: int
+    can_batch: bool  # several sequences in one call cost less than one call each
+    can_rewind: bool  # to any length. Otherwise only to 0, or to a checkpoint
+    can_shift: bool  # by the model's design; the self-test has the last word
+
+    @property
+    def sequences(self) -> int:
+        return PLAIN_SEQUENCES if self.can_rewind else STATEFUL_SEQUENCES
+
+    @abstractmethod
+    def run(self, steps: Sequence[Step]) -> list[Logits]:
+        """One (logits, vocab) array a step, valid until the next call. MAX_STEP_* bound a call's totals."""
+
+    @abstractmethod
+    def rewind(self, sequence: int, length: int) -> None:
+        """Keep only the first `length` tokens."""
+
+    @abstractmethod
+    def shift(self, sequence: int, start: int, end: int) -> None:
+        """Remove the positions [start, end), and move what follows down to `start`."""
+
+    @abstractmethod
+    def fork(self, source: int, target: int, length: int) -> None:
+        """Start the empty `target` with a prefix of `source`. Needs can_rewind. Neither may then shift that prefix."""
+
+    @abstractmethod
+    def checkpoint(self, sequence: int) -> bytes:
+        """The part of a sequence's state that cannot be rewound."""
+
+    @abstractmethod
+    def restore(self, sequence: int, checkpoint: bytes, length: int) -> None:
+        """Go back to a checkpoint that was taken at `length` tokens, which must still start the sequence."""
+
+    @abstractmethod
+    def save(self, sequence: int, path: Path) -> None:
+        """Write a sequence's whole state. Raises OSError."""
+
+    @abstractmethod
+    def load(self, sequence: int, path: Path) -> bool:
+        """Fill an empty sequence from `save`'s file. On False it is still empty."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give the memory back."""

@@ -1,0 +1,1 @@
+"""The GGUF backend. It never imports torch."""

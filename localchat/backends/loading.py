@@ -1,0 +1,45 @@
+"""Picks the backend for a model, importing only that one."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+from localchat.backends.base import Backend, Setup
+from localchat.errors import ModelError
+from localchat.messages import ModelSpec
+
+
+def has_gguf() -> bool:
+    return importlib.util.find_spec("llama_cpp") is not None
+
+
+def require_gguf() -> None:
+    if has_gguf():
+        return
+    package = '"llama-cpp-python>=0.3.38,<0.3.39"'
+    under_pipx = Path(sys.prefix, "pipx_metadata.json").exists()
+    command = f"pipx inject localchat {package}" if under_pipx else f'"{sys.executable}" -m pip install {package}'
+    raise ModelError(f"GGUF models need the gguf extra. Install it (this needs a C++ compiler) with:\n  {command}")
+
+
+def setups(model: ModelSpec, device: str) -> list[Setup]:
+    """The ways to load `model`, fastest first and safest last."""
+    if model.backend == "gguf":
+        require_gguf()
+        from localchat.backends.gguf.devices import gguf_setups
+
+        return gguf_setups(device)
+    from localchat.backends.torch.devices import torch_setups
+
+    return torch_setups(model, device)
+
+
+def open_backend(model: ModelSpec, setup: Setup, window: int, threads: int) -> Backend:
+    if model.backend == "gguf":
+        require_gguf()
+        from localchat.backends.gguf.backend import GgufBackend
+
+        return GgufBackend(Path(model.path), setup, window, threads)
+    from localchat.backends.torch.backend import TorchBackend
+
+    return TorchBackend(Path(model.path), setup, window, threads)

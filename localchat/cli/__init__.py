@@ -1,0 +1,1 @@
+"""The commands: thin fronts, each imported only when it runs."""

@@ -1,0 +1,121 @@
+"""The entry point: finds the command, and turns errors and Ctrl-C into one line and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+# Imports wait until Ctrl-C is handled, and a command's module until it runs: `ask` has to start at once.
+COMMANDS = {
+    "ask": "ask:ask",
+    "serve": "serve:serve",
+    "pull": "models:pull",
+    "quantize": "models:quantize",
+    "list": "models:list_models",
+    "search": "models:search",
+    "show": "models:show",
+    "rm": "models:remove",
+    "chats": "chats:chats",
+    "ps": "service:ps",
+    "stop": "service:stop",
+    "doctor": "doctor:doctor",
+    "config": "config:config",
+}
+INTERRUPTED = 130
+_CLEAN_UP_SECONDS = 0.6
+
+
+class Interrupted(BaseException):
+    """Ctrl-C. Unlike KeyboardInterrupt, libraries do not catch it to print messages of their own."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
+    try:
+        status = _run()
+    except Interrupted:
+        _leave(INTERRUPTED)
+    sys.exit(status)
+
+
+def _interrupt(_signal: int, _frame: FrameType | None) -> None:
+    """Let `finally` blocks run once, undisturbed, but not for long."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    deadline = threading.Timer(_CLEAN_UP_SECONDS, os._exit, [INTERRUPTED])
+    deadline.daemon = True
+    deadline.start()
+    raise Interrupted
+
+
+def _leave(status: int) -> None:
+    """Exit without waiting for threads, or flushing into a pipe that may be closed."""
+    os._exit(status)
+
+
+def _run() -> int:
+    import click
+
+    from localchat.cli.terminal import say
+    from localchat.errors import LocalchatError
+
+    try:
+        group = _group()
+        with group.make_context("localchat", sys.argv[1:]) as context:
+            group.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return INTERRUPTED
+    except LocalchatError as error:
+        say(f"Error: {error}")
+        return error.exit_status
+    except BrokenPipeError:
+        _leave(0)  # the reader, such as `head`, has all that it wants
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        say(f"Error: {place}{error.strerror or error}. Check the free space and permissions there, then try again.")
+        return 1
+    return 0
+
+
+def _group() -> Any:
+    import click
+
+    from localchat import __version__
+    from localchat.cli.options import load_options, model_option
+
+    class LazyGroup(click.Group):
+        def list_commands(self, ctx: click.Context) -> list[str]:
+            return list(COMMANDS)
+
+        def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+            if cmd_name not in COMMANDS:
+                return None
+            module, _, name = COMMANDS[cmd_name].partition(":")
+            command: click.Command = getattr(importlib.import_module(f"localchat.cli.{module}"), name)
+            return command
+
+    @click.group(cls=LazyGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+    @model_option
+    @click.option("-c", "--continue", "resume", is_flag=True, help="Open the latest chat.")
+    @click.option("--chat", metavar="ID", help="Open this chat.")
+    @load_options
+    @click.version_option(__version__, prog_name="localchat")
+    @click.pass_context
+    def localchat(context: click.Context, /, resume: bool, chat: str | None, **flags: Any) -> None:
+        """Run a language model on this machine. With no command, open the chat app."""
+        if context.invoked_subcommand is None:
+            from localchat.cli.tui import open_tui
+
+            open_tui(resume, chat, flags)
+        elif resume or chat or any(value is not None for value in flags.values()):
+            raise click.UsageError(f"Put options after the command: localchat {context.invoked_subcommand} [OPTIONS]")
+
+    return localchat

@@ -1,0 +1,165 @@
+"""Folders and settings. A flag beats the environment, which beats config.toml."""
+
+import os
+import re
+import zlib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, structs
+
+from localchat.errors import UsageError
+from localchat.messages import (
+    MIN_WINDOW,
+    Device,
+    LoadOptions,
+    Message,
+    Origin,
+    Positive,
+    Request,
+    Sampling,
+    SavedChat,
+    Truncation,
+)
+
+MAX_CONFIG_BYTES = 2**20
+_TABLES = ("presets", "keys")
+
+
+def folder(kind: Literal["config", "data", "cache", "state"]) -> Path:
+    """Where files of one kind belong. It may not exist yet."""
+    if home := os.environ.get("LOCALCHAT_HOME"):
+        root = Path(home).expanduser().absolute()
+        return root if kind == "config" else root / kind
+    import platformdirs
+
+    return Path(getattr(platformdirs, f"user_{kind}_dir")("localchat", appauthor=False))
+
+
+def config_path() -> Path:
+    return folder("config") / "config.toml"
+
+
+def disk_cache_folder(chat_id: str = "") -> Path:
+    """The disk cache, or one chat's part of it. Removing a chat's part also stops a running worker writing there."""
+    root = folder("cache") / "chats"
+    if not chat_id:
+        return root
+    return root / f"{re.sub(r'[^0-9a-z]', '', chat_id.lower())[:40]}-{zlib.crc32(chat_id.encode()):08x}"
+
+
+class Preset(Sampling, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What may differ from chat to chat."""
+
+    model: str | None = None
+    system: str | None = None
+    max_tokens: Positive | None = None
+    think: bool | None = None
+    think_budget: Positive | None = None
+    truncation: Truncation | None = None
+    device: Device | None = None
+    window: Annotated[int, Meta(ge=MIN_WINDOW, le=2**24)] | None = None
+    threads: Annotated[int, Meta(ge=1, le=1024)] | None = None
+
+
+class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    shift: bool = True
+    speculate: bool = True
+    disk_cache_gb: Annotated[float, Meta(ge=0, le=1e6)] = 4
+    idle_minutes: Annotated[float, Meta(gt=0, le=1e6)] = 15
+    theme: str | None = None
+    keys: dict[str, str] = {}
+    presets: dict[str, Preset] = {}
+
+    def updated(self, **values: Any) -> "Settings":
+        """These settings under `values`, checked. A None changes nothing."""
+        given = {name: value for name, value in values.items() if value is not None}
+        try:
+            checked = msgspec.convert(given, Settings, strict=False)
+        except msgspec.ValidationError as error:
+            raise UsageError(_explain(error)[1]) from None
+        return structs.replace(self, **{name: getattr(checked, name) for name in given})
+
+    def with_preset(self, name: str | None) -> "Settings":
+        if name is None:
+            return self
+        if name not in self.presets:
+            known = f"Choose from: {', '.join(self.presets)}." if self.presets else f"Add [presets.{name}] there."
+            raise UsageError(f"There is no preset {name!r} in {config_path()}. {known}")
+        return self.updated(**structs.asdict(self.presets[name]))
+
+    def load_options(self) -> LoadOptions:
+        return LoadOptions(self.device or "auto", self.window, self.threads, self.shift, self.speculate)
+
+    def saved_chat(self, chat_id: str, started: float) -> SavedChat:
+        return SavedChat(chat_id, started, int(self.disk_cache_gb * 1e9))
+
+    def request(self, messages: tuple[Message, ...], origin: Origin = "user") -> Request:
+        """A request for `messages` as they are: the caller puts the system text among them."""
+        return Request(
+            messages,
+            sampling=Sampling(**{name: getattr(self, name) for name in Sampling.__struct_fields__}),
+            max_tokens=self.max_tokens,
+            think=bool(self.think),
+            think_budget=self.think_budget,
+            truncation=self.truncation or "auto",
+            origin=origin,
+        )
+
+
+def load_settings() -> Settings:
+    """config.toml, under LOCALCHAT_<SETTING> variables."""
+    settings = _read_config(config_path())
+    for name in Settings.__struct_fields__:
+        variable = f"LOCALCHAT_{name.upper()}"
+        if name not in _TABLES and (value := os.environ.get(variable)):
+            try:
+                settings = settings.updated(**{name: value})
+            except UsageError as error:
+                raise UsageError(f"{variable}={value}: {error}") from None
+    return settings
+
+
+def _read_config(path: Path) -> Settings:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return Settings()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Mend or remove it.") from None
+    if len(data) > MAX_CONFIG_BYTES:
+        raise UsageError(f"{path} is over 1 MiB, too large for a settings file. Mend or remove it.")
+    import tomllib
+
+    source = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        return msgspec.convert(tomllib.loads(source), Settings, strict=False)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+    except msgspec.ValidationError as error:
+        name, problem = _explain(error)
+        found = re.search(rf"^[ \t\[\"']*{re.escape(name)}\b", source, re.MULTILINE)
+        line = f", line {source.count(chr(10), 0, found.start()) + 1}" if found else ""
+        raise UsageError(f"{path}{line}: {problem}") from None
+
+
+def _decode(data: bytes) -> str:
+    """Windows editors write byte order marks, UTF-16 and cp1252."""
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return data.decode("utf-16", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+def _explain(error: msgspec.ValidationError) -> tuple[str, str]:
+    """The setting at fault, and what is wrong with it."""
+    problem, _, place = str(error).partition(" - at ")
+    if unknown := re.search("unknown field `(.*)`", problem):
+        return unknown[1], f"{unknown[1]!r} is not a setting. `localchat config` lists them."
+    name = place.strip("`").rpartition(".")[2]
+    problem = problem.replace("`", "").replace(" | null", "").replace("enum ", "")
+    return name, f"{name}: {problem[0].lower()}{problem[1:]}. `localchat config` shows what is allowed."

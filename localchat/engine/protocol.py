@@ -1,0 +1,54 @@
+"""What the service and a worker say to each other: one JSON value a line, on the worker's stdin and stdout.
+
+The first command is Load. Its events have id 0 and end in Ready, or in Failure and the worker's exit. A later
+Failure with id 0 means that the backend broke: the worker exits, and its unfinished requests are lost.
+A worker exits at once when its stdin closes.
+"""
+
+from msgspec import Struct
+
+from localchat.messages import Event, LoadOptions, ModelSpec, Request
+
+
+class Load(Struct, tag=True):
+    model: ModelSpec
+    options: LoadOptions
+
+
+class Generate(Struct, tag=True):
+    """Answered by Context, then progress and the reply, then Done; or by Failure at any point."""
+
+    id: int
+    request: Request
+
+
+class Tokenize(Struct, tag=True):
+    """Answered by Tokens or Failure."""
+
+    id: int
+    request: Request
+
+
+class Embed(Struct, tag=True):
+    """Answered by Vectors or Failure."""
+
+    id: int
+    inputs: list[str | list[int]]
+
+
+class Cancel(Struct, tag=True):
+    """Not answered. Events that were already on their way may still arrive."""
+
+    id: int
+
+
+class Shutdown(Struct, tag=True):
+    """Write the disk cache, then exit."""
+
+
+Command = Load | Generate | Tokenize | Embed | Cancel | Shutdown
+
+
+class Envelope(Struct, array_like=True):
+    id: int
+    event: Event

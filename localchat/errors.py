@@ -1,0 +1,58 @@
+"""The one family of errors that users see. Each message says what happened and what to do next."""
+
+
+class LocalchatError(Exception):
+    """`code` carries the kind of error between processes and onto the wire."""
+
+    code = "error"
+    exit_status = 1
+
+
+class UsageError(LocalchatError):
+    """A request, flag or setting is wrong."""
+
+    code = "invalid_request"
+    exit_status = 2
+
+
+class InputError(LocalchatError):
+    """A file or stream cannot be read as text, or is past a limit."""
+
+    code = "invalid_input"
+
+
+class ContextLengthError(LocalchatError):
+    """A prompt does not fit the window and may not be cut."""
+
+    code = "context_length_exceeded"
+
+
+class ModelNotFoundError(LocalchatError):
+    code = "model_not_found"
+
+
+class ModelError(LocalchatError):
+    """A model cannot be fetched, converted or loaded."""
+
+    code = "model_error"
+
+
+class EngineError(LocalchatError):
+    """The service or a worker failed. The same request may work when sent again."""
+
+    code = "engine_error"
+
+
+class BusyError(LocalchatError):
+    code = "busy"
+
+
+class StorageError(LocalchatError):
+    """What localchat keeps on disk cannot be read or written."""
+
+    code = "storage_error"
+
+
+def error_from_code(code: str, message: str) -> LocalchatError:
+    kinds = {kind.code: kind for kind in LocalchatError.__subclasses__()}
+    return kinds.get(code, LocalchatError)(message)

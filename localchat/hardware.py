@@ -1,0 +1,138 @@
+"""What this machine has, and the choices that follow. Imports neither torch nor llama.cpp."""
+
+import math
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from localchat.errors import ModelError
+
+DEVICE_ORDER = ("cuda", "mps", "cpu")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    device: str  # "cuda" or "mps"
+    name: str
+    total_memory: int
+    free_memory: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    system: str
+    cpu: str
+    threads: int
+    total_memory: int
+    free_memory: int
+    gpu: Gpu | None  # what the machine has, whether or not the installed builds can use it
+
+
+def detect() -> Machine:
+    system = f"{platform.system().replace('Darwin', 'macOS')} {platform.machine()}"
+    return Machine(system, _cpu_name(), default_threads(), total_memory(), free_memory(), find_gpu())
+
+
+def devices_to_try(wanted: str, usable: Sequence[str], engine: str) -> list[str]:
+    """The devices to load on, best first. One that was asked for has no fallback."""
+    if wanted == "auto":
+        return [device for device in DEVICE_ORDER if device in usable]
+    if wanted not in usable:
+        raise ModelError(
+            f"The device {wanted} was asked for, but {engine} found only: {', '.join(usable)}. "
+            "Use --device auto, or run `localchat doctor`."
+        )
+    return [wanted]
+
+
+def default_threads() -> int:
+    """One thread for each fast physical core that this process may keep busy."""
+    limits = [_performance_cores() or psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    quotas = [text.split() for text in _cgroup_values("", "cpu.max")]
+    quotas += map(list, zip(*(_cgroup_values("cpu", f"cpu.cfs_{n}_us") for n in ("quota", "period")), strict=False))
+    limits += [math.floor(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
+    return max(1, min(limits))
+
+
+def total_memory() -> int:
+    limits = _cgroup_values("", "memory.max") + _cgroup_values("memory", "memory.limit_in_bytes")
+    return min([int(psutil.virtual_memory().total), *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def free_memory() -> int:
+    """Bytes that can be taken without swapping, or passing a container's limit."""
+    memory = psutil.virtual_memory()
+    free, limit = int(memory.available), total_memory()
+    if limit < memory.total:
+        stats = _cgroup_values("", "memory.stat") + _cgroup_values("memory", "memory.stat")
+        own = dict(line.split() for line in stats[0].splitlines()) if stats else {}
+        free = min(free, limit - int(own.get("anon") or own.get("total_rss") or 0))
+    return max(free, 0)
+
+
+def on_battery() -> bool:
+    try:
+        battery = psutil.sensors_battery()
+    except (AttributeError, OSError):
+        return False
+    return battery is not None and battery.power_plugged is False
+
+
+def find_gpu() -> Gpu | None:
+    query = ["nvidia-smi", "--query-gpu=name,memory.total,memory.free", "--format=csv,noheader,nounits"]
+    fields = [field.strip() for field in _output(query).partition("\n")[0].split(",")]
+    if len(fields) == 3:
+        if fields[1].isdigit() and fields[2].isdigit():
+            return Gpu("cuda", fields[0], int(fields[1]) * 2**20, int(fields[2]) * 2**20)
+        return Gpu("cuda", fields[0], total_memory(), free_memory())  # it shares the machine's memory
+    if sys.platform == "darwin" and platform.machine() == "arm64":
+        share = total_memory() * 2 // 3  # Metal lets a process wire about this much of the unified memory
+        return Gpu("mps", _cpu_name(), share, min(share, free_memory()))
+    return None
+
+
+def _cpu_name() -> str:
+    if sys.platform == "darwin":
+        return _output(["sysctl", "-n", "machdep.cpu.brand_string"])
+    names = [line for line in _read(Path("/proc/cpuinfo")).splitlines() if line.startswith("model name")]
+    return names[0].partition(":")[2].strip() if names else platform.processor() or platform.machine()
+
+
+def _performance_cores() -> int:
+    """Apple's efficiency cores would hold back every step that waits for them."""
+    count = _output(["sysctl", "-n", "hw.perflevel0.physicalcpu"]) if sys.platform == "darwin" else ""
+    return int(count) if count.isdigit() else 0
+
+
+def _cgroup_values(controller: str, name: str) -> list[str]:
+    """A control file of this process's cgroup and of each one above it. Version 2 has the controller ""."""
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            return [text for part in (own, *own.parents) if (text := _read(_CGROUP_ROOT / controller / part / name))]
+    return []
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _output(command: list[str]) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=5, check=True).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return ""

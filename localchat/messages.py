@@ -1,0 +1,262 @@
+"""The one request type and the one stream of events. Every front and wire format translates to and from these."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, structs
+
+from localchat.errors import LocalchatError, error_from_code
+from localchat.text import plural
+
+MAX_INPUT_BYTES = 64 * 2**20
+MIN_WINDOW = 128
+
+Role = Literal["system", "user", "assistant", "tool"]
+Truncation = Literal["auto", "middle", "disabled"]
+Device = Literal["auto", "mps", "cuda", "cpu"]
+FinishReason = Literal["stop", "length", "tool_calls"]
+# "user" is a person waiting in the TUI or `ask`; "port" is another program, and never shares the user's cache.
+Origin = Literal["user", "port", "batch"]
+Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+
+
+class ToolCall(Struct, frozen=True, tag=True):
+    """Part of an assistant message, and also the event for one finished call."""
+
+    id: str
+    name: str
+    arguments: str  # a JSON object
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    role: Role
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    pinned: bool = False  # the turn that holds this message is never dropped
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {}
+
+
+class Sampling(Struct, frozen=True, omit_defaults=True):
+    """None leaves a value to the model."""
+
+    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
+    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    top_k: Annotated[int, Meta(ge=0)] | None = None
+    min_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
+    presence_penalty: Annotated[float, Meta(ge=-2, le=2)] | None = None
+    frequency_penalty: Annotated[float, Meta(ge=-2, le=2)] | None = None
+    seed: int | None = None
+
+    def over(self, defaults: "Sampling") -> "Sampling":
+        given = {name: value for name, value in structs.asdict(self).items() if value is not None}
+        return structs.replace(defaults, **given)
+
+
+class SavedChat(Struct, frozen=True):
+    """Marks a request as part of a saved chat, whose KV cache may then be kept on disk."""
+
+    id: str
+    started: float  # templates that print the date get this one, so the cache outlives midnight
+    disk_cache_bytes: int  # the cap on the whole disk cache; 0 turns it off
+
+
+class Request(Struct, frozen=True, omit_defaults=True):
+    messages: tuple[Message, ...] = ()
+    prompt: str | tuple[int, ...] | None = None  # instead of messages: continue this, with no template
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    tool_name: str | None = None  # with "required": this tool and no other
+    parallel_tool_calls: bool = True
+    schema: dict[str, Any] | None = None  # the answer is JSON that matches it
+    sampling: Sampling = Sampling()
+    logit_bias: dict[int, float] = {}
+    logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None  # how many alternatives come with each token
+    max_tokens: Positive | None = None
+    stop: tuple[str, ...] = ()
+    think: bool = False
+    think_budget: Positive | None = None
+    truncation: Truncation = "auto"
+    origin: Origin = "user"
+    chat: SavedChat | None = None
+    # Generate nothing: prefill, while idle, what the next request will start with. A last user message is
+    # taken as the start of one that is still being typed.
+    read_ahead: bool = False
+
+
+class ModelSpec(Struct, frozen=True):
+    """Installed weights, as the caller resolved them."""
+
+    id: str  # as users write it, with its tag: HuggingFaceTB/SmolLM2-360M-Instruct:q8_0
+    path: str  # absolute: a .gguf file (the first, if split) or a folder of safetensors
+    backend: Literal["torch", "gguf"]
+    quant: str
+    kind: Literal["chat", "embedding"] = "chat"
+
+
+class LoadOptions(Struct, frozen=True, omit_defaults=True):
+    """None, and the device "auto", leave the choice to the engine."""
+
+    device: Device = "auto"
+    window: int | None = None
+    threads: int | None = None
+    shift: bool = True
+    speculate: bool = True
+
+
+class EngineInfo(Struct, frozen=True):
+    model: str
+    backend: str
+    device: str
+    quant: str
+
+
+class Usage(Struct, frozen=True):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0  # reasoning included
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def as_openai(self) -> dict[str, Any]:
+        return {
+            "prompt_tokens": self.prompt_tokens,
+            "completion_tokens": self.completion_tokens,
+            "total_tokens": self.prompt_tokens + self.completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
+            "completion_tokens_details": {"reasoning_tokens": self.reasoning_tokens},
+        }
+
+
+class Timings(Struct, frozen=True):
+    load_s: float = 0
+    fit_s: float = 0
+    queue_s: float = 0
+    prompt_s: float = 0
+    reply_s: float = 0
+    prompt_tok_s: float = 0
+    reply_tok_s: float = 0
+    why: tuple[str, ...] = ()  # what made this reply slow, in words
+
+
+class Progress(Struct, frozen=True, tag=True):
+    phase: str  # words to show, such as "loading the model"
+    done: int = 0
+    total: int = 0  # 0 when unknown
+    unit: Literal["", "tokens", "bytes"] = ""
+
+
+class Notice(Struct, frozen=True, tag=True):
+    """Something that the user should be told, such as a fallback to another device."""
+
+    text: str
+
+
+class Ready(Struct, frozen=True, tag=True):
+    """The model is loaded and has passed its self-test."""
+
+    engine: EngineInfo
+    window: int
+    threads: int
+    dtype: str = ""
+
+
+class Context(Struct, frozen=True, tag=True):
+    """How the prompt was fitted. It comes before any text, and again if a long reply forces another cut."""
+
+    window: int
+    prompt_tokens: int = 0
+    dropped_chars: int = 0  # of dropped messages, and cut out of shortened ones
+    # Indexes into the request's messages.
+    dropped: tuple[int, ...] = ()
+    shortened: tuple[int, ...] = ()
+    recalled: tuple[int, ...] = ()
+
+    @property
+    def cut(self) -> bool:
+        return bool(self.dropped or self.shortened)
+
+    def summary(self) -> dict[str, int]:
+        """The `context` object of `ask --json` and the port."""
+        return {
+            "window": self.window,
+            "dropped_messages": len(self.dropped),
+            "dropped_chars": self.dropped_chars,
+            "recalled": len(self.recalled),
+        }
+
+    def describe(self) -> str:
+        """One ASCII sentence about the cut, for a notice, a header or a log."""
+        cuts = [f"dropped {plural(len(self.dropped), 'old message')}"] if self.dropped else []
+        if self.shortened:
+            cuts.append(f"shortened {plural(len(self.shortened), 'message')}")
+        recall = f"; quoted back from {plural(len(self.recalled), 'message')}" if self.recalled else ""
+        return (
+            f"To fit the {self.window:,}-token window, {' and '.join(cuts)} "
+            f"({plural(self.dropped_chars, 'character')} left out){recall}."
+        )
+
+
+class TokenChance(Struct, frozen=True):
+    token: bytes
+    logprob: float
+
+
+class Logprobs(Struct, frozen=True, tag=True):
+    """One for each token of the answer, when asked for. It comes before that token's text."""
+
+    chosen: TokenChance
+    top: tuple[TokenChance, ...]
+
+
+class Text(Struct, frozen=True, tag=True):
+    text: str
+
+
+class Reasoning(Struct, frozen=True, tag=True):
+    text: str
+
+
+class Done(Struct, frozen=True, tag=True):
+    finish_reason: FinishReason
+    usage: Usage
+    timings: Timings
+    engine: EngineInfo
+    context: Context
+    stop: str | None = None  # the stop string that ended the reply
+
+
+class Tokens(Struct, frozen=True, tag=True):
+    """A request's whole prompt, uncut."""
+
+    ids: list[int]
+    window: int
+
+
+class Vectors(Struct, frozen=True, tag=True):
+    """Embeddings, each as little-endian float32."""
+
+    rows: list[bytes]
+    prompt_tokens: int
+    shortened: int = 0  # inputs that were longer than the model's window
+
+
+class Failure(Struct, frozen=True, tag=True):
+    code: str
+    message: str
+
+    @classmethod
+    def of(cls, error: LocalchatError) -> "Failure":
+        return cls(error.code, str(error))
+
+    def as_error(self) -> LocalchatError:
+        return error_from_code(self.code, self.message)
+
+
+Event = (
+    Progress | Notice | Ready | Context | Logprobs | Text | Reasoning | ToolCall | Done | Tokens | Vectors | Failure
+)

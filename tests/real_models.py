@@ -1,0 +1,1 @@
+"""Real small models, made once and kept between runs."""
