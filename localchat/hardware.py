@@ -13,7 +13,7 @@ import psutil
 
 from localchat.errors import ModelError
 
-DEVICE_ORDER = ("cuda", "mps", "cpu")
+DEVICE_ORDER = ("cuda", "mps", "gpu", "cpu")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from localchat.backends.base import Backend, Setup
+from localchat.backends.base import Backend, ModelText, Setup
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
 
@@ -43,3 +43,15 @@ def open_backend(model: ModelSpec, setup: Setup, window: int, threads: int) -> B
     from localchat.backends.torch.backend import TorchBackend
 
     return TorchBackend(Path(model.path), setup, window, threads)
+
+
+def open_text(model: ModelSpec) -> ModelText:
+    """A model's tokenizer and template, without its weights or torch."""
+    if model.backend == "gguf":
+        require_gguf()
+        from localchat.backends.gguf.text import read_text_only
+
+        return read_text_only(Path(model.path))
+    from localchat.backends.folder_text import read_text
+
+    return read_text(Path(model.path))

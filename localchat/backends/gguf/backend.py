@@ -1,0 +1,141 @@
+"""llama.cpp behind the backend interface."""
+
+import ctypes
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from localchat.backends.base import MAX_STEP_LOGITS, MAX_STEP_TOKENS, Backend, Logits, Setup, Step
+from localchat.backends.gguf.library import lib, take_errors
+from localchat.backends.gguf.text import load_weights, read_text
+from localchat.errors import EngineError, ModelError
+
+_PARTIAL_ONLY = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: the recurrent and sliding-window parts of a state
+_NO_DEVICES = (ctypes.c_void_p * 1)()
+
+
+class GgufBackend(Backend):
+    can_batch = True
+
+    def __init__(self, path: Path, setup: Setup, window: int, threads: int) -> None:
+        params = lib.llama_model_default_params()
+        params.n_gpu_layers = -1
+        if setup.device == "cpu":
+            params.n_gpu_layers, params.devices = 0, ctypes.addressof(_NO_DEVICES)
+        self._model = model = load_weights(path, params)
+        self.text = read_text(model)
+        self.window = window
+        self.vocab_size = self.text.tokenizer.size
+        # A sliding window accepts a rewind and then gives wrong logits, so it counts as stateful too.
+        stateful = lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
+        self.can_rewind = not (stateful or lib.llama_model_n_swa(model))
+        self._context = lib.llama_init_from_model(model, self._context_params(threads))
+        if not self._context:
+            lib.llama_model_free(model)
+            raise ModelError(f"llama.cpp cannot make a window of {window:,} tokens: {take_errors()}")
+        self._memory = lib.llama_get_memory(self._context)
+        self.can_shift = self.can_rewind and bool(lib.llama_memory_can_shift(self._memory))
+        self._batch = _Batch(self.sequences)
+
+    def _context_params(self, threads: int) -> Any:
+        params = lib.llama_context_default_params()
+        params.n_ctx = max(self.window, MAX_STEP_TOKENS)  # llama.cpp caps the batch at n_ctx
+        params.n_batch = params.n_ubatch = MAX_STEP_TOKENS
+        params.n_outputs_max = MAX_STEP_LOGITS
+        params.n_outputs_max_per_seq = 0
+        params.n_seq_max = self.sequences
+        params.kv_unified = True  # otherwise the window is divided among the sequences
+        params.swa_full = False
+        params.n_threads = params.n_threads_batch = threads
+        params.no_perf = True
+        return params
+
+    def run(self, steps: Sequence[Step]) -> list[Logits]:
+        status = lib.llama_decode(self._context, self._batch.fill(steps))
+        if status:
+            raise EngineError(f"llama.cpp failed with status {status}: {take_errors()}")
+        ends = np.cumsum([step.logits for step in steps]).tolist()
+        rows = np.empty((0, self.vocab_size), np.float32)
+        if ends[-1]:
+            rows = np.ctypeslib.as_array(lib.llama_get_logits(self._context), (ends[-1], self.vocab_size))
+        else:
+            lib.llama_synchronize(self._context)  # so that progress and timings are true on a GPU
+        return [rows[end - step.logits : end] for step, end in zip(steps, ends, strict=True)]
+
+    def rewind(self, sequence: int, length: int) -> None:
+        if not lib.llama_memory_seq_rm(self._memory, sequence, length or -1, -1):
+            raise EngineError("llama.cpp refused to rewind its cache")
+
+    def shift(self, sequence: int, start: int, end: int) -> None:
+        # The keys are only rotated by the next `run`, which must come before any `save`.
+        lib.llama_memory_seq_rm(self._memory, sequence, start, end)
+        lib.llama_memory_seq_add(self._memory, sequence, end, -1, start - end)
+
+    def fork(self, source: int, target: int, length: int) -> None:
+        lib.llama_memory_seq_cp(self._memory, source, target, 0, length)
+
+    def checkpoint(self, sequence: int) -> bytes:
+        size = lib.llama_state_seq_get_size_ext(self._context, sequence, _PARTIAL_ONLY)
+        buffer = (ctypes.c_uint8 * size)()
+        written = lib.llama_state_seq_get_data_ext(self._context, buffer, size, sequence, _PARTIAL_ONLY)
+        return ctypes.string_at(buffer, written)
+
+    def restore(self, sequence: int, checkpoint: bytes, length: int) -> None:
+        data = ctypes.cast(ctypes.c_char_p(checkpoint), ctypes.POINTER(ctypes.c_uint8))
+        if not lib.llama_state_seq_set_data_ext(self._context, data, len(checkpoint), sequence, _PARTIAL_ONLY):
+            raise EngineError(f"llama.cpp refused a checkpoint: {take_errors()}")
+        self.rewind(sequence, length)
+
+    def save(self, sequence: int, path: Path) -> None:
+        if not lib.llama_state_seq_save_file(self._context, os.fsencode(path), sequence, None, 0):
+            raise OSError(take_errors())
+
+    def load(self, sequence: int, path: Path) -> bool:
+        count = ctypes.c_size_t()
+        tokens = (ctypes.c_int32 * 1)()
+        if lib.llama_state_seq_load_file(self._context, os.fsencode(path), sequence, tokens, 1, ctypes.byref(count)):
+            return True
+        self.rewind(sequence, 0)
+        return False
+
+    def close(self) -> None:
+        lib.llama_free(self._context)
+        lib.llama_model_free(self._model)
+
+
+class _Batch:
+    """A llama_batch over numpy arrays, so that filling it is a few slice assignments."""
+
+    def __init__(self, sequences: int) -> None:
+        self._tokens, self._positions = np.zeros((2, MAX_STEP_TOKENS), np.int32)
+        self._ones = np.ones(MAX_STEP_TOKENS, np.int32)
+        self._sequence_ids = np.arange(sequences, dtype=np.int32)
+        self._sequence_pointers = np.zeros(MAX_STEP_TOKENS, np.uintp)
+        self._wanted = np.zeros(MAX_STEP_TOKENS, np.int8)
+        self._batch = batch = lib.llama_batch()
+        arrays: dict[str, Any] = {
+            "token": self._tokens,
+            "pos": self._positions,
+            "n_seq_id": self._ones,
+            "seq_id": self._sequence_pointers,
+            "logits": self._wanted,
+        }
+        for name, array in arrays.items():
+            setattr(batch, name, array.ctypes.data_as(type(getattr(batch, name))))
+
+    def fill(self, steps: Sequence[Step]) -> Any:
+        if sum(len(s.tokens) for s in steps) > MAX_STEP_TOKENS or sum(s.logits for s in steps) > MAX_STEP_LOGITS:
+            raise ValueError("a step past MAX_STEP_TOKENS or MAX_STEP_LOGITS would abort llama.cpp")
+        end = 0
+        for step in steps:
+            start, end = end, end + len(step.tokens)
+            self._tokens[start:end] = step.tokens
+            self._positions[start:end] = range(step.position, step.position + len(step.tokens))
+            self._sequence_pointers[start:end] = self._sequence_ids[step.sequence :].ctypes.data
+            self._wanted[start:end] = 0
+            self._wanted[end - step.logits : end] = 1
+        self._batch.n_tokens = end
+        return self._batch

@@ -1,0 +1,80 @@
+"""A GGUF file's tokenizer, template and sampling defaults."""
+
+import ctypes
+import os
+from pathlib import Path
+from typing import Any
+
+from localchat.backends.base import ModelText
+from localchat.backends.gguf.library import lib, take_errors
+from localchat.errors import ModelError
+from localchat.messages import Sampling
+from localchat.prompt.tokenizer import Tokenizer
+
+
+class GgufTokenizer(Tokenizer):
+    def __init__(self, model: Any) -> None:
+        self._vocab = vocab = lib.llama_model_get_vocab(model)
+        self.size = lib.llama_vocab_n_tokens(vocab)
+        ids = range(self.size)
+        self.controls = {self._spelling(token): token for token in ids if lib.llama_vocab_is_control(vocab, token)}
+        self.end_tokens = frozenset(token for token in ids if lib.llama_vocab_is_eog(vocab, token))
+        self.bos = self._spelling(lib.llama_vocab_bos(vocab))
+        self.eos = self._spelling(lib.llama_vocab_eos(vocab))
+        self.adds_bos = bool(lib.llama_vocab_get_add_bos(vocab))
+
+    def piece(self, token: int) -> bytes:
+        if not 0 <= token < self.size:  # llama.cpp would abort
+            return b""
+        size = 64
+        while True:
+            buffer = ctypes.create_string_buffer(size)
+            length = lib.llama_token_to_piece(self._vocab, token, buffer, size, 0, True)
+            if length >= 0:
+                return buffer.raw[:length]
+            size = -length
+
+    def _encode(self, text: str, controls: bool) -> list[int]:
+        data = text.encode()
+        size = len(data) + 8
+        while True:
+            buffer = (ctypes.c_int32 * size)()
+            count = lib.llama_tokenize(self._vocab, data, len(data), buffer, size, False, controls)
+            if count >= 0:
+                return buffer[:count]
+            size = -count
+
+    def _spelling(self, token: int) -> str:
+        return self.piece(token).decode(errors="replace")
+
+
+def load_weights(path: Path, params: Any) -> Any:
+    model = lib.llama_model_load_from_file(os.fsencode(path), params)
+    if not model:
+        raise ModelError(f"llama.cpp cannot load {path.name}: {take_errors()}")
+    return model
+
+
+def read_text(model: Any) -> ModelText:
+    def default(name: str) -> float | None:
+        buffer = ctypes.create_string_buffer(64)
+        found = lib.llama_model_meta_val_str(model, f"general.sampling.{name}".encode(), buffer, len(buffer))
+        return float(buffer.value) if found > 0 else None
+
+    top_k = default("top_k")
+    sampling = Sampling(
+        temperature=default("temp"),
+        top_p=default("top_p"),
+        top_k=None if top_k is None else max(int(top_k), 0),
+        min_p=default("min_p"),
+        repetition_penalty=default("penalty_repeat"),
+    )
+    template = lib.llama_model_chat_template(model, None)
+    return ModelText(GgufTokenizer(model), template.decode(errors="replace") if template else None, sampling)
+
+
+def read_text_only(path: Path) -> ModelText:
+    """Without the weights. The vocabulary stays in memory until the process ends."""
+    params = lib.llama_model_default_params()
+    params.vocab_only = True
+    return read_text(load_weights(path, params))
