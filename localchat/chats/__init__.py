@@ -1,0 +1,1 @@
+"""Saved chats: the SQLite store, its search, and import and export."""

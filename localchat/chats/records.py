@@ -1,0 +1,99 @@
+"""What the store holds. These are also the objects of the JSON export."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, structs
+
+from localchat.config import Preset
+from localchat.messages import Context, EngineInfo, FinishReason, Message, Role, Timings, ToolCall, Usage
+
+# "partial": still streaming, or its process was killed.
+Status = Literal["done", "partial", "stopped", "failed"]
+Time = Annotated[float, Meta(ge=0, le=2**34)]  # seconds since 1970
+Index = Annotated[int, Meta(ge=0, le=2**24)]
+_TITLE_CHARS = 60
+
+
+class Chat(Struct, frozen=True):
+    id: str
+    title: str
+    created: Time
+    updated: Time
+    settings: Preset = Preset()
+    leaf: int | None = None  # the last message of the current branch
+
+
+class Stats(Struct, frozen=True, omit_defaults=True):
+    """How a reply was made. One that did not finish has only its context."""
+
+    fit: Context  # less `dropped`, whose lists would grow with the square of a chat's length
+    dropped_ranges: tuple[tuple[Index, Index], ...] = ()
+    finish_reason: FinishReason | None = None
+    usage: Usage | None = None
+    timings: Timings | None = None
+    engine: EngineInfo | None = None
+
+    @classmethod
+    def of(cls, context: Context) -> "Stats":
+        dropped = set(context.dropped)
+        starts = sorted(index for index in dropped if index - 1 not in dropped)
+        ends = sorted(index + 1 for index in dropped if index + 1 not in dropped)
+        return cls(structs.replace(context, dropped=()), tuple(zip(starts, ends, strict=True)))
+
+    @property
+    def context(self) -> Context:
+        dropped = tuple(index for start, end in self.dropped_ranges for index in range(start, end))
+        return structs.replace(self.fit, dropped=dropped)
+
+
+class SavedMessage(Struct, frozen=True, omit_defaults=True):
+    role: Role
+    content: str = ""  # what the model reads, attached files included
+    typed: str | None = None  # what the user typed, where that is not all of `content`
+    files: tuple[str, ...] = ()  # the names of attached files
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    pinned: bool = False
+    status: Status = "done"
+    error: str = ""
+    stats: Stats | None = None
+    # The store sets the rest.
+    id: int = 0
+    parent: int | None = None
+    created: Time = 0
+    siblings: tuple[int, ...] = ()  # from `branch` only: every message with this parent, this one too, oldest first
+
+    @property
+    def shown(self) -> str:
+        """The text for a transcript, without the contents of attached files."""
+        return self.content if self.typed is None else self.typed
+
+
+class Hit(Struct, frozen=True):
+    chat: Chat
+    message_id: int | None  # None where the title matched
+    snippet: str
+
+
+def chat_settings(settings: Preset) -> Preset:
+    """The part of the settings that a chat keeps."""
+    return Preset(**{name: getattr(settings, name) for name in Preset.__struct_fields__})
+
+
+def conversation(branch: Iterable[SavedMessage], system: str | None = None) -> tuple[Message, ...]:
+    """A request's messages: the system text, if any, then exactly one for each of `branch`."""
+    opening = (Message("system", system),) if system else ()
+    return opening + tuple(
+        Message(saved.role, saved.content, saved.tool_calls, saved.tool_call_id, saved.pinned) for saved in branch
+    )
+
+
+def title_for(question: SavedMessage) -> str:
+    text = question.shown.lstrip()[: _TITLE_CHARS * 10] or ", ".join(question.files)
+    line = " ".join(text.split())
+    if len(line) <= _TITLE_CHARS:
+        return line
+    whole_words = line[:_TITLE_CHARS].rpartition(" ")[0]
+    return (whole_words if len(whole_words) > _TITLE_CHARS // 2 else line[: _TITLE_CHARS - 1]) + "…"

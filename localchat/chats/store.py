@@ -1,0 +1,266 @@
+"""Saved chats. Messages link to their parents, so a chat is a tree, and its `leaf` picks the current branch."""
+
+import os
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+from msgspec import structs
+
+from localchat import config
+from localchat.chats import words
+from localchat.chats.database import Database
+from localchat.chats.records import Chat, Hit, SavedMessage, chat_settings, title_for
+from localchat.config import Preset
+from localchat.errors import LocalchatError
+from localchat.text import well_formed
+
+T = TypeVar("T")
+MAX_PROMPTS = 1000
+_CHATS = "SELECT id, title, created, updated, settings, leaf FROM chats"
+_MESSAGES = "SELECT id, parent, created, pinned, details, content FROM messages"
+_NUMBER = "(SELECT number FROM chats WHERE id = ?)"
+
+
+class ChatNotFoundError(LocalchatError):
+    code = "chat_not_found"
+
+
+def database_path() -> Path:
+    return config.folder("data") / "chats.db"
+
+
+class ChatStore:
+    """Safe to share between threads, and to open in several processes."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._database = Database(path or database_path())
+        self.transaction = self._database.transaction
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def create(self, settings: Preset | None = None, title: str = "") -> Chat:
+        """A chat with no title takes one from its first question."""
+        now = time.time()
+        return self.restore(Chat(os.urandom(5).hex(), title, now, now, settings or Preset()), ())
+
+    def restore(self, chat: Chat, messages: Sequence[SavedMessage]) -> Chat:
+        """Save a whole chat, its id and times as given. Parents come before their children; their ids change."""
+        with self.transaction(write=True) as sql:
+            sql.execute("INSERT INTO chats VALUES (NULL, ?, '', ?, 0, '{}', NULL)", (chat.id, chat.created))
+            self.configure(chat.id, chat.settings)
+            self.rename(chat.id, chat.title)
+            ids: dict[int | None, int | None] = {None: None}
+            for message in messages:
+                ids[message.id] = self.add(chat.id, ids[message.parent], message).id
+            sql.execute("UPDATE chats SET updated = ?, leaf = ? WHERE id = ?", (chat.updated, ids[chat.leaf], chat.id))
+            return self.get(chat.id)
+
+    def get(self, chat_id: str) -> Chat:
+        """The chat whose id is `chat_id`, or the only one whose id starts with it."""
+        start = well_formed(chat_id).strip().lower()
+        rows = self._rows(f"{_CHATS} WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 2", start, start + "~")
+        if not start or not rows:
+            raise ChatNotFoundError(f"There is no chat {chat_id!r}. `localchat chats list` shows their ids.")
+        if len(rows) > 1 and rows[0][0] != start:
+            raise ChatNotFoundError(f"The ids of several chats start with {chat_id!r}. Give more of the id.")
+        return self._chat(rows[0])
+
+    def chats(self, limit: int | None = None) -> list[Chat]:
+        """The most recently used first."""
+        rows = self._rows(f"{_CHATS} ORDER BY updated DESC, number DESC LIMIT ?", -1 if limit is None else limit)
+        return [self._chat(row) for row in rows]
+
+    def latest(self) -> Chat | None:
+        return next(iter(self.chats(1)), None)
+
+    def rename(self, chat_id: str, title: str) -> None:
+        title = " ".join(well_formed(title).split())
+        with self.transaction(write=True) as sql:
+            sql.execute("UPDATE chats SET title = ? WHERE id = ?", (title, chat_id))
+            sql.execute(
+                "REPLACE INTO title_words (rowid, words) SELECT number, ? FROM chats WHERE id = ?",
+                (words.indexed(title), chat_id),
+            )
+
+    def configure(self, chat_id: str, settings: Preset) -> None:
+        self._write("UPDATE chats SET settings = ? WHERE id = ?", _json(chat_settings(settings)), chat_id)
+
+    def delete(self, *chat_ids: str) -> None:
+        """Remove chats, and their text wherever else it is kept: the index, the prompt history, the disk cache."""
+        import shutil
+
+        with self.transaction(write=True) as sql:
+            sql.executemany("DELETE FROM chats WHERE id = ?", [(chat_id,) for chat_id in chat_ids])
+        for chat_id in filter(None, chat_ids):
+            shutil.rmtree(config.disk_cache_folder(chat_id), ignore_errors=True)
+        self._database.forget_deleted()
+
+    def add(self, chat_id: str, parent: int | None, message: SavedMessage) -> SavedMessage:
+        """Save a message and make it the leaf. Under a parent that has a child already, it starts a branch."""
+        now = time.time()
+        message = structs.replace(message, content=well_formed(message.content), created=message.created or now)
+        with self.transaction(write=True) as sql:
+            chat = self.get(chat_id)
+            row = (chat.id, parent, message.created, message.role, message.pinned, _details(message), message.content)
+            added = sql.execute(f"INSERT INTO messages VALUES (NULL, {_NUMBER}, ?, ?, ?, ?, ?, ?)", row).lastrowid
+            sql.execute("UPDATE chats SET leaf = ?, updated = ? WHERE id = ?", (added, now, chat.id))
+            message = structs.replace(message, id=added, parent=parent)
+            _index(sql, message)
+            if not chat.title and message.role == "user":
+                self.rename(chat.id, title_for(message))
+        return message
+
+    def update(self, message: SavedMessage) -> None:
+        """Save the new text and details of a message, unless it was deleted. Its place and its pin stay."""
+        message = structs.replace(message, content=well_formed(message.content))
+        with self.transaction(write=True) as sql:
+            row = (_details(message), message.content, message.id)
+            if sql.execute("UPDATE messages SET details = ?, content = ? WHERE id = ?", row).rowcount:
+                _index(sql, message)
+
+    def pin(self, message_id: int, pinned: bool = True) -> None:
+        self._write("UPDATE messages SET pinned = ? WHERE id = ?", pinned, message_id)
+
+    def messages(self, chat_id: str) -> list[SavedMessage]:
+        """Those of every branch, oldest first."""
+        return [
+            structs.replace(
+                self._decode(details, SavedMessage),
+                id=message_id,
+                parent=parent,
+                created=created,
+                pinned=bool(pinned),
+                content=content,
+            )
+            for message_id, parent, created, pinned, details, content in self._rows(
+                f"{_MESSAGES} WHERE chat = {_NUMBER} ORDER BY id", chat_id
+            )
+        ]
+
+    def branch(self, chat_id: str) -> list[SavedMessage]:
+        """The current branch, from its first message to the leaf."""
+        with self.transaction():
+            chat = self.get(chat_id)
+            messages = self.messages(chat.id)
+        children = defaultdict(list)
+        for message in messages:
+            children[message.parent].append(message.id)
+        path, wanted = [], chat.leaf
+        for message in reversed(messages):
+            if message.id == wanted:
+                path.append(structs.replace(message, siblings=tuple(children[message.parent])))
+                wanted = message.parent
+        return path[::-1]
+
+    def switch(self, chat_id: str, message_id: int) -> list[SavedMessage]:
+        """Go to the newest branch through a message, and return it."""
+        with self.transaction(write=True) as sql:
+            below: set[int] = set()
+            for child, parent in self._rows(
+                f"SELECT id, parent FROM messages WHERE chat = {_NUMBER} ORDER BY id", chat_id
+            ):
+                if child == message_id or parent in below:
+                    below.add(child)
+            if below:
+                sql.execute("UPDATE chats SET leaf = ? WHERE id = ?", (max(below), chat_id))
+            return self.branch(chat_id)
+
+    def search(self, query: str, limit: int = 50) -> list[Hit]:
+        """One hit a chat: matching titles first, then the newest matching messages. Any text is a valid query."""
+        query = well_formed(query)
+        if not (expression := words.match_expression(query)):
+            return []
+        with self.transaction() as sql:
+            titled = self._rows(
+                f"{_CHATS} WHERE number IN (SELECT rowid FROM title_words(?)) ORDER BY updated DESC LIMIT ?",
+                expression,
+                limit,
+            )
+            hits = {row[0]: Hit(self._chat(row), None, row[1]) for row in titled}
+            for chat_id, message_id in _newest_matches(sql, expression, limit):
+                if chat_id in hits or len(hits) < limit:
+                    [(content,)] = self._rows("SELECT content FROM messages WHERE id = ?", message_id)
+                    hits[chat_id] = Hit(self.get(chat_id), message_id, words.snippet(content, query))
+        return list(hits.values())
+
+    def draft(self, chat_id: str = "") -> str:
+        """Text that was typed and not sent. The id "" stands for a chat not yet started."""
+        rows = self._rows("SELECT text FROM drafts WHERE chat_id = ?", chat_id)
+        return str(rows[0][0]) if rows else ""
+
+    def save_draft(self, chat_id: str, text: str) -> None:
+        self._write("REPLACE INTO drafts VALUES (?, ?)", chat_id, well_formed(text))
+
+    def prompts(self) -> list[str]:
+        """The prompt history, oldest first, each prompt once."""
+        return [text for (text,) in self._rows("SELECT text FROM prompts ORDER BY id")]
+
+    def remember_prompt(self, text: str, chat_id: str = "") -> None:
+        """Add to the prompt history. The entry is deleted with the chat."""
+        text = well_formed(text)
+        with self.transaction(write=True) as sql:
+            sql.execute("DELETE FROM prompts WHERE text = ?", (text,))
+            sql.execute("INSERT INTO prompts VALUES (NULL, ?, ?)", (chat_id, text))
+            sql.execute(
+                "DELETE FROM prompts WHERE id <= (SELECT id FROM prompts ORDER BY id DESC LIMIT 1 OFFSET ?)",
+                (MAX_PROMPTS,),
+            )
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        with self.transaction() as sql:
+            return sql.execute(query, values).fetchall()
+
+    def _write(self, statement: str, *values: object) -> None:
+        with self.transaction(write=True) as sql:
+            sql.execute(statement, values)
+
+    def _chat(self, row: Any) -> Chat:
+        chat_id, title, created, updated, settings, leaf = row
+        return Chat(chat_id, title, created, updated, self._decode(settings, Preset), leaf)
+
+    def _decode(self, text: str, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(text, type=kind)
+        except msgspec.DecodeError as error:
+            raise self._database.damaged(error) from None
+
+
+def _json(value: object) -> str:
+    try:
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:  # an argument or a file name that was not valid Unicode
+        import json
+
+        return well_formed(json.dumps(msgspec.to_builtins(value), ensure_ascii=False))
+
+
+def _details(message: SavedMessage) -> str:
+    """What has no column of its own."""
+    return _json(structs.replace(message, id=0, parent=None, created=0, pinned=False, content="", siblings=()))
+
+
+def _index(sql: sqlite3.Connection, message: SavedMessage) -> None:
+    sql.execute("REPLACE INTO message_words (rowid, words) VALUES (?, ?)", (message.id, words.indexed(message.content)))
+
+
+def _newest_matches(sql: sqlite3.Connection, expression: str, limit: int) -> list[tuple[str, int]]:
+    """The id of each chat with a match, and of its newest matching message."""
+    return sql.execute(
+        """SELECT chats.id, newest FROM (
+            SELECT chat, max(messages.id) AS newest FROM message_words(?) AS found
+            JOIN messages ON messages.id = found.rowid GROUP BY chat
+        ) JOIN chats ON number = chat ORDER BY newest DESC LIMIT ?""",
+        (expression, limit),
+    ).fetchall()

@@ -1,0 +1,118 @@
+"""A path or some bytes to a Document. The kind of a file is judged by its content first, and then by its name."""
+
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from localchat.documents.decoding import decode
+from localchat.documents.refusal import Refusal, too_large
+from localchat.errors import InputError
+from localchat.messages import MAX_INPUT_BYTES
+from localchat.text import plural, well_formed
+
+_HTML_SUFFIXES = (".html", ".htm", ".xhtml")
+_NAMED_SKIPS = 5
+
+
+class Document(Struct, frozen=True):
+    name: str  # "" for text that has none, such as stdin's
+    text: str
+    notes: tuple[str, ...] = ()  # what was left out, for the user to be told
+
+
+def read_path(path: str | Path) -> Document:
+    """A file, or every readable file in a folder."""
+    name = well_formed(str(path))
+    try:
+        path = Path(path) if os.path.lexists(path) else Path(path).expanduser()
+        return _read_folder(path, name) if path.is_dir() else _parse(_file_bytes(path), name)
+    except Refusal as refusal:
+        raise refusal.about(name) from None
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}. Check the path and its permissions.") from None
+    except (ValueError, RuntimeError):
+        raise InputError(f"Cannot read {name}: that is not a valid path.") from None
+
+
+def read_stream(stream: BinaryIO, name: str = "") -> Document:
+    """Reads no further than the size limit."""
+    return read_bytes(stream.read(MAX_INPUT_BYTES + 1), name)
+
+
+def read_bytes(data: bytes, name: str = "") -> Document:
+    try:
+        return _parse(data, name)
+    except Refusal as refusal:
+        raise refusal.about(name or "the input") from None
+
+
+def compose(documents: Sequence[Document], question: str) -> str:
+    """One message: the documents, then the question as a paragraph of its own."""
+    parts = [_framed(document) for document in documents]
+    if _size([*parts, question]) > MAX_INPUT_BYTES:
+        raise too_large().about("these inputs together")
+    return "\n\n".join(part for part in (*parts, question) if part.strip())
+
+
+def _framed(document: Document) -> str:
+    text = document.text.strip("\n")
+    return f'<file name="{document.name}">\n{text}\n</file>' if document.name else text
+
+
+def _size(texts: Iterable[str]) -> int:
+    return sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
+
+
+def _file_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and status.st_size > MAX_INPUT_BYTES:
+            raise too_large()
+        return file.read(MAX_INPUT_BYTES + 1)
+
+
+def _parse(data: bytes, name: str, markup: bool = True) -> Document:
+    if len(data) > MAX_INPUT_BYTES:
+        raise too_large()
+    lower = name.lower()
+    if data.startswith(b"%PDF-") or (lower.endswith(".pdf") and b"%PDF-" in data[:1024]):
+        from localchat.documents.pdf import pdf_text
+
+        text, notes = pdf_text(data)
+        return Document(name, text, tuple(f"{name or 'The input'}: {note}" for note in notes))
+    if data.startswith(b"PK\x03\x04"):
+        from localchat.documents.docx import docx_text
+
+        return Document(name, docx_text(data))
+    if markup and lower.endswith(_HTML_SUFFIXES):
+        from localchat.documents.html import html_text
+
+        return Document(name, html_text(data))
+    return Document(name, decode(data))
+
+
+def _read_folder(root: Path, name: str) -> Document:
+    from localchat.documents.folder import files_in
+
+    parts, notes, skipped, size = [], [], [], 0
+    for path in files_in(root):
+        relative = well_formed(path.relative_to(root).as_posix())
+        try:
+            document = _parse(_file_bytes(path), relative, markup=False)  # among source files, HTML is source too
+        except (Refusal, OSError) as error:
+            skipped.append(f"{relative} ({error.cause if isinstance(error, Refusal) else error.strerror})")
+            continue
+        parts.append(_framed(document))
+        notes += document.notes
+        if (size := size + _size(parts[-1:])) > MAX_INPUT_BYTES:
+            raise too_large()
+    if not parts:
+        raise Refusal("it holds no readable text files that are not hidden or ignored", "Name a file instead.")
+    if skipped:
+        more = ", ..." if len(skipped) > _NAMED_SKIPS else ""
+        notes.append(f"{name}: left out {plural(len(skipped), 'file')}: {', '.join(skipped[:_NAMED_SKIPS])}{more}")
+    return Document(name, "\n\n".join(parts), tuple(notes))
