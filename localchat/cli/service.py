@@ -1,0 +1,53 @@
+"""`ps` and `stop`."""
+
+from typing import Any
+
+import click
+from msgspec import structs
+
+from localchat import client
+from localchat.cli.options import json_option
+from localchat.cli.terminal import print_json, print_table, say
+from localchat.server.link import LoadedModel
+from localchat.text import human_size, human_time, plural
+
+
+@click.command()
+@json_option
+def ps(as_json: bool) -> None:
+    """Show the service and the models that it has loaded."""
+    status = client.status()
+    if as_json:
+        service = status and {"pid": status.pid, "version": status.version, "url": status.url}
+        print_json({"service": service, "models": [_as_json(model) for model in status.models] if status else []})
+        return
+    if status is None:
+        say("The service is not running. It starts by itself when it is needed.")
+        return
+    say(f"The service is process {status.pid}" + (f", and serves {status.url}" if status.url else "."))
+    if status.models:
+        print_table([("MODEL", "BACKEND", "DEVICE", "WINDOW", "MEMORY", "PID", "STATE"), *map(_row, status.models)])
+    else:
+        say("No model is loaded.")
+
+
+def _as_json(model: LoadedModel) -> dict[str, Any]:
+    fields = structs.asdict(model)
+    del fields["ready"]
+    if ready := model.ready:
+        fields |= {**structs.asdict(ready.engine), "window": ready.window, "threads": ready.threads}
+    return fields
+
+
+def _row(model: LoadedModel) -> tuple[str, ...]:
+    ready, state = model.ready, model.state
+    if state == "ready":
+        state = plural(model.requests, "request") if model.requests else f"idle for {human_time(model.idle_s)}"
+    engine = (ready.engine.backend, ready.engine.device, f"{ready.window:,}") if ready else ("-", "-", "-")
+    return model.model, *engine, human_size(model.memory), str(model.pid or "-"), state
+
+
+@click.command()
+def stop() -> None:
+    """Unload every model and end the service."""
+    say("Stopped." if client.stop() else "The service is not running.")

@@ -1,0 +1,136 @@
+"""Finds or starts the service, and streams its events. Blocking, and cheap to import."""
+
+import threading
+from collections.abc import Generator, Iterator
+from typing import Self
+
+import msgspec
+
+from localchat import __version__
+from localchat.engine.protocol import Generate, Tokenize
+from localchat.errors import EngineError
+from localchat.messages import Done, Event, Failure, LoadOptions, ModelSpec, Progress, Ready, Request, Tokens, Vectors
+from localchat.server.link import Describe, Link, Run, Status, Stop, Unload, dial
+
+_RETRY_SECONDS = 0.03
+_decode_event = msgspec.json.Decoder(Event).decode
+
+
+class Stream:
+    """The events of one call. A failure is raised as a LocalchatError. Nothing happens until it is iterated."""
+
+    def __init__(self, call: Run) -> None:
+        self._closed = threading.Event()
+        self._link: Link | None = None
+        self._events = self._run(call)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Event]:
+        return self
+
+    def __next__(self) -> Event:
+        return next(self._events)
+
+    def close(self) -> None:
+        """Cancel the work, from any thread. The iteration then ends quietly."""
+        self._closed.set()
+        if self._link:
+            self._link.hang_up()
+
+    def _run(self, call: Run) -> Iterator[Event]:
+        self._link = link = yield from self._connect()
+        if link is None:
+            return
+        with link:
+            if not self._closed.is_set():
+                link.send(call)
+            while not self._closed.is_set() and (line := link.receive()) is not None:
+                event = _decode_event(line)
+                if isinstance(event, Failure):
+                    raise event.as_error()
+                yield event
+                if isinstance(event, Done | Tokens | Vectors) or (call.work is None and isinstance(event, Ready)):
+                    return
+        if not self._closed.is_set():
+            raise EngineError("The localchat service ended in mid-reply. Try again: a new one starts by itself.")
+
+    def _connect(self) -> Generator[Progress, None, Link | None]:
+        """A link to a service that will take work, or None if the stream was closed first."""
+        launch, shown = None, ""
+        while not self._closed.is_set():
+            link = dial()
+            if link and link.hello.version == __version__ and not link.hello.closing:
+                return link
+            if link:
+                _see_off(link)
+            elif launch is None or not launch.running():
+                from localchat.server.launch import Launch
+
+                launch = Launch()
+            phase = "waiting for the previous service to finish its replies" if link else "starting the service"
+            if phase != shown:
+                yield Progress(shown := phase)
+            self._closed.wait(_RETRY_SECONDS)
+        return None
+
+
+def _see_off(link: Link) -> None:
+    """Have a service of another version finish its replies and end."""
+    with link:
+        if link.hello.closing:
+            return
+        if link.hello.url:
+            raise EngineError(
+                f"`localchat serve` at {link.hello.url} runs version {link.hello.version}, and this is {__version__}. "
+                "Restart it, or end it with `localchat stop`."
+            )
+        link.send(Stop(drain=True))
+
+
+def generate(model: ModelSpec, options: LoadOptions, request: Request) -> Stream:
+    """Ends in Done."""
+    return Stream(Run(model, options, Generate(0, request)))
+
+
+def load(model: ModelSpec, options: LoadOptions) -> Stream:
+    """Ends in Ready."""
+    return Stream(Run(model, options, None))
+
+
+def tokenize(model: ModelSpec, options: LoadOptions, request: Request) -> Stream:
+    """Ends in Tokens."""
+    return Stream(Run(model, options, Tokenize(0, request)))
+
+
+def status() -> Status | None:
+    """None when no service runs. Like `unload` and `stop`, this never starts one."""
+    answer = _ask(Describe())
+    return msgspec.json.decode(answer, type=Status) if answer else None
+
+
+def unload(model_id: str) -> bool:
+    """Let a model finish its replies, and wait until it has left memory. False if it was not loaded."""
+    return _ask(Unload(model_id)) == b"true"
+
+
+def stop() -> bool:
+    """Cut off replies, and wait until the workers have saved their caches and gone. False if no service ran."""
+    if (link := dial()) is None:
+        return False
+    with link:
+        link.send(Stop(drain=False))
+        link.receive()
+    return True
+
+
+def _ask(call: Describe | Unload) -> bytearray | None:
+    if (link := dial()) is None:
+        return None
+    with link:
+        link.send(call)
+        return link.receive()

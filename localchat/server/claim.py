@@ -1,0 +1,86 @@
+"""Becoming the one service. A lock that the system drops at its holder's death decides; the file only says where."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from localchat.config import folder
+from localchat.errors import EngineError
+from localchat.server.launch import unwritable_state
+from localchat.server.link import Address, Stop, dial, encode_line, owner_only, read_address, service_file
+
+_RETRY_SECONDS = 0.03
+_PATIENCE_SECONDS = 20.0  # with a holder of the lock that does not answer
+
+
+class AlreadyRunningError(EngineError):
+    """Another service is in place, and stays."""
+
+
+@contextlib.asynccontextmanager
+async def claim(address: Address, take_over: Callable[[], None] | None) -> AsyncIterator[None]:
+    """Hold the lock and publish `address`. Given `take_over`, drain a background service, calling it if one runs."""
+    with contextlib.ExitStack() as held:
+        try:
+            folder("state").mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Contenders pass one at a time, so a new background service cannot slip in ahead of a waiting `serve`.
+            turnstile, lock = (FileLock(folder("state") / name, mode=0o600) for name in ("start.lock", "service.lock"))
+            while not _try(turnstile):
+                await asyncio.sleep(_RETRY_SECONDS)
+            try:
+                await _win(lock, take_over)
+                held.callback(lock.release)
+                held.callback(_withdraw, address)
+                _publish(address)
+            finally:
+                turnstile.release()
+        except OSError as error:
+            raise unwritable_state(error) from None
+        yield
+
+
+def _try(lock: BaseFileLock) -> bool:
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return False
+    return True
+
+
+async def _win(lock: BaseFileLock, take_over: Callable[[], None] | None) -> None:
+    heard = time.monotonic()
+    while not _try(lock):
+        if link := await asyncio.to_thread(dial):
+            heard = time.monotonic()
+            with link:
+                if not link.hello.closing:
+                    if link.hello.url or not take_over:
+                        raise AlreadyRunningError(
+                            f"`localchat serve` is already running, at {link.hello.url}. "
+                            "Use that one, or end it with `localchat stop`."
+                        )
+                    link.send(Stop(drain=True))
+            if take_over:
+                take_over()
+        elif time.monotonic() - heard > _PATIENCE_SECONDS:
+            address = read_address()
+            process = f"process {address.pid}" if address else "its process, `python -m localchat.server`"
+            raise EngineError(f"The localchat service is running but does not answer. End {process}, and try again.")
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _publish(address: Address) -> None:
+    draft = service_file().with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    with open(draft, "xb", opener=owner_only) as file:
+        file.write(encode_line(address))
+    draft.replace(service_file())
+
+
+def _withdraw(address: Address) -> None:
+    if read_address() == address:
+        with contextlib.suppress(OSError):
+            service_file().unlink()

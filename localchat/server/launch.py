@@ -1,0 +1,72 @@
+"""Starting the service and its workers as processes of their own."""
+
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from localchat.config import folder
+from localchat.errors import EngineError, StorageError
+from localchat.server.link import log_path, open_log
+
+
+def python_module(name: str) -> list[str]:
+    """-P keeps files in the working folder from shadowing modules."""
+    return [sys.executable, "-P", "-m", name]
+
+
+def detached() -> dict[str, Any]:
+    """Popen arguments for a process that gets no Ctrl-C from the caller's terminal, and does not hold its folder."""
+    env = dict(os.environ)
+    if env.get("LOCALCHAT_HOME"):
+        env["LOCALCHAT_HOME"] = str(folder("config"))
+    if env.get("PYTHONPATH"):
+        env["PYTHONPATH"] = os.pathsep.join(str(Path(part).absolute()) for part in env["PYTHONPATH"].split(os.pathsep))
+    arguments: dict[str, Any] = {"env": env, "cwd": Path(sys.executable).anchor}
+    if sys.platform == "win32":
+        arguments["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+    else:
+        arguments["start_new_session"] = True
+    return arguments
+
+
+def unwritable_state(error: OSError) -> StorageError:
+    return StorageError(
+        f"Cannot write in {folder('state')}: {error.strerror}. "
+        "Free some space or mend the permissions there, or set LOCALCHAT_HOME to another folder."
+    )
+
+
+class Launch:
+    """One try at starting the background service. If another wins the race, this one ends quietly."""
+
+    def __init__(self) -> None:
+        try:
+            log = open_log("service")
+        except OSError as error:
+            raise unwritable_state(error) from None
+        with log:
+            self._process = subprocess.Popen(
+                python_module("localchat.server"),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                **detached(),
+            )
+        self._complaint = b""
+        self._reaper = threading.Thread(target=self._reap, daemon=True)
+        self._reaper.start()
+
+    def _reap(self) -> None:
+        self._complaint = self._process.communicate()[0]
+
+    def running(self) -> bool:
+        """Raises if the service could not start."""
+        if self._reaper.is_alive():
+            return True
+        if self._process.returncode:
+            complaint = self._complaint.decode(errors="replace").strip()
+            raise EngineError(complaint or f"The localchat service could not start. See {log_path('service')}.")
+        return False

@@ -1,0 +1,33 @@
+"""Whether memory has room for one more model, and whether it has run short."""
+
+from collections.abc import Sequence
+
+from localchat import hardware
+from localchat.server.worker import Worker
+
+_USUAL_WINDOW = 8192  # what the engine aims for when no window is given
+_MODELS_SHARE = 0.85  # of the machine's memory
+_SHORT_BYTES = 300 * 2**20
+
+
+def has_room(newcomer: Worker, loaded: Sequence[Worker]) -> bool:
+    """Reads model files and asks the GPU's driver, so it may block."""
+    needed = _footprint(newcomer)
+    on_cuda = any(worker.ready and worker.ready.engine.device == "cuda" for worker in loaded)
+    if on_cuda and newcomer.options.device != "cpu" and (gpu := hardware.find_gpu()):
+        return needed <= gpu.free_memory
+    # The system counts mapped weights as free memory, so the models' own sizes are checked too.
+    unclaimed = hardware.total_memory() * _MODELS_SHARE - sum(map(_footprint, loaded))
+    return needed <= min(hardware.free_memory(), unclaimed)
+
+
+def is_short() -> bool:
+    return hardware.free_memory() < _SHORT_BYTES
+
+
+def _footprint(worker: Worker) -> int:
+    from localchat.models.memory import footprint
+
+    size = footprint(worker.model)
+    window = worker.ready.window if worker.ready else worker.options.window
+    return size.total(window or min(_USUAL_WINDOW, size.max_window))

@@ -1,0 +1,218 @@
+"""The loaded models: which worker a request goes to, and when workers come and go."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from msgspec import structs
+
+from localchat.engine.protocol import Embed
+from localchat.errors import EngineError, LocalchatError, UsageError
+from localchat.messages import (
+    Context,
+    Done,
+    Event,
+    Failure,
+    LoadOptions,
+    ModelSpec,
+    Notice,
+    Progress,
+    Ready,
+    Tokens,
+    Vectors,
+)
+from localchat.server import memory
+from localchat.server.link import LoadedModel, Work
+from localchat.server.worker import Worker, WorkerLostError
+
+# The only loaded model stays this long when memory is short: it may be the cause, and is about to be used again.
+_GRACE_SECONDS = 60.0
+
+log = logging.getLogger("localchat")
+
+
+class Pool:
+    def __init__(self, idle_seconds: float, defaults: LoadOptions) -> None:
+        """`defaults` fill in the options that a request leaves open, when it has to load a model."""
+        self.idle_seconds = idle_seconds
+        self._defaults = defaults
+        self._workers: dict[Worker, asyncio.Task[None]] = {}  # oldest first, until their processes have exited
+        self._load_turn = asyncio.Lock()  # a load sizes its window by the free memory, so loads cannot overlap
+        self._news: dict[str, str] = {}  # by path: why the model is gone, for whoever loads it next
+        self._failures: dict[str, str] = {}  # by path: why its last load failed
+        self._stopped: EngineError | None = None
+
+    def describe(self) -> list[LoadedModel]:
+        return [worker.describe() for worker in self._workers]
+
+    @property
+    def empty(self) -> bool:
+        return not self._workers
+
+    def obstacle(self, model: ModelSpec) -> str | None:
+        """What a request for `model` would now wait for, or why it last failed to load."""
+        worker = self._newest(model)
+        if worker and not worker.retiring:
+            return None if worker.ready else worker.progress.phase
+        return self._failures.get(model.path)
+
+    async def run(self, model: ModelSpec, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
+        """The events of `work`, or of the load alone. A failure is raised. Closing the generator cancels the work."""
+        _check_kind(model, work)
+        for last_try in (False, True):
+            replying = False
+            try:
+                async with contextlib.aclosing(self._run_once(model, options, work)) as events:
+                    async for event in events:
+                        if not isinstance(event, Progress | Notice | Context):
+                            replying = True
+                        elif isinstance(event, Context) and event.cut:
+                            log.info("%s: %s", model.id, event.describe())
+                        yield event
+                return
+            except WorkerLostError as error:
+                if replying or last_try:
+                    raise EngineError(f"{error} Try again: the model will be reloaded.") from None
+
+    async def _run_once(self, model: ModelSpec, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
+        worker = self._worker_for(model, options)
+        started, cold, load_s = time.monotonic(), worker.ready is None, 0.0
+        with worker.attend() as (request_id, inbox):
+            while True:
+                event = await inbox.get()
+                if isinstance(event, LocalchatError):
+                    raise type(event)(*event.args)  # a copy: every request of the worker got this one
+                if isinstance(event, Failure):
+                    raise event.as_error()
+                if isinstance(event, Ready) and work is not None:
+                    load_s = time.monotonic() - started
+                    worker.send(structs.replace(work, id=request_id))
+                    continue
+                yield _with_load(event, load_s) if cold and isinstance(event, Done) else event
+                if isinstance(event, Done | Tokens | Vectors | Ready):
+                    return
+
+    def _newest(self, model: ModelSpec) -> Worker | None:
+        return next((worker for worker in reversed(self._workers) if worker.model.path == model.path), None)
+
+    def _worker_for(self, model: ModelSpec, options: LoadOptions) -> Worker:
+        if self._stopped:
+            raise EngineError(*self._stopped.args)
+        old = self._newest(model)
+        if old and old.suits(options):
+            return old
+        worker = Worker(model, _filled(options, self._defaults))
+        news = self._news.pop(model.path, None)
+        if old and isinstance(old.error, WorkerLostError):
+            news = str(old.error)
+        if news:
+            worker.tell(Notice(f"{news} Loading it again."))
+        if old and not old.retiring:
+            worker.tell(Notice(f"Reloading {model.id} with {_changes(old.options, worker.options)}."))
+            old.retire()
+        self._workers[worker] = asyncio.create_task(self._keep(worker, old))
+        return worker
+
+    async def _keep(self, worker: Worker, old: Worker | None) -> None:
+        try:
+            await worker.run(self._turn(worker, old))
+        finally:
+            path = worker.model.path
+            if worker.error and not worker.ready:
+                self._failures[path] = str(worker.error)
+            elif worker.ready:
+                self._failures.pop(path, None)
+            if isinstance(worker.error, WorkerLostError) and self._newest(worker.model) is worker:
+                log.info("%s", worker.error)
+                self._news[path] = str(worker.error)
+            del self._workers[worker]
+            worker.gone.set()
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, worker: Worker, old: Worker | None) -> AsyncIterator[None]:
+        """Wait until `worker` may load: a model is never in memory twice, and others make room for it."""
+        if old:
+            await _outwait(old, worker)
+        if self._load_turn.locked():
+            worker.tell(Progress("waiting for another model to load"))
+        async with self._load_turn:
+            while not worker.retiring or worker.requests:
+                loaded = [other for other in self._workers if other.ready]
+                if not loaded or await asyncio.to_thread(memory.has_room, worker, loaded):
+                    break
+                other = min(loaded, key=lambda other: (not other.retiring, other.requests, -other.idle_seconds))
+                if not other.retiring:
+                    worker.tell(Notice(f"Unloading {other.model.id} to make room for {worker.model.id}."))
+                    other.retire()
+                await _outwait(other, worker)
+            yield
+
+    def tidy(self) -> None:
+        """Unload models that have been idle for long, or the idlest one if memory has run short."""
+        resting = [worker for worker in self._workers if worker.idle_seconds and not worker.retiring]
+        if not resting:
+            return
+        idlest = max(resting, key=lambda worker: worker.idle_seconds)
+        if idlest.idle_seconds > self.idle_seconds:
+            log.info("%s: unloading, as it is idle", idlest.model.id)
+            idlest.retire()
+        elif (len(self._workers) > 1 or idlest.idle_seconds > _GRACE_SECONDS) and memory.is_short():
+            if any(worker.retiring for worker in self._workers if worker.ready and not worker.requests):
+                return  # its memory is on the way back
+            news = self._news[idlest.model.path] = f"Memory ran short, so the idle {idlest.model.id} was unloaded."
+            idlest.tell(Notice(news))
+            idlest.retire()
+            for worker in self._workers:
+                if worker.requests:
+                    worker.tell(Notice(news))
+
+    async def unload(self, model_id: str) -> bool:
+        workers = [worker for worker in self._workers if worker.model.id == model_id]
+        for worker in workers:
+            worker.retire()
+        await asyncio.gather(*(worker.gone.wait() for worker in workers))
+        return bool(workers)
+
+    async def stop(self, error: EngineError) -> None:
+        """Give `error` to every request, now and later, and wait while the workers save their caches and exit."""
+        self._stopped = error
+        for worker in self._workers:
+            worker.fail(error)
+        await asyncio.gather(*self._workers.values())
+
+
+async def _outwait(leaving: Worker, waiting: Worker) -> None:
+    if leaving.requests and not leaving.error:
+        waiting.tell(Progress(f"waiting for {leaving.model.id} to finish its replies"))
+    await leaving.gone.wait()
+
+
+def _check_kind(model: ModelSpec, work: Work | None) -> None:
+    if model.kind == "embedding" and work is not None and not isinstance(work, Embed):
+        raise UsageError(f"{model.id} is an embedding model, so it cannot take prompts. Choose a chat model.")
+    if model.kind == "chat" and isinstance(work, Embed):
+        raise UsageError(
+            f"{model.id} is a chat model, so it gives no embeddings. "
+            "Install an embedding model with `localchat pull sentence-transformers/all-MiniLM-L6-v2`, and name that."
+        )
+
+
+def _filled(options: LoadOptions, defaults: LoadOptions) -> LoadOptions:
+    return structs.replace(
+        options,
+        device=defaults.device if options.device == "auto" else options.device,
+        window=options.window or defaults.window,
+        threads=options.threads or defaults.threads,
+    )
+
+
+def _changes(old: LoadOptions, new: LoadOptions) -> str:
+    changed = {name: value for name, value in structs.asdict(new).items() if value != getattr(old, name)}
+    return ", ".join(f"{name} = {'auto' if value is None else value}".lower() for name, value in changed.items())
+
+
+def _with_load(done: Done, seconds: float) -> Done:
+    timings = structs.replace(done.timings, load_s=round(seconds, 3), why=("loaded the model", *done.timings.why))
+    return structs.replace(done, timings=timings)

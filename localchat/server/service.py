@@ -1,0 +1,171 @@
+"""The service's life, and its private port."""
+
+import asyncio
+import contextlib
+import hmac
+import logging
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+
+import msgspec
+
+from localchat import __version__
+from localchat.errors import EngineError, LocalchatError, UsageError
+from localchat.messages import Failure
+from localchat.server.claim import claim
+from localchat.server.link import (
+    TOKEN_CHARS,
+    Address,
+    Call,
+    Describe,
+    Hello,
+    Run,
+    Status,
+    Stop,
+    Unload,
+    encode_line,
+    service_file,
+)
+from localchat.server.pool import Pool
+from localchat.server.tasks import first_of
+from localchat.server.worker import MAX_LINE_BYTES
+
+DRAIN_SECONDS = 600.0
+_FAREWELL_SECONDS = 2.0  # for errors to reach the callers that were cut off
+_LINGER_SECONDS = 60.0  # of a background service that has no model
+_TOKEN_SECONDS = 10.0
+_TICK_SECONDS = 0.5
+# Whatever finds this port without the token is most likely an HTTP client.
+_REFUSAL = b"HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+
+log = logging.getLogger("localchat")
+
+
+class Service:
+    def __init__(self, pool: Pool, url: str | None = None) -> None:
+        """With the `url` of a public port, it stays up when idle."""
+        self.pool = pool
+        self.closing = asyncio.Event()
+        self._url = url
+        self._token, self._proof = secrets.token_hex(TOKEN_CHARS // 2), secrets.token_hex(TOKEN_CHARS // 2)
+        self._hurry = asyncio.Event()
+        self._calls = 0
+        self._quiet = asyncio.Event()
+        self._quiet.set()
+        self._worked_at = time.monotonic()
+        self._stoppers: list[asyncio.StreamWriter] = []
+
+    def stop(self, drain: bool) -> None:
+        if not self.closing.is_set():
+            log.info("Stopping once the replies in progress have finished" if drain else "Stopping")
+        self.closing.set()
+        if not drain:
+            self._hurry.set()
+
+    def terminate(self) -> None:
+        """What SIGTERM does: the first drains, and a second cuts the replies off."""
+        self.stop(drain=not self.closing.is_set())
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """A call that a drain waits for."""
+        self._calls += 1
+        self._quiet.clear()
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            if not self._calls:
+                self._quiet.set()
+
+    @contextlib.asynccontextmanager
+    async def running(self, take_over: Callable[[], None] | None = None) -> AsyncIterator[None]:
+        """Be the user's one service. On the way out, the workers are gone before another service can start."""
+        server = await asyncio.start_server(self._connection, "127.0.0.1", 0, limit=MAX_LINE_BYTES)
+        address = Address(os.getpid(), server.sockets[0].getsockname()[1], self._token, self._proof)
+        try:
+            async with claim(address, take_over):
+                try:
+                    yield
+                finally:
+                    self.closing.set()
+                    await self.pool.stop(EngineError("The localchat service was stopped before this reply ended."))
+                    await self.farewell()
+        finally:
+            server.close()
+            for stopper in self._stoppers:
+                stopper.close()
+
+    async def farewell(self) -> None:
+        await first_of(self._quiet.wait(), asyncio.sleep(_FAREWELL_SECONDS))
+
+    async def until_stopped(self) -> None:
+        """Keep the pool tidy, and return once told to stop and drained."""
+        await first_of(self.closing.wait(), self._keep_house())
+        await first_of(self._quiet.wait(), self._hurry.wait(), asyncio.sleep(DRAIN_SECONDS))
+
+    async def _keep_house(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self.pool.tidy()
+            if self._url:
+                continue
+            if not self.pool.empty:
+                self._worked_at = time.monotonic()
+            unused = time.monotonic() - self._worked_at > min(self.pool.idle_seconds, _LINGER_SECONDS)
+            if (unused and not self._calls) or not service_file().exists():  # without the file nobody can find it
+                self.stop(drain=True)
+
+    async def _connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            token = await asyncio.wait_for(reader.readexactly(TOKEN_CHARS), _TOKEN_SECONDS)
+            if not hmac.compare_digest(token, self._token.encode()):
+                writer.write(_REFUSAL)
+                return
+            # A caller that was told "not closing" counts from here, so a drain cannot overtake its request.
+            with self.busy():
+                writer.write(encode_line(Hello(self._proof, __version__, self._url, self.closing.is_set())))
+                if (call := await _read_call(reader, writer)) is not None:
+                    await first_of(self._answer(call, writer), reader.read(1))
+        except (OSError, EOFError, asyncio.CancelledError):
+            pass  # the caller has left, or the service is ending
+        finally:
+            if writer not in self._stoppers:
+                writer.close()
+
+    def _answer(self, call: Call, writer: asyncio.StreamWriter) -> Awaitable[None]:
+        if isinstance(call, Run):
+            return self._run(call, writer)
+        if isinstance(call, Unload):
+            return self._unload(call, writer)
+        if isinstance(call, Stop):
+            self._stoppers.append(writer)
+            self.stop(call.drain)
+        elif isinstance(call, Describe):
+            writer.write(encode_line(Status(os.getpid(), __version__, self._url, self.pool.describe())))
+        return writer.drain()
+
+    async def _unload(self, call: Unload, writer: asyncio.StreamWriter) -> None:
+        writer.write(encode_line(await self.pool.unload(call.model_id)))
+
+    async def _run(self, call: Run, writer: asyncio.StreamWriter) -> None:
+        try:
+            async with contextlib.aclosing(self.pool.run(call.model, call.options, call.work)) as events:
+                async for event in events:
+                    if writer.is_closing():
+                        return
+                    writer.write(encode_line(event))
+        except LocalchatError as error:
+            writer.write(encode_line(Failure.of(error)))
+
+
+async def _read_call(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Call | None:
+    try:
+        line = await reader.readline()
+        call: Call | None = msgspec.json.decode(line, type=Call) if line.endswith(b"\n") else None
+    except (ValueError, RecursionError) as error:
+        writer.write(encode_line(Failure.of(UsageError(f"The service cannot take this request: {error}."))))
+        return None
+    return call

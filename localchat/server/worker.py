@@ -1,0 +1,217 @@
+"""The service's end of one worker process: its life, and the requests that share it."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import signal
+import time
+from collections.abc import AsyncIterator, Iterator
+
+import msgspec
+import psutil
+
+from localchat.engine.protocol import Cancel, Command, Envelope, Load, Shutdown
+from localchat.errors import EngineError, LocalchatError
+from localchat.messages import MAX_INPUT_BYTES, Event, Failure, LoadOptions, ModelSpec, Notice, Progress, Ready
+from localchat.server.launch import detached, python_module, unwritable_state
+from localchat.server.link import LoadedModel, encode_line, log_path, open_log
+
+MAX_LINE_BYTES = 8 * MAX_INPUT_BYTES  # JSON spells a control character in six
+LOADING = "loading the model"
+_SAVE_SECONDS = 30.0  # for the disk cache, after Shutdown
+
+log = logging.getLogger("localchat")
+_decode_envelope = msgspec.json.Decoder(Envelope).decode
+
+# An error ends the request. Ready comes first, once the model is loaded.
+Inbox = asyncio.Queue[Event | LocalchatError]
+
+
+class WorkerLostError(EngineError):
+    """The worker died or its backend broke. A new one may well succeed."""
+
+
+class Worker:
+    """Takes requests from the moment it is made, and tells them of its load. The pool decides when it runs."""
+
+    def __init__(self, model: ModelSpec, options: LoadOptions) -> None:
+        self.model = model
+        self.options = options
+        self.ready: Ready | None = None
+        self.progress = Progress(LOADING)
+        self.retiring = False  # it takes no new requests, and ends after those that it has
+        self.error: LocalchatError | None = None
+        self.gone = asyncio.Event()
+        self._inboxes: dict[int, Inbox] = {}
+        self._ids = itertools.count(1)
+        self._notices: list[Notice] = []  # of the load, for requests that join it late
+        self._used_at = time.monotonic()
+        self._process: asyncio.subprocess.Process | None = None
+        self._ending = False
+
+    @property
+    def requests(self) -> int:
+        return len(self._inboxes)
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self._inboxes or not self.ready else time.monotonic() - self._used_at
+
+    def suits(self, wanted: LoadOptions) -> bool:
+        """An option that is left open takes what is loaded."""
+        own, ready = self.options, self.ready
+        return (
+            not self.retiring
+            and wanted.device in ("auto", own.device, ready and ready.engine.device)
+            and wanted.window in (None, own.window, ready and ready.window)
+            and wanted.threads in (None, own.threads, ready and ready.threads)
+            and (wanted.shift, wanted.speculate) == (own.shift, own.speculate)
+        )
+
+    def describe(self) -> LoadedModel:
+        pid, memory = self._process and self._process.pid, 0
+        if pid:
+            with contextlib.suppress(psutil.Error):
+                memory = psutil.Process(pid).memory_info().rss
+        state = self.progress.phase if not self.ready else "unloading" if self.retiring else "ready"
+        return LoadedModel(self.model.id, state, pid, self.ready, memory, self.requests, round(self.idle_seconds, 1))
+
+    @contextlib.contextmanager
+    def attend(self) -> Iterator[tuple[int, Inbox]]:
+        """An id to send work under, and its events. Leaving cancels whatever is left of that work."""
+        request_id, inbox = next(self._ids), Inbox()
+        for event in [self.ready] if self.ready else [*self._notices, self.progress]:
+            inbox.put_nowait(event)
+        self._inboxes[request_id] = inbox
+        try:
+            yield request_id, inbox
+        finally:
+            del self._inboxes[request_id]
+            self._used_at = time.monotonic()
+            if self.ready:
+                self.send(Cancel(request_id))
+            if self.retiring:
+                self.retire()
+
+    def send(self, command: Command) -> None:
+        if not self._ending and self._process and self._process.stdin and not self._process.stdin.is_closing():
+            self._process.stdin.write(encode_line(command))
+
+    def tell(self, event: Progress | Notice | Ready) -> None:
+        """Pass something that concerns the model to all of its requests."""
+        if isinstance(event, Notice):
+            log.info("%s", event.text)
+            if not self.ready:
+                self._notices.append(event)
+        elif isinstance(event, Progress):
+            if event.phase != self.progress.phase:
+                log.info("%s: %s", self.model.id, event.phase)
+            self.progress = event
+        for inbox in self._inboxes.values():
+            inbox.put_nowait(event)
+
+    def retire(self) -> None:
+        self.retiring = True
+        if not self._inboxes:
+            self._end()
+
+    def fail(self, error: LocalchatError) -> None:
+        """End now, and give every request `error`."""
+        if not self._ending:
+            self.error = error
+            for inbox in self._inboxes.values():
+                inbox.put_nowait(error)
+        self.retiring = True
+        self._end()
+
+    def _end(self) -> None:
+        if self.ready and not self._ending:
+            self.send(Shutdown())
+            asyncio.get_running_loop().call_later(_SAVE_SECONDS, self._kill)
+        elif not self.ready:
+            self._kill()
+        self._ending = True
+
+    def _kill(self) -> None:
+        if self._process and self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                self._process.kill()
+
+    async def run(self, turn: contextlib.AbstractAsyncContextManager[object]) -> None:
+        """Load during `turn`, then pass events on until the process has exited."""
+        try:
+            async with turn:
+                if self._ending:
+                    return
+                events = await self._spawn()
+                await self._load(events)
+            async for envelope in events:
+                self._deliver(envelope)
+            await self._mourn()
+        except LocalchatError as error:
+            self.fail(error)
+        except Exception as error:
+            log.exception("The worker for %s failed", self.model.id)
+            self.fail(EngineError(f"Cannot run {self.model.id}: {error}. Run `localchat stop`, then try again."))
+        finally:
+            self._kill()
+            if self._process:
+                await self._process.communicate()
+
+    async def _spawn(self) -> AsyncIterator[Envelope]:
+        try:
+            stderr = open_log("worker")
+        except OSError as error:
+            raise unwritable_state(error) from None
+        with stderr:
+            self._process = await asyncio.create_subprocess_exec(
+                *python_module(os.environ.get("LOCALCHAT_WORKER") or "localchat.engine.worker"),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=stderr,
+                limit=MAX_LINE_BYTES,
+                **detached(),
+            )
+        assert self._process.stdout
+        if self._ending:
+            self._kill()
+        # A line without its end was cut short by the worker's death.
+        return (_decode_envelope(line) async for line in self._process.stdout if line.endswith(b"\n"))
+
+    async def _load(self, events: AsyncIterator[Envelope]) -> None:
+        started = time.monotonic()
+        log.info("%s: %s", self.model.id, LOADING)
+        self.progress = Progress(LOADING)
+        self.tell(self.progress)
+        self.send(Load(self.model, self.options))
+        async for envelope in events:
+            if isinstance(event := envelope.event, Failure):
+                raise event.as_error()
+            if isinstance(event, Ready):
+                self.ready, self._used_at = event, time.monotonic()
+                place = f"{event.engine.device}, window {event.window:,}"
+                log.info("%s: loaded in %.1f s (%s)", self.model.id, self._used_at - started, place)
+                self.tell(event)
+                return
+            self._deliver(envelope)
+
+    def _deliver(self, envelope: Envelope) -> None:
+        event = envelope.event
+        if inbox := self._inboxes.get(envelope.id):
+            inbox.put_nowait(event)
+        elif envelope.id == 0 and isinstance(event, Failure):
+            self.fail(WorkerLostError(event.message))
+        elif envelope.id == 0 and isinstance(event, Progress | Notice):
+            self.tell(event)
+
+    async def _mourn(self) -> None:
+        """Explain an exit that nobody asked for."""
+        assert self._process
+        status = await self._process.wait()
+        if status == -getattr(signal, "SIGKILL", 9):
+            fate = "was killed, perhaps because memory ran out"
+        else:
+            fate = f"ended with {'signal' if status < 0 else 'status'} {abs(status)} (see {log_path('worker')})"
+        self.fail(WorkerLostError(f"The process that ran {self.model.id} {fate}."))
