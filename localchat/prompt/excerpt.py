@@ -1,0 +1,154 @@
+"""Choosing what to keep of one text that is too long."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from localchat.prompt.passages import Span, rank, split
+from localchat.prompt.question import find_question
+
+Count = Callable[[str], int]
+
+GAP = "\n[... cut ...]\n"  # no digits, which a small model may take for the answer
+FAR_OVER = 1.25  # times the room
+_MIN_TOKENS_FOR_PASSAGES = 96
+_MATCH_SHARE = 0.7  # of the room between the two ends; the rest is an even spread
+_WEAKEST_MATCH = 0.4  # of the best score
+_MAX_CHARS_PER_TOKEN = 64
+
+
+class Excerpt(NamedTuple):
+    text: str
+    gaps: tuple[Span, ...]  # what was cut, in the original's characters
+
+
+def two_ends(text: str, limit: int, count: Count) -> Excerpt:
+    return _one_gap(text, _prefix_end(text, (limit - count(GAP)) // 2, count), limit, count)
+
+
+def best_parts(text: str, limit: int, count: Count, question: str | None = None) -> Excerpt:
+    """The start, the end, and what best matches `question`, or else the question that the text itself asks."""
+    if limit < _MIN_TOKENS_FOR_PASSAGES:
+        return two_ends(text, limit, count)
+    tokens = count(text)
+    head, tail = _prefix_end(text, limit // 12, count), _suffix_start(text, limit // 12, count)
+    questions = [question] if question else []
+    if question is None:
+        found = find_question(text)
+        questions = found.parts(text)
+        head = max(head, min(found.head_end, _prefix_end(text, limit // 4, count)))
+        tail = min(tail, max(found.tail_start, _suffix_start(text, limit // 2, count)))
+    passage_tokens = min(max(limit // 10, 32), 128)
+    spans = list(split(text, max(passage_tokens * len(text) // tokens, 8), head, tail))
+    scores = [rank(asked, (text[start:end] for start, end in spans)).scores for asked in questions]
+    if tokens <= FAR_OVER * limit:
+        gap = (tokens - limit + count(GAP)) * len(text) // tokens
+        return _one_gap(text, _least_needed(spans, scores, gap, len(text) // 2) if spans else head, limit, count)
+    ends = [(0, head), (tail, len(text))]
+    chosen = _choose(text, spans, scores, limit - sum(count(text[a:b]) for a, b in ends) - count(GAP), count)
+    # Tokens can merge or split where passages meet, so the whole is counted too.
+    while count((excerpt := _assemble(text, ends + chosen)).text) > limit and chosen:
+        chosen.pop()
+    return excerpt
+
+
+def _choose(text: str, spans: list[Span], scores: list[list[float]], room: int, count: Count) -> list[Span]:
+    """Passages that fit `room`, the most wanted first."""
+    chosen: dict[int, None] = {}
+    used, gap = 0, count(GAP)
+
+    def take(index: int, ceiling: float) -> bool:
+        nonlocal used
+        if index not in chosen:
+            cost = count(text[slice(*spans[index])]) + gap * (1 - (index - 1 in chosen) - (index + 1 in chosen))
+            if used + cost > ceiling:
+                return False
+            used += cost
+            chosen[index] = None
+        return True
+
+    for ranked in itertools.zip_longest(*map(_matches, scores)):
+        if not all(take(index, room * _MATCH_SHARE) for index in ranked if index is not None):
+            break
+    sample = _evenly(len(spans), 8)
+    typical = sum(count(text[slice(*spans[index])]) + gap for index in sample) / max(len(sample), 1)
+    for index in _evenly(len(spans), int((room - used) / max(typical, 1))):
+        take(index, room)
+    return [spans[index] for index in chosen]
+
+
+def _matches(scores: list[float]) -> Iterator[int]:
+    """Best first. A match that stands out brings its neighbours, as the answer may run on into one."""
+    best = max(scores, default=0)
+    good = [index for index, score in enumerate(scores) if score > best * _WEAKEST_MATCH]
+    # Multiples of the golden ratio scatter equal scores over the text, where their order would favour its start.
+    good.sort(key=lambda index: (-scores[index], index * 0.6180339887 % 1))
+    yield from good[:2]
+    if good and scores.count(best) <= 2:
+        yield from (index for index in (good[0] + 1, good[0] - 1) if 0 <= index < len(scores))
+    yield from good[2:]
+
+
+def _evenly(length: int, number: int) -> list[int]:
+    number = min(number, length)
+    return [(2 * step + 1) * length // (2 * number) for step in range(number)]
+
+
+def _least_needed(spans: list[Span], scores: list[list[float]], size: int, middle: int) -> int:
+    """Where to start a gap of `size` characters: over the weakest matches, and then nearest the middle."""
+    starts = [start for start, _ in spans]
+    merged = [max(column) for column in zip(*scores, strict=True)] or [0.0] * len(spans)
+
+    def harm(index: int) -> tuple[bool, float, int]:
+        end = starts[index] + size
+        covered = merged[index : bisect.bisect(starts, end + size // 4)]
+        return end > spans[-1][1], max(covered), abs(end - size // 2 - middle)
+
+    return starts[min(range(len(spans)), key=harm)]
+
+
+def _one_gap(text: str, start: int, limit: int, count: Count) -> Excerpt:
+    start = min(start, _prefix_end(text, limit * 11 // 12 - count(GAP), count))
+    room = limit - count(text[:start] + GAP)
+    while True:
+        end = max(_suffix_start(text, room, count), start + 1)
+        excerpt = _assemble(text, [(0, start), (end, len(text))])
+        over = count(excerpt.text) - limit
+        if over <= 0 or room <= 0:
+            return excerpt
+        room -= over
+
+
+def _assemble(text: str, kept: Sequence[Span]) -> Excerpt:
+    parts, gaps, at = [], [], 0
+    for start, end in sorted(kept):
+        if start > at:
+            parts.append(GAP)
+            gaps.append((at, start))
+        parts.append(text[max(start, at) : end])
+        at = max(at, end)
+    return Excerpt("".join(parts), tuple(gaps))
+
+
+def _prefix_end(text: str, tokens: int, count: Count) -> int:
+    end = _most(len(text), tokens, lambda size: count(text[:size]))
+    space = max(text.rfind(mark, max(end - 12, 0), end + 1) for mark in " \n")
+    return space if space > 0 else end
+
+
+def _suffix_start(text: str, tokens: int, count: Count) -> int:
+    start = len(text) - _most(len(text), tokens, lambda size: count(text[len(text) - size :]))
+    spaces = [at for mark in " \n" if (at := text.find(mark, start, start + 12)) >= 0]
+    return min(spaces, default=start)
+
+
+def _most(length: int, tokens: int, cost: Callable[[int], int]) -> int:
+    """The most characters that cost at most `tokens`."""
+    if tokens <= 0:
+        return 0
+    ceiling = min(length, tokens * _MAX_CHARS_PER_TOKEN)
+    low, high = 0, min(ceiling, tokens * 4)
+    while high < ceiling and cost(high) <= tokens:
+        low, high = high, min(ceiling, high * 2)
+    return low + bisect.bisect(range(low + 1, high + 1), tokens, key=cost)

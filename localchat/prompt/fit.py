@@ -1,0 +1,188 @@
+"""Fitting a chat to the window: a pure function of the messages, their token counts and a policy."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec import structs
+
+from localchat.errors import ContextLengthError, UsageError
+from localchat.messages import Context, Message, Truncation
+from localchat.prompt.excerpt import Excerpt, best_parts, two_ends
+from localchat.prompt.question import question_of
+from localchat.prompt.recall import Passage, Recall, recall
+from localchat.prompt.view import MIN_EXCERPT, Budget, Entry, View
+
+_KEEP = 0.7  # of the budget, after a cut
+_KEEP_DEEP = 0.35
+_TOOL_CALL_FRAME = 24  # tokens, at a guess; the rendered prompt is counted in the end
+_NO_QUOTES = Recall("", ())
+_LARGER_WINDOW = "or use a larger --window"
+
+
+class Meter(Protocol):
+    def count(self, text: str) -> int:
+        """Tokens in a text. It may be an estimate for one of several windows."""
+
+    def size(self, messages: Sequence[Message]) -> int:
+        """Tokens in the whole prompt for these messages, tools included."""
+
+
+class Policy(NamedTuple):
+    window: int
+    mode: Truncation = "auto"
+    max_tokens: int | None = None
+    deep: bool = False  # cut deeper and less often, for a cache that cannot shift
+    generated: int = 0  # tokens of a reply that has reached the window's end, and needs more room
+
+
+class Fit(NamedTuple):
+    messages: list[Message]  # any system text is one message, the first
+    context: Context
+
+
+def fit(messages: Sequence[Message], meter: Meter, policy: Policy) -> Fit:
+    """Raises ContextLengthError where nothing may be cut, or not enough."""
+    system_text = "\n\n".join(m.content for m in messages if m.role == "system" and m.content)
+    system = [Message("system", system_text)] if system_text else []
+    if all(message.role == "system" for message in messages):
+        if not system:
+            raise UsageError("There are no messages. Send at least one.")
+        messages = [*messages, Message("user")]
+    return _Fitter(messages, system, meter, policy).run()
+
+
+class _Fitter:
+    def __init__(self, messages: Sequence[Message], system: list[Message], meter: Meter, policy: Policy) -> None:
+        self._messages, self._system, self._meter, self._policy = messages, system, meter, policy
+        self._excerpts: dict[tuple[int, int], Excerpt] = {}
+        self._base, frame = self._measure_template()
+        self._entries = [self._entry(i, m, frame) for i, m in enumerate(messages) if m.role != "system"]
+        free = policy.window - self._base
+        reserve = min(max(free // 8, min(128, free // 4), 1), 1024)
+        self._quote_room = min(free // 8, 768) if policy.mode == "auto" else 0
+        history = free - reserve - max(self._quote_room, free // 16)
+        after_cut = int(history * (_KEEP_DEEP if policy.deep else _KEEP))
+        self._budget = Budget(free - reserve, history, after_cut, follow_ups=policy.mode == "auto")
+        self._limit = policy.window - min(reserve, policy.max_tokens or reserve)
+
+    def _measure_template(self) -> tuple[int, int]:
+        """Tokens in a prompt beside its messages, and in the frame around each message."""
+        meter, window = self._meter, self._policy.window
+        size = sum(meter.count(message.content) for message in self._system)
+        user = Message("user", "x")
+        if size < window:
+            size = meter.size([*self._system, user])
+        if size >= window:
+            raise ContextLengthError(
+                f"The system text and tools alone take {size:,} tokens, and the window holds {window:,}. "
+                f"Shorten them, {_LARGER_WINDOW}."
+            )
+        frame = (meter.size([*self._system, user, Message("assistant", "x"), user]) - size + 1) // 2 - meter.count("x")
+        return size - meter.count("x") - frame, frame
+
+    def _entry(self, index: int, message: Message, frame: int) -> Entry:
+        count = self._meter.count
+        calls = sum(count(call.name) + count(call.arguments) + _TOOL_CALL_FRAME for call in message.tool_calls)
+        tokens = count(message.content)
+        return Entry(index, message.role, message.pinned, frame + calls, tokens, tokens)
+
+    def run(self) -> Fit:
+        if uncut := self._uncut():
+            return uncut
+        view = View(self._budget)
+        view.replay(self._entries, self._limit - self._base)
+        size = self._settle(view)
+        quotes = self._recall(view, min(self._quote_room, self._limit - size))
+        if self._policy.generated:
+            view.drop_old(self._budget.after_cut - self._policy.generated)
+        fitted = self._result(view, quotes)
+        return fitted if fitted.context.prompt_tokens <= self._limit else self._result(view, _NO_QUOTES)
+
+    def _uncut(self) -> Fit | None:
+        """The whole chat, if that is called for. With no token limit the replay decides, so its cuts can be foreseen."""
+        policy = self._policy
+        disabled = policy.mode == "disabled"
+        if not disabled and (policy.max_tokens is None or policy.generated):
+            return None
+        size = self._base + sum(entry.cost for entry in self._entries)
+        whole = [*self._system, *(self._messages[entry.index] for entry in self._entries)]
+        estimated = size > 2 * policy.window and sum(entry.whole for entry in self._entries) > policy.window
+        if not estimated:
+            size = self._meter.size(whole)
+        if size <= (policy.window - 1 if disabled else self._limit):
+            return Fit(whole, Context(policy.window, size))
+        if disabled:
+            raise ContextLengthError(
+                f"The prompt has {'about ' * estimated}{size:,} tokens, the window holds {policy.window:,}, and "
+                f"truncation is disabled. Shorten it, set truncation to auto, {_LARGER_WINDOW}."
+            )
+        return None
+
+    def _settle(self, view: View) -> int:
+        """Counts add up only roughly, so cut on until the rendered prompt fits. Returns its size."""
+        while (size := self._result(view, _NO_QUOTES).context.prompt_tokens) > self._limit:
+            cost = view.cost
+            view.fit_within(cost - (size - self._limit))
+            if view.cost < cost:
+                continue
+            if size < self._policy.window:
+                self._limit = size  # nothing more can go, so the reply has less room
+                break
+            pinned = any(entry.pinned for entry in self._entries)
+            raise ContextLengthError(
+                f"The system text, tools{', pinned turns' * pinned} and the shortest form of the question take "
+                f"{size:,} tokens, and the window holds {self._policy.window:,}. "
+                f"{'Unpin a turn' if pinned else 'Shorten them'}, {_LARGER_WINDOW}."
+            )
+        return size
+
+    def _visible(self, view: View) -> dict[int, Excerpt]:
+        return {entry.index: self._excerpt(entry, turn[0]) for turn in view.turns for entry in turn}
+
+    def _excerpt(self, entry: Entry, opener: Entry) -> Excerpt:
+        content = self._messages[entry.index].content
+        if entry.allowed == entry.whole:
+            return Excerpt(content, ())
+        key = entry.index, entry.allowed
+        if key not in self._excerpts:
+            if self._policy.mode == "middle":
+                self._excerpts[key] = two_ends(content, entry.allowed, self._meter.count)
+            else:
+                question = None if entry is opener else question_of(self._messages[opener.index].content)
+                self._excerpts[key] = best_parts(content, entry.allowed, self._meter.count, question)
+        return self._excerpts[key]
+
+    def _recall(self, view: View, room: int) -> Recall:
+        asker = view.turns[-1][0]
+        if room < MIN_EXCERPT or asker.role != "user":
+            return _NO_QUOTES
+        visible = self._visible(view)
+        lost: list[Passage] = []
+        for entry in self._entries:
+            if entry.index < asker.index:
+                whole = ((0, len(self._messages[entry.index].content)),)
+                gaps = visible[entry.index].gaps if entry.index in visible else whole
+                lost += (Passage(entry.index, gap) for gap in gaps)
+        if not lost:
+            return _NO_QUOTES
+        in_view = [excerpt.text for index, excerpt in visible.items() if index < asker.index]
+        question = question_of(self._messages[asker.index].content)
+        return recall(question, self._messages, lost, in_view, room, self._meter.count)
+
+    def _result(self, view: View, quotes: Recall) -> Fit:
+        visible = self._visible(view)
+        asker = view.turns[-1][0].index
+        fitted = self._system + [
+            structs.replace(self._messages[index], content=quotes.text * (index == asker) + excerpt.text)
+            for index, excerpt in visible.items()
+        ]
+        dropped = [entry.index for entry in self._entries if entry.index not in visible]
+        chars = sum(_length(self._messages[index]) for index in dropped)
+        chars += sum(end - start for excerpt in visible.values() for start, end in excerpt.gaps)
+        shortened = tuple(index for index, excerpt in visible.items() if excerpt.gaps)
+        size = self._meter.size(fitted)
+        return Fit(fitted, Context(self._policy.window, size, chars, tuple(dropped), shortened, quotes.indexes))
+
+
+def _length(message: Message) -> int:
+    return len(message.content) + sum(len(call.arguments) for call in message.tool_calls)

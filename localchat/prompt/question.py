@@ -1,0 +1,67 @@
+"""Finding what a long message asks. People put that first or last."""
+
+import re
+from typing import NamedTuple
+
+_REACH = 1200  # characters from either end
+_SHORT = 400
+_SENTENCE_END = re.compile(r"\n|[.!:](?=\s)|[。！]")
+# Not the ? of a URL or of code.
+_QUESTION_MARK = re.compile(r"(?<=\S) ?\?(?=[\s\"')*]|$)|[？؟]")
+_ASKED_SENTENCE = re.compile(r"(?<![^\n.!?。！？])[^\n.!?。！？]*[?？]")
+
+
+class Question(NamedTuple):
+    head_end: int  # text[:head_end] may ask something; 0 if it does not
+    tail_start: int  # text[tail_start:] may ask something; len(text) if it does not
+
+    def parts(self, text: str) -> list[str]:
+        return [part for part in (text[: self.head_end], text[self.tail_start :]) if part.strip()]
+
+
+def find_question(text: str) -> Question:
+    """An end with a question mark wins. Otherwise either end may be an instruction, so both are taken."""
+    reach = min(_REACH, len(text) // 2)
+    offset = len(text) - reach
+    head, tail = text[:reach], text[offset:]
+    head_end, tail_start = _first_block_end(head), _last_block_start(tail)
+    asks_first = _QUESTION_MARK.search(head, 0, head_end)
+    asks_last = [*_QUESTION_MARK.finditer(tail)]
+    if asks_last and asks_last[-1].start() < tail_start:
+        # Choices or an answer format follow the question, or it belongs to the document. Either way both ends count.
+        starts = [found.end() for found in _SENTENCE_END.finditer(tail, 0, asks_last[-1].start())]
+        return Question(head_end, offset + (starts[-1] if starts else max(asks_last[-1].start() - _SHORT // 2, 0)))
+    if asks_last and not asks_first:
+        return Question(0, offset + tail_start)
+    if asks_first and not asks_last:
+        return Question(head_end, len(text))
+    return Question(head_end, offset + tail_start)
+
+
+def question_of(text: str) -> str:
+    """All of a short message, and the ends that ask something of a long one."""
+    return text if len(text) < 2 * _REACH else "\n".join(find_question(text).parts(text))
+
+
+def without_questions(text: str) -> str:
+    return _ASKED_SENTENCE.sub("", text)
+
+
+def _first_block_end(head: str) -> int:
+    start = len(head) - len(head.lstrip())
+    for mark in ("\n\n", "\n"):
+        if (at := head.find(mark, start, _SHORT)) >= 0:
+            return at
+    found = _QUESTION_MARK.search(head, 0, _SHORT) or _SENTENCE_END.search(head, start, _SHORT)
+    return found.end() if found else min(len(head), _SHORT // 2)
+
+
+def _last_block_start(tail: str) -> int:
+    end = len(tail.rstrip())
+    floor = max(end - _SHORT, 0)
+    for mark in ("\n\n", "\n"):
+        if (at := tail.rfind(mark, floor, end)) >= 0:
+            return at + len(mark)
+    marks = [found.start() for found in _QUESTION_MARK.finditer(tail, floor)]
+    starts = [found.end() for found in _SENTENCE_END.finditer(tail, floor, marks[-1] if marks else max(end - 1, 0))]
+    return starts[-1] if starts else max(end - _SHORT // 2, 0)
