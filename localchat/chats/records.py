@@ -1,5 +1,6 @@
 """What the store holds. These are also the objects of the JSON export."""
 
+import os
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
@@ -75,6 +76,10 @@ class Hit(Struct, frozen=True):
     chat: Chat
     message_id: int | None  # None where the title matched
     snippet: str
+
+
+def new_id() -> str:
+    return os.urandom(5).hex()
 
 
 def chat_settings(settings: Preset) -> Preset:

@@ -1,6 +1,5 @@
 """Saved chats. Messages link to their parents, so a chat is a tree, and its `leaf` picks the current branch."""
 
-import os
 import sqlite3
 import time
 from collections import defaultdict
@@ -14,7 +13,7 @@ from msgspec import structs
 from localchat import config
 from localchat.chats import words
 from localchat.chats.database import Database
-from localchat.chats.records import Chat, Hit, SavedMessage, chat_settings, title_for
+from localchat.chats.records import Chat, Hit, SavedMessage, chat_settings, new_id, title_for
 from localchat.config import Preset
 from localchat.errors import LocalchatError
 from localchat.text import well_formed
@@ -53,7 +52,7 @@ class ChatStore:
     def create(self, settings: Preset | None = None, title: str = "") -> Chat:
         """A chat with no title takes one from its first question."""
         now = time.time()
-        return self.restore(Chat(os.urandom(5).hex(), title, now, now, settings or Preset()), ())
+        return self.restore(Chat(new_id(), title, now, now, settings or Preset()), ())
 
     def restore(self, chat: Chat, messages: Sequence[SavedMessage]) -> Chat:
         """Save a whole chat, its id and times as given. Parents come before their children; their ids change."""

@@ -1,7 +1,6 @@
 """A path or some bytes to a Document. The kind of a file is judged by its content first, and then by its name."""
 
 import os
-import stat
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -9,7 +8,7 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from localchat.documents.decoding import decode
-from localchat.documents.refusal import Refusal, too_large
+from localchat.documents.refusal import Refusal, reading, too_large
 from localchat.errors import InputError
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import plural, well_formed
@@ -27,15 +26,11 @@ class Document(Struct, frozen=True):
 def read_path(path: str | Path) -> Document:
     """A file, or every readable file in a folder."""
     name = well_formed(str(path))
-    try:
-        path = Path(path) if os.path.lexists(path) else Path(path).expanduser()
+    if not name or "\0" in name:
+        raise InputError(f"{name!r} is not a path. Name a file or a folder.")
+    with reading(name):
+        path = Path(path if os.path.lexists(path) else os.path.expanduser(path))  # noqa: PTH111 (Path's raises)
         return _read_folder(path, name) if path.is_dir() else _parse(_file_bytes(path), name)
-    except Refusal as refusal:
-        raise refusal.about(name) from None
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}. Check the path and its permissions.") from None
-    except (ValueError, RuntimeError):
-        raise InputError(f"Cannot read {name}: that is not a valid path.") from None
 
 
 def read_stream(stream: BinaryIO, name: str = "") -> Document:
@@ -44,17 +39,15 @@ def read_stream(stream: BinaryIO, name: str = "") -> Document:
 
 
 def read_bytes(data: bytes, name: str = "") -> Document:
-    try:
+    with reading(name or "the input"):
         return _parse(data, name)
-    except Refusal as refusal:
-        raise refusal.about(name or "the input") from None
 
 
 def compose(documents: Sequence[Document], question: str) -> str:
     """One message: the documents, then the question as a paragraph of its own."""
     parts = [_framed(document) for document in documents]
     if _size([*parts, question]) > MAX_INPUT_BYTES:
-        raise too_large().about("these inputs together")
+        raise too_large("together they are").about("these inputs")
     return "\n\n".join(part for part in (*parts, question) if part.strip())
 
 
@@ -69,8 +62,7 @@ def _size(texts: Iterable[str]) -> int:
 
 def _file_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
-        status = os.fstat(file.fileno())
-        if stat.S_ISREG(status.st_mode) and status.st_size > MAX_INPUT_BYTES:
+        if os.fstat(file.fileno()).st_size > MAX_INPUT_BYTES:
             raise too_large()
         return file.read(MAX_INPUT_BYTES + 1)
 
@@ -98,11 +90,15 @@ def _parse(data: bytes, name: str, markup: bool = True) -> Document:
 def _read_folder(root: Path, name: str) -> Document:
     from localchat.documents.folder import files_in
 
-    parts, notes, skipped, size = [], [], [], 0
-    for path in files_in(root):
-        relative = well_formed(path.relative_to(root).as_posix())
+    files, closed = files_in(root)
+    parts: list[str] = []
+    notes: list[str] = []
+    skipped, size = [f"{well_formed(path.as_posix())}/ (it cannot be opened)" for path in closed], 0
+    for path in files:
+        relative = well_formed(path.as_posix())
         try:
-            document = _parse(_file_bytes(path), relative, markup=False)  # among source files, HTML is source too
+            # Among source files, HTML is source too.
+            document = _parse(_file_bytes(root / path), relative, markup=False)
         except (Refusal, OSError) as error:
             skipped.append(f"{relative} ({error.cause if isinstance(error, Refusal) else error.strerror})")
             continue

@@ -1,5 +1,8 @@
 """Why some bytes cannot be read, raised by code that does not know their name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from localchat.errors import InputError
 from localchat.messages import MAX_INPUT_BYTES
 
@@ -15,3 +18,14 @@ class Refusal(Exception):
 
 def too_large(what: str = "it is") -> Refusal:
     return Refusal(f"{what} over the size limit of {MAX_INPUT_BYTES // 2**20} MiB", "Give a part of it.")
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Gives the name to a refusal, or to an error from the file system."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise refusal.about(name) from None
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}. Check the path and its permissions.") from None

@@ -1,0 +1,63 @@
+"""Chats as Markdown to read, and as JSON that `importing` reads back with nothing lost."""
+
+import time
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, structs
+
+from localchat.chats.records import Chat, SavedMessage
+from localchat.chats.store import ChatStore
+
+VERSION = 1
+
+
+class ExportedChat(Chat, frozen=True):
+    messages: tuple[SavedMessage, ...] = ()  # of every branch, parents first
+
+
+class Export(Struct, frozen=True):
+    format: Literal["localchat"]
+    version: int
+    chats: list[ExportedChat]
+
+
+def exported(store: ChatStore, chat: Chat) -> ExportedChat:
+    with store.transaction():
+        return ExportedChat(**structs.asdict(store.get(chat.id)), messages=tuple(store.messages(chat.id)))
+
+
+def as_json(store: ChatStore, chats: Iterable[Chat]) -> str:
+    export = Export("localchat", VERSION, [exported(store, chat) for chat in chats])
+    return msgspec.json.format(msgspec.json.encode(export)).decode() + "\n"
+
+
+def as_markdown(store: ChatStore, chat: Chat, attachments: bool = True) -> str:
+    """The current branch. Without `attachments`, files are only named."""
+    about = [f"Chat {chat.id}", local_time(chat.created), chat.settings.model]
+    blocks = [f"# {chat.title or 'Untitled'}", " · ".join(filter(None, about))]
+    if chat.settings.system:
+        blocks += ["## System", chat.settings.system]
+    for message in store.branch(chat.id):
+        blocks += [f"## {message.role.capitalize()}{' (pinned)' * message.pinned}", *_body(message, attachments)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+def _body(message: SavedMessage, attachments: bool) -> Iterable[str]:
+    if message.reasoning:
+        yield f"<details><summary>Reasoning</summary>\n\n{message.reasoning.strip()}\n\n</details>"
+    if message.files:
+        yield f"*Attached: {', '.join(message.files)}*"
+    text = (message.shown if message.files and not attachments else message.content).strip("\n")
+    # A reply that was cut inside a code block would swallow the rest of the page.
+    open_fence = sum(line.startswith("```") for line in text.split("\n")) % 2
+    yield text + "\n```" * open_fence
+    for call in message.tool_calls:
+        yield f"Tool call: `{call.name}({call.arguments})`"
+    if message.status != "done":
+        yield f"*This reply is unfinished{': ' + message.error if message.error else '.'}*"

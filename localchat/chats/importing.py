@@ -1,0 +1,149 @@
+"""Reads chats from localchat's JSON export, or from a list of OpenAI messages."""
+
+import json
+import re
+import time
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, structs
+
+from localchat.chats.export import VERSION, Export, ExportedChat, exported
+from localchat.chats.records import Chat, SavedMessage, new_id
+from localchat.chats.store import ChatNotFoundError, ChatStore
+from localchat.config import Preset
+from localchat.errors import InputError
+from localchat.messages import ToolCall
+
+MAX_IMPORT_BYTES = 2**30  # an export holds many inputs
+_FORMATS = "Give a file from `localchat chats export --json`, or a JSON list of OpenAI messages."
+
+
+class _Part(Struct):
+    type: str = "text"
+    text: str | None = None
+
+
+class _Function(Struct):
+    name: str
+    arguments: str | dict[str, Any] = "{}"
+
+
+class _Call(Struct):
+    function: _Function
+    id: str = ""
+
+
+class _OpenAIMessage(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[_Part | str] | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+
+
+def parse_chats(text: str, name: str) -> list[ExportedChat]:
+    """All are checked before any is saved."""
+    try:
+        values = _json_values(text)
+        if values and all(isinstance(value, dict) and "role" in value for value in values):
+            values = [values]  # one message a line
+        chats = [chat for value in values for chat in _chats(value)]
+        if not values:
+            raise ValueError("it is empty")
+    except json.JSONDecodeError as error:
+        raise InputError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}). {_FORMATS}") from None
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot import {name}: {error}. {_FORMATS}") from None
+    return chats
+
+
+def save_chats(store: ChatStore, chats: list[ExportedChat]) -> list[tuple[Chat, bool]]:
+    """Each chat, and whether it is new. One that is here already is left; one that differs is saved beside it."""
+    with store.transaction(write=True):
+        return [_save(store, chat) for chat in chats]
+
+
+def _save(store: ChatStore, chat: ExportedChat) -> tuple[Chat, bool]:
+    try:
+        present = store.get(chat.id)
+    except ChatNotFoundError:
+        return store.restore(chat, chat.messages), True
+    if _said(exported(store, present)) == _said(chat):
+        return present, False
+    return store.restore(structs.replace(chat, id=new_id()), chat.messages), True
+
+
+def _said(chat: ExportedChat) -> list[tuple[str, str]]:
+    return [(message.role, message.content) for message in chat.messages]
+
+
+def _json_values(text: str) -> list[Any]:
+    """One value, or several in a row as in JSONL."""
+    decoder, content = json.JSONDecoder(), re.compile(r"\S")
+    values, position = [], 0
+    while found := content.search(text, position):
+        value, position = decoder.raw_decode(text, found.start())
+        values.append(value)
+    return values
+
+
+def _chats(value: Any) -> list[ExportedChat]:
+    if isinstance(value, dict) and value.get("format") == "localchat":
+        if value.get("version") != VERSION:
+            raise ValueError(f"it is in format {value.get('version')!r}, which needs a newer localchat")
+        return [_checked(chat) for chat in msgspec.convert(value, Export).chats]
+    messages = value.get("messages") if isinstance(value, dict) else value
+    if not messages:
+        raise ValueError("it holds no messages")
+    return [_from_openai(msgspec.convert(messages, list[_OpenAIMessage]))]
+
+
+def _checked(chat: ExportedChat) -> ExportedChat:
+    seen: set[int | None] = {None}
+    for message in chat.messages:
+        if message.id in seen or message.parent not in seen:
+            raise ValueError(f"message {message.id} of chat {chat.id!r} is repeated, or comes before its parent")
+        seen.add(message.id)
+    if chat.leaf not in seen:
+        raise ValueError(f"the leaf of chat {chat.id!r} is not one of its messages")
+    return structs.replace(
+        chat,
+        id=chat.id if re.fullmatch("[0-9a-f]{10}", chat.id) else new_id(),
+        leaf=chat.messages[-1].id if chat.leaf is None and chat.messages else chat.leaf,
+    )
+
+
+def _from_openai(given: list[_OpenAIMessage]) -> ExportedChat:
+    system: list[str] = []
+    messages: list[SavedMessage] = []
+    for message in given:
+        if message.role in ("system", "developer") and not messages:
+            system.append(_text(message))
+        else:
+            messages.append(structs.replace(_saved(message), id=len(messages) + 1, parent=len(messages) or None))
+    now, settings = time.time(), Preset(system="\n\n".join(system) or None)
+    return ExportedChat(new_id(), "", now, now, settings, len(messages) or None, tuple(messages))
+
+
+def _saved(message: _OpenAIMessage) -> SavedMessage:
+    return SavedMessage(
+        "system" if message.role == "developer" else "tool" if message.role == "function" else message.role,
+        _text(message),
+        reasoning=message.reasoning_content or "",
+        tool_calls=tuple(map(_tool_call, message.tool_calls or ())),
+        tool_call_id=message.tool_call_id or "",
+    )
+
+
+def _tool_call(call: _Call) -> ToolCall:
+    arguments = call.function.arguments
+    return ToolCall(call.id, call.function.name, arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+
+def _text(message: _OpenAIMessage) -> str:
+    """A part that is not text, such as an image, leaves a mark."""
+    if not isinstance(message.content, list):
+        return message.content or ""
+    parts = (_Part(text=part) if isinstance(part, str) else part for part in message.content)
+    return "\n".join(f"[{part.type} left out]" if part.text is None else part.text for part in parts)

@@ -1,0 +1,152 @@
+"""`localchat chats`: list, search, show, export, import and remove saved chats."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from localchat.chats.export import as_json as export_json
+from localchat.chats.export import as_markdown, local_time
+from localchat.chats.importing import MAX_IMPORT_BYTES, parse_chats, save_chats
+from localchat.chats.records import Chat
+from localchat.chats.store import ChatNotFoundError, ChatStore
+from localchat.cli.options import json_option
+from localchat.cli.terminal import interactive, print_json, print_table, say
+from localchat.documents.decoding import decode
+from localchat.documents.refusal import reading
+from localchat.errors import InputError, UsageError
+from localchat.text import plural, printable
+
+_LIMIT = click.IntRange(1, 2**31)
+
+
+@click.group()
+def chats() -> None:
+    """List, search, export and remove saved chats."""
+
+
+@chats.command("list")
+@click.option("-n", "--limit", type=_LIMIT, metavar="N", help="Only the latest N.")
+@json_option
+def list_chats(limit: int | None, as_json: bool) -> None:
+    """List chats, the most recently used first."""
+    with ChatStore() as store:
+        found = store.chats(limit)
+    if as_json:
+        print_json([_summary(chat) for chat in found])
+    elif found:
+        rows = [(chat.id, local_time(chat.updated), _model_name(chat), chat.title) for chat in found]
+        print_table([("ID", "USED", "MODEL", "TITLE"), *rows])
+    else:
+        say("No chats yet. `localchat` or `localchat ask` starts one.")
+
+
+@chats.command(context_settings={"ignore_unknown_options": True})
+@click.argument("words", nargs=-1, required=True)
+@click.option("--limit", type=_LIMIT, default=50, show_default=True, metavar="N", help="At most N chats.")
+@json_option
+def search(words: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find the chats whose title, or one of whose messages, has all of WORDS."""
+    with ChatStore() as store:
+        hits = store.search(" ".join(words), limit)
+    if as_json:
+        print_json([_summary(hit.chat) | {"message_id": hit.message_id, "snippet": hit.snippet} for hit in hits])
+        return
+    for hit in hits:
+        print(printable(f"{hit.chat.id}  {local_time(hit.chat.updated)}  {hit.chat.title}"))
+        if hit.snippet != hit.chat.title:
+            print(printable(f"    {hit.snippet}"))
+    if not hits:
+        say("No chat matches.")
+
+
+@chats.command()
+@click.argument("chat_id", metavar="[ID]", required=False)
+@json_option
+def show(chat_id: str | None, as_json: bool) -> None:
+    """Print a chat's current branch. With no ID, the latest chat's. The start of an ID is enough."""
+    with ChatStore() as store:
+        chat = _latest(store) if chat_id is None else store.get(chat_id)
+        if as_json:
+            print_json(_summary(chat) | {"settings": chat.settings, "messages": store.branch(chat.id)})
+        else:
+            print(printable(as_markdown(store, chat, attachments=False)), end="")
+
+
+@chats.command()
+@click.argument("chat_ids", metavar="[ID]...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every chat.")
+@click.option("--format", "kind", type=click.Choice(["markdown", "md", "json"]), help="Else by the output's name.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write a new file.")
+@json_option
+def export(chat_ids: tuple[str, ...], everything: bool, kind: str | None, output: Path | None, as_json: bool) -> None:
+    """Export chats as Markdown, or as JSON with every branch. With no ID, the latest chat."""
+    as_json = as_json or kind == "json" or (not kind and output is not None and output.suffix.lower() == ".json")
+    with ChatStore() as store:
+        chosen = store.chats() if everything else [store.get(chat_id) for chat_id in chat_ids] or [_latest(store)]
+        text = export_json(store, chosen) if as_json else "\n".join(as_markdown(store, chat) for chat in chosen)
+    if output is None:
+        sys.stdout.buffer.write((text if as_json else printable(text)).encode())
+        return
+    try:
+        with open(output, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(text.encode())
+    except FileExistsError:
+        raise UsageError(f"{output} exists already. Remove it, or choose another name.") from None
+    say(f"Wrote {plural(len(chosen), 'chat')} to {output}.")
+
+
+@chats.command("import")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
+@json_option
+def import_chats(files: tuple[str, ...], as_json: bool) -> None:
+    """Import a JSON export, or a JSON list of OpenAI messages, and print each chat's id. `-` is stdin."""
+    parsed = [chat for name in files for chat in parse_chats(_import_text(name), name)]
+    with ChatStore() as store:
+        saved = save_chats(store, parsed)
+    if as_json:
+        print_json([_summary(chat) | {"new": new} for chat, new in saved])
+    else:
+        print_table([(chat.id,) for chat, _ in saved])
+    present = sum(not new for _, new in saved)
+    say(f"Imported {plural(len(saved) - present, 'chat')}{f'; {present:,} here already' if present else ''}.")
+
+
+@chats.command("rm")
+@click.argument("chat_ids", metavar="ID...", nargs=-1, required=True)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+def remove(chat_ids: tuple[str, ...], yes: bool) -> None:
+    """Delete chats for good, with their disk caches. On a terminal, it asks first."""
+    with ChatStore() as store:
+        doomed = {chat.id: chat.title for chat in map(store.get, chat_ids)}
+        if interactive() and not yes:
+            say("\n".join(f"{chat_id}  {title}" for chat_id, title in doomed.items()))
+            if not click.confirm(f"Delete {plural(len(doomed), 'chat')}?", err=True):
+                return
+        store.delete(*doomed)
+    say(f"Deleted {plural(len(doomed), 'chat')}.")
+
+
+def _latest(store: ChatStore) -> Chat:
+    if chat := store.latest():
+        return chat
+    raise ChatNotFoundError("There are no chats yet. `localchat` or `localchat ask` starts one.")
+
+
+def _summary(chat: Chat) -> dict[str, Any]:
+    fields = {name: getattr(chat, name) for name in ("id", "title", "created", "updated")}
+    return fields | {"model": chat.settings.model}
+
+
+def _model_name(chat: Chat) -> str:
+    return Path(chat.settings.model or "").name
+
+
+def _import_text(name: str) -> str:
+    with reading(name), click.open_file(name, "rb") as file:
+        too_large = file.seekable() and os.fstat(file.fileno()).st_size > MAX_IMPORT_BYTES
+        if too_large or len(data := file.read(MAX_IMPORT_BYTES + 1)) > MAX_IMPORT_BYTES:
+            raise InputError(f"{name} is over the import limit of 1 GiB. Export fewer chats at a time.")
+        return decode(data)
