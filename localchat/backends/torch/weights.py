@@ -1,0 +1,69 @@
+"""Loads the text model in a folder of safetensors. Never reads a pickle, and never runs a repo's own code."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from localchat.errors import ModelError
+
+# Where checkpoints with a vision or audio tower keep their text model.
+_TEXT_PART = {r"^model\.language_model\.": "model.", r"^language_model\.(model|lm_head)\.": r"\1."}
+
+
+def load_model(path: Path, device: str, dtype: torch.dtype) -> torch.nn.Module:
+    """A causal language model in eval mode, computing in `dtype`, from a full-size or a quantized folder."""
+    model: torch.nn.Module = load_full(path, dtype).to(device)
+    return model
+
+
+def load_full(path: Path, dtype: torch.dtype | str) -> Any:
+    """On the CPU. Weights that are stored in `dtype` stay mapped from their files."""
+    config = read_config(path)
+    try:
+        model, found = AutoModelForCausalLM.from_pretrained(
+            path,
+            config=config,
+            dtype=dtype,
+            key_mapping=_TEXT_PART,
+            use_safetensors=True,
+            local_files_only=True,
+            trust_remote_code=False,
+            ignore_mismatched_sizes=True,  # so that they are named below
+            output_loading_info=True,
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        raise ModelError(f"Cannot load the weights in {path}: {_first_line(error)} Download them again.") from error
+    # transformers fills these with random numbers and carries on.
+    if wrong := sorted([*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])]):
+        raise ModelError(f"{path} lacks {wrong[0]}, or has it in another shape. Is it a chat model, and complete?")
+    return model.requires_grad_(False)
+
+
+def read_config(path: Path) -> Any:
+    """The configuration of the folder's text model."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        # A config may name an attention kernel to fetch from the hub; None leaves the choice to transformers.
+        whole = AutoConfig.from_pretrained(
+            path, local_files_only=True, trust_remote_code=False, attn_implementation=None, experts_implementation=None
+        )
+    except Exception as error:  # its validators raise errors of their own
+        raise ModelError(
+            f"transformers cannot use {path / 'config.json'}: {_first_line(error)} Try a GGUF of this model."
+        ) from error
+    if getattr(whole, "quantization_config", None):
+        raise ModelError(f"{path} was quantized for another library. Use the full-size model, or a GGUF of it.")
+    config = whole.get_text_config(decoder=True)
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise ModelError(f"{path} holds a {whole.model_type} model, which does not generate text. Pick a chat model.")
+    config.transformers_weights = None  # it may name a pickle
+    return config
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(". ") + "."

@@ -1,0 +1,1 @@
+"""From a name to weights on disk that fit this machine."""

@@ -1,0 +1,94 @@
+"""A short list of good models, and which of them suit this machine."""
+
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from localchat.models.names import TORCH_QUANTS
+from localchat.models.weights import Kind
+
+if TYPE_CHECKING:
+    from localchat.hardware import Machine
+
+STARTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+FIRST_RUN_BYTES = 6 * 10**9
+
+
+class Ready(Struct, frozen=True, forbid_unknown_fields=True):
+    repo: str
+    tag: str
+    gb: float
+
+
+class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    about: str
+    repo: str
+    full_gb: float
+    gguf: Ready | None = None
+    kind: Kind = "chat"
+    run: bool = False
+
+    @property
+    def repos(self) -> list[str]:
+        return [self.repo, self.gguf.repo] if self.gguf else [self.repo]
+
+    def repo_for(self, tag: str | None, gguf: bool) -> str:
+        wants_gguf = tag not in TORCH_QUANTS if tag else gguf
+        return self.gguf.repo if self.gguf and wants_gguf else self.repo
+
+
+class Pick(Struct, frozen=True):
+    """A catalog entry in the variant that suits a machine."""
+
+    entry: Entry
+    model: str  # what to pull
+    download: int
+    size: int
+    suits: bool  # it should leave room for other programs, and answer at reading speed
+
+
+@cache
+def entries() -> list[Entry]:
+    tables = msgspec.toml.decode(Path(__file__).with_name("catalog.toml").read_bytes(), type=dict[str, list[Entry]])
+    return tables["models"]
+
+
+def lookup(name: str) -> Entry | None:
+    """By catalog name, or by the last part of a repo's id."""
+    wanted = name.casefold()
+    return next((e for e in entries() if wanted in (e.name, e.repo.rpartition("/")[2].casefold())), None)
+
+
+def picks(machine: "Machine | None" = None, gguf: bool | None = None) -> list[Pick]:
+    """The whole catalog, best first. The defaults are this machine and this install."""
+    from localchat import hardware
+    from localchat.backends.loading import has_gguf
+    from localchat.models.memory import comfortable_size
+
+    limit = comfortable_size(machine or hardware.detect())
+    return [_pick(entry, limit, has_gguf() if gguf is None else gguf) for entry in entries()]
+
+
+def recommend(machine: "Machine | None" = None, gguf: bool | None = None) -> list[Pick]:
+    """Chat models for a first run, best first and never none: when the hub refuses one, offer the next."""
+    chat = [pick for pick in picks(machine, gguf) if pick.entry.kind == "chat"]
+    return [pick for pick in chat if pick.suits and pick.download <= FIRST_RUN_BYTES] or chat[-1:]
+
+
+def _pick(entry: Entry, limit: int, gguf: bool) -> Pick:
+    from localchat.models.quants import best_quant, quantized_size
+
+    if gguf and entry.gguf:
+        size = round(entry.gguf.gb * 1e9)
+        return Pick(entry, f"{entry.gguf.repo}:{entry.gguf.tag}", size, size, size <= limit)
+    download = size = round(entry.full_gb * 1e9)
+    quant = "full"
+    if entry.kind == "chat":
+        sizes = {q: quantized_size(download // 2, q) for q in (("q8_0", "q4_k_m") if gguf else ("int8", "int4"))}
+        quant = best_quant(sizes, limit)
+        size = sizes[quant]
+    return Pick(entry, f"{entry.repo}:{quant}", download, size, size <= limit)

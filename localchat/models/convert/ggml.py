@@ -1,0 +1,68 @@
+"""llama.cpp's own encoders, so that our files hold the same bytes as the ones that its tools write."""
+
+import ctypes
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llama_cpp
+import numpy as np
+from gguf import GGMLQuantizationType
+from llama_cpp._ctypes_extensions import load_shared_library
+from numpy.typing import NDArray
+
+from localchat.errors import ModelError
+from localchat.hardware import default_threads
+from localchat.messages import Progress
+from localchat.models.convert.checkpoint import Floats
+
+_BUFFER_BYTES = 256 * 2**20  # llama.cpp would otherwise hold a whole embedding table as float32
+
+
+def file_type(quant: str) -> int:
+    return int(getattr(llama_cpp, "LLAMA_FTYPE_ALL_F32" if quant == "f32" else f"LLAMA_FTYPE_MOSTLY_{quant.upper()}"))
+
+
+def encode_rows(values: Floats, encoding: GGMLQuantizationType, out: NDArray[np.uint8]) -> None:
+    """Fill `out`, which is contiguous and of the encoded size. Other threads run meanwhile."""
+    values = np.ascontiguousarray(values, np.float32)
+    _quantize_chunk()(encoding, values.ctypes.data, out.ctypes.data, 0, *values.shape, None)
+
+
+def requantize(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
+    """Make a type that mixes encodings from a full-size GGUF file. This cannot be interrupted, only killed."""
+    params = llama_cpp.llama_model_quantize_default_params()
+    params.ftype, params.nthread, params.max_buf_size = file_type(quant), default_threads(), _BUFFER_BYTES
+    log: list[str] = []
+    listener = llama_cpp.llama_log_callback(lambda _level, text, _data: log.append(text.decode(errors="replace")))
+    llama_cpp.llama_log_set(listener, None)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            job = pool.submit(llama_cpp.llama_model_quantize, os.fsencode(source), os.fsencode(target), params)
+            while wait([job], timeout=0.2).not_done:
+                report(Progress(f"quantizing to {quant}", *_tensors_started(log)))
+    finally:
+        llama_cpp.llama_log_set(llama_cpp.llama_log_callback(), None)
+    if job.result():
+        raise ModelError(f"llama.cpp could not make {quant}: {''.join(log[-1:]).strip()}. Is the disk full?")
+
+
+def _tensors_started(log: list[str]) -> tuple[int, int]:
+    """llama.cpp's only sign of progress is a line for each tensor, which starts "[  12/ 218]"."""
+    for line in reversed(log):
+        if match := re.match(r"\[ *(\d+)/ *(\d+)\]", line):
+            return int(match[1]), int(match[2])
+    return 0, 0
+
+
+@cache
+def _quantize_chunk() -> Any:
+    function = load_shared_library("ggml-base", Path(llama_cpp.__file__).parent / "lib").ggml_quantize_chunk
+    pointer, count = ctypes.c_void_p, ctypes.c_int64
+    function.argtypes = [ctypes.c_int, pointer, pointer, count, count, count, pointer]
+    function.restype = ctypes.c_size_t
+    return function

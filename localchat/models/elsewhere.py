@@ -1,0 +1,75 @@
+"""Models that other programs keep on this machine. They are used in place, and never changed."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from localchat.errors import ModelError
+from localchat.models import hub_cache
+from localchat.models.files import children, files_under, is_inside, read_json
+from localchat.models.names import gguf_by_tag
+from localchat.models.records import Record
+
+_OLLAMA_SERVICE = Path("/usr/share/ollama/.ollama/models")
+
+
+class _Layer(Struct, rename="camel"):
+    media_type: str
+    digest: str
+
+
+class _Manifest(Struct):
+    layers: list[_Layer]
+
+
+def found_elsewhere() -> Iterator[Record]:
+    """Candidates, by their files' names alone. An id can come more than once, best first."""
+    for repo in hub_cache.cached_repos():
+        yield from in_hub_cache(repo)
+    yield from _in_lm_studio()
+    yield from _in_ollama()
+
+
+def in_hub_cache(repo: str, revision: str | None = None) -> Iterator[Record]:
+    base = f"{repo}@{revision}" if revision else repo
+    for snapshot in hub_cache.snapshots(repo, revision):
+        names = files_under(snapshot)
+        variants = gguf_by_tag(names)
+        if any(name.endswith(".safetensors") for name in names):
+            variants["full"] = ""
+        for tag, name in variants.items():
+            yield Record(f"{base}:{tag}", str(snapshot / name), "Hugging Face cache", snapshot.name)
+
+
+def _in_lm_studio() -> Iterator[Record]:
+    home = Path.home()
+    roots = [home / ".lmstudio" / "models", home / ".cache" / "lm-studio" / "models"]
+    with suppress(ModelError):
+        if isinstance(chosen := read_json(home / ".lmstudio" / "settings.json").get("downloadsFolder"), str):
+            roots.insert(0, home / chosen)
+    for repo in (repo for root in dict.fromkeys(roots) for owner in children(root) for repo in children(owner)):
+        for tag, name in gguf_by_tag(files_under(repo)).items():
+            yield Record(f"{repo.parent.name}/{repo.name}:{tag}", str(repo / name), "LM Studio")
+
+
+def _in_ollama() -> Iterator[Record]:
+    chosen = os.environ.get("OLLAMA_MODELS")
+    for root in [Path(chosen).absolute()] if chosen else [Path.home() / ".ollama" / "models", _OLLAMA_SERVICE]:
+        for name in sorted(files_under(root / "manifests")):
+            if name.count("/") == 3 and (blob := _ollama_blob(root / "manifests" / name)):
+                _registry, owner, model, tag = name.split("/")
+                prefix = "ollama" if owner == "library" else f"ollama/{owner}"
+                yield Record(f"{prefix}/{model}:{tag.lower()}", str(root / "blobs" / blob), "Ollama")
+
+
+def _ollama_blob(manifest: Path) -> str | None:
+    try:
+        layers = msgspec.convert(read_json(manifest), _Manifest).layers
+    except (ModelError, msgspec.ValidationError):
+        return None
+    blobs = (layer.digest.replace(":", "-") for layer in layers if layer.media_type.endswith(".image.model"))
+    return next(filter(is_inside, blobs), None)

@@ -1,0 +1,72 @@
+"""Makes smaller weights from a folder of full-size safetensors."""
+
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from localchat.backends.loading import require_gguf
+from localchat.errors import ModelError, StorageError
+from localchat.messages import Progress
+from localchat.models.convert.checkpoint import read_json
+from localchat.models.convert.families import describe
+from localchat.models.isolated import run_isolated
+
+TORCH_TYPES = ("int8", "int4")
+# All that llama.cpp can make of a dense model without calibration data.
+GGUF_TYPES = (
+    *("f32", "f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q5_k_s", "q5_1", "q5_0"),
+    *("q4_k_m", "q4_k_s", "q4_1", "q4_0", "iq4_nl", "iq4_xs"),
+    *("q3_k_l", "q3_k_m", "q3_k_s", "iq3_m", "iq3_s", "q2_k", "q2_0", "q1_0", "tq2_0", "tq1_0"),
+)
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
+
+
+def check_supported(config: dict[str, Any], quant: str) -> None:
+    """Refuse what `quantize` would, from the model's config.json alone."""
+    if quant not in TORCH_TYPES + GGUF_TYPES:
+        raise ModelError(
+            f"localchat cannot make {quant}. It makes {', '.join(TORCH_TYPES + GGUF_TYPES)}. "
+            "llama.cpp's other types need calibration data: look for a ready GGUF with `localchat search`."
+        )
+    if config.get("quantization_config") or config.get("localchat_quant"):
+        raise ModelError("This model is quantized already. Start from the full-size one.")
+    if quant in GGUF_TYPES:
+        require_gguf()
+        describe(config)
+    elif any((config.get("text_config") or config).get(key) for key in _EXPERT_COUNTS):
+        raise ModelError(f"{quant} cannot shrink a mixture of experts. Use :full, or a ready GGUF of this model.")
+
+
+def quantize(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
+    """Write `target`, a .gguf file or a folder, whole or not at all. `report` may raise to cancel."""
+    check_supported(read_json(source / "config.json"), quant)
+    writer = "convert.writer:convert" if quant in GGUF_TYPES else "torch.quantizer:write_quantized"
+    try:
+        with _workspace(target) as folder:
+            made = folder / "weights"
+            run_isolated(f"localchat.models.{writer}", source, quant, made, phase=f"making {quant}", report=report)
+            if target.is_dir():
+                target.rename(folder / "replaced")
+            made.replace(target)
+    except OSError as error:
+        raise StorageError(f"Cannot write {target}: {error}. Check the folder's free space and rights.") from error
+
+
+@contextmanager
+def _workspace(target: Path) -> Iterator[Path]:
+    """A hidden folder beside `target`, named for this process so that a later run can clear up after a killed one."""
+    prefix = f".{target.name}.partial-"
+    for old in target.parent.glob(f"{glob.escape(prefix)}*"):
+        owner = old.name.removeprefix(prefix).partition("-")[0]
+        if owner.isdigit() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(old, ignore_errors=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f"{prefix}{os.getpid()}-", dir=target.parent) as folder:
+        yield Path(folder)

@@ -1,0 +1,200 @@
+"""From what the user typed to installed weights. Never touches the network, and imports nothing slow."""
+
+import importlib.util
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from localchat.config import folder, load_settings
+from localchat.errors import LocalchatError, ModelError, ModelNotFoundError, UsageError
+from localchat.messages import ModelSpec
+from localchat.models import catalog
+from localchat.models.elsewhere import found_elsewhere, in_hub_cache
+from localchat.models.files import children, write_atomically
+from localchat.models.names import Name, gguf_by_tag, is_hub_id, parse, split_tag
+from localchat.models.records import Record, fingerprint, read_record, record_folder
+from localchat.models.store import Damaged, Installed, installed, own_records, survey
+
+# Of one model's installed variants, the one that a name without a tag means. Other tags come after "q4_0".
+_PREFERRED = ("latest", "q8_0", "int8", "q6_k", "q5_k_m", "q4_k_m", "int4", "q4_0", "", "bf16", "f16", "full", "f32")
+
+
+def resolve(name: str | None) -> ModelSpec:
+    """None means the `model` setting, else the model last used, else the best installed one for chat."""
+    name = name or load_settings().model
+    if name is None:
+        return _last_used() or _best_installed()
+    if name.startswith("@"):
+        return _remote(name)
+    return locate(parse(name)).spec
+
+
+def _remote(name: str) -> ModelSpec:
+    raise ModelError(f"{name} names a remote engine, and none is set up. `localchat list` shows the local models.")
+
+
+def remember(model: ModelSpec) -> None:
+    """Make a chat model the one that is used when none is named."""
+    with suppress(OSError):
+        if model.kind == "chat" and _read_last() != model.id:
+            write_atomically(folder("state") / "last-model", os.fsencode(model.id))
+
+
+def locate(name: Name) -> Installed:
+    if name.is_path:
+        return _at_path(name)
+    own, damaged = _variants(name, own_records())
+    usable = [model for model in own if _can_run(model)]
+    if not usable:
+        others, also_damaged = _variants(name, elsewhere(name))
+        own, damaged = own + others, damaged + also_damaged
+    if not own:
+        raise _absent(name, damaged)
+    only_one_model(name, (model.record for model in own))
+    return min(own, key=_preference)
+
+
+def elsewhere(name: Name) -> Iterable[Record]:
+    """Other programs' models that `name` might mean."""
+    if name.revision:
+        return in_hub_cache(name.base, name.revision) if is_hub_id(name.base) else ()
+    return found_elsewhere()
+
+
+def named(name: Name, records: Iterable[Record]) -> list[Record]:
+    """Those that a name means, whatever their tags: by id, by catalog name, or by an id's last part."""
+    bases = [(split_tag(record.id)[0], record) for record in records]
+    if name.is_path:
+        return [record for base, record in bases if base == name.base]
+    wanted = name.untagged.casefold()
+    if "/" in name.base or not bases:
+        return [record for base, record in bases if base.casefold() == wanted]
+    entry = catalog.lookup(name.base)
+    repos = [Name(repo, revision=name.revision).untagged.casefold() for repo in entry.repos] if entry else []
+    return [record for base, record in bases if base.casefold() in repos or wanted == _short(base)]
+
+
+def only_one_model(name: Name, records: Iterable[Record]) -> None:
+    """Refuse a short name that fits several models."""
+    bases = {split_tag(record.id)[0] for record in records}
+    if len(bases) > 1 and not name.is_path and "/" not in name.base:
+        entry = catalog.lookup(name.base)
+        if entry is None or not bases <= set(entry.repos):
+            raise UsageError(f"{name} could mean {' or '.join(sorted(bases))}. Give the whole name.")
+
+
+def _short(base: str) -> str:
+    return base.replace("\\", "/").rpartition("/")[2].casefold()
+
+
+def _variants(name: Name, records: Iterable[Record]) -> tuple[list[Installed], list[Damaged]]:
+    matches = named(name, records)
+    tagged = [record for record in matches if name.tag in (None, split_tag(record.id)[1])]
+    if tagged:
+        return survey(tagged)
+    # Ollama's tags, and the names of some files, do not say what type the weights are.
+    return [model for model in survey(r for r in matches if r.source != "quantized")[0] if _is(model, name.tag)], []
+
+
+def _is(model: Installed, quant: str | None) -> bool:
+    return model.weights.quant == quant
+
+
+def _absent(name: Name, damaged: list[Damaged]) -> LocalchatError:
+    for entry in damaged:
+        if entry.record.is_own:
+            return ModelError(f"{entry.problem} `localchat pull {entry.record.id}` does that.")
+        if entry.record.source != "Hugging Face cache":  # which also holds unfinished downloads
+            return ModelError(entry.problem)
+    problem = f"{damaged[0].problem} " if damaged else ""
+    return ModelNotFoundError(
+        f"{name} is not installed. {problem}Get it with `localchat pull {name}`, or see `localchat list`."
+    )
+
+
+def _at_path(name: Name) -> Installed:
+    path = Path(name.base)
+    if path.suffix == ".safetensors" and path.exists():
+        return _at_path(Name(str(path.parent), name.tag, is_path=True))
+    made = read_record(record_folder(str(name))) if name.tag else None
+    if made and (not path.exists() or made.origin == fingerprint(path)):
+        return survey_one(made, name)
+    if not os.path.lexists(path):
+        raise ModelError(f"There is no file or folder {path}. Check the path, or see `localchat list`.")
+    if path.is_dir():
+        return _in_folder(name, path)
+    model = Installed.of(Record(name.base, name.base, "path"))
+    if name.tag not in (None, model.weights.quant):
+        raise UsageError(f"{path} is {model.weights.quant}. To make {name.tag}, start from the model's safetensors.")
+    return model
+
+
+def survey_one(record: Record, name: Name) -> Installed:
+    whole, damaged = survey([record])
+    if not whole:
+        raise _absent(name, damaged)
+    return whole[0]
+
+
+def _in_folder(name: Name, path: Path) -> Installed:
+    names = [child.name for child in children(path)]
+    ready = gguf_by_tag(names)
+    has_safetensors = any(child.endswith(".safetensors") for child in names)
+    if name.tag in ready or (ready and not has_safetensors):
+        tag = name.tag or min(ready, key=_tag_rank)
+        if tag not in ready:
+            raise UsageError(f"{path} has no {tag} file. Choose from: {', '.join(ready)}.")
+        return Installed.of(Record(f"{path}:{tag}", str(path / ready[tag]), "path"))
+    weights = Installed.of(Record(name.base, name.base, "path")).weights
+    if name.tag not in (None, weights.quant):
+        raise _absent(name, [])
+    return Installed(Record(f"{path}:{weights.quant}", name.base, "path"), weights)
+
+
+def _can_run(model: Installed) -> bool:
+    return model.spec.backend == "torch" or importlib.util.find_spec("llama_cpp") is not None
+
+
+def _tag_rank(tag: str | None) -> int:
+    return _PREFERRED.index(tag if tag in _PREFERRED else "")
+
+
+def _preference(model: Installed) -> tuple[bool, bool, int]:
+    return not _can_run(model), model.record.id != _read_last(), _tag_rank(split_tag(model.record.id)[1])
+
+
+def _read_last() -> str | None:
+    try:
+        return os.fsdecode((folder("state") / "last-model").read_bytes())
+    except OSError:
+        return None
+
+
+def _last_used() -> ModelSpec | None:
+    last = _read_last()
+    try:
+        if last is None or last.startswith("@"):
+            return _remote(last) if last else None
+        model = locate(parse(last))
+    except LocalchatError:
+        return None
+    return model.spec if _can_run(model) else None
+
+
+def _best_installed() -> ModelSpec:
+    """The largest that suits this machine, or else the smallest. What the user asked localchat for comes first."""
+    from localchat import hardware
+    from localchat.models.memory import comfortable_size, memory_limit
+
+    machine = hardware.detect()
+    chat = [model for model in installed() if model.weights.kind == "chat" and _can_run(model)]
+    models = [model for model in chat if model.record.is_own] or [
+        model for model in chat if model.weights.has_template and model.size < memory_limit(machine) / 2
+    ]
+    if not models:
+        raise ModelNotFoundError("No chat model is installed. `localchat search` shows those that suit this machine.")
+    suited = [model for model in models if model.size <= comfortable_size(machine)]
+    best = max(suited, key=lambda m: m.weights.parameters) if suited else min(models, key=lambda m: m.size)
+    variants = named(parse(best.record.id), (model.record for model in suited))
+    return min((model for model in suited if model.record in variants), key=_preference, default=best).spec

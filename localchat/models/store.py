@@ -1,0 +1,73 @@
+"""Every model on this machine: those that localchat fetched or made, and those that other programs keep."""
+
+import os
+from collections.abc import Iterable
+
+from msgspec import Struct
+from pathlib import Path
+
+from localchat.errors import ModelError
+from localchat.messages import ModelSpec
+from localchat.models.elsewhere import found_elsewhere
+from localchat.models.records import Record, Source, read_records
+from localchat.models.weights import Weights, examine
+
+
+class Installed(Struct, frozen=True):
+    record: Record
+    weights: Weights
+
+    @classmethod
+    def of(cls, record: Record) -> "Installed":
+        return cls(record, examine(Path(record.path)))
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.weights.spec(self.record.id)
+
+    @property
+    def size(self) -> int:
+        return self.weights.size
+
+    @property
+    def max_window(self) -> int:
+        return self.weights.shape.max_window
+
+    @property
+    def source(self) -> Source:
+        return self.record.source
+
+
+class Damaged(Struct, frozen=True):
+    record: Record
+    problem: str
+
+
+def installed() -> list[Installed]:
+    """Those whose files are whole, sorted by id."""
+    return sorted(survey(candidates())[0], key=lambda model: model.record.id.casefold())
+
+
+def candidates() -> list[Record]:
+    return [*own_records(), *found_elsewhere()]
+
+
+def own_records() -> list[Record]:
+    """A download that the user has since deleted from the Hugging Face cache is gone, not damaged."""
+    return [record for record in read_records() if record.source == "quantized" or os.path.lexists(record.path)]
+
+
+def survey(records: Iterable[Record]) -> tuple[list[Installed], list[Damaged]]:
+    """Sorts candidates into whole and damaged. Of those that share an id or a path, the first whole one counts."""
+    whole: dict[str, Installed] = {}
+    damaged: dict[str, Damaged] = {}
+    listed_paths = set()
+    for record in records:
+        if record.id in whole or (record.source == "Hugging Face cache" and record.path in listed_paths):
+            continue
+        try:
+            whole[record.id] = Installed.of(record)
+            listed_paths.add(record.path)
+        except ModelError as error:
+            damaged.setdefault(record.id, Damaged(record, str(error)))
+    return list(whole.values()), [entry for model_id, entry in damaged.items() if model_id not in whole]

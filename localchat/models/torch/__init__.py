@@ -1,0 +1,1 @@
+"""The side of the model manager that needs torch."""

@@ -1,0 +1,226 @@
+"""Looks at weights on disk without loading them, so that a worker is never handed a broken file."""
+
+import importlib.util
+import math
+import mmap
+import zlib
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from localchat import __version__
+from localchat.config import folder
+from localchat.errors import ModelError
+from localchat.messages import ModelSpec
+from localchat.models.files import MAX_JSON_BYTES, children, is_inside, opened, read_json, write_atomically
+from localchat.models.gguf_header import CutOffError, FormatError, Header, read_header
+from localchat.models.names import TORCH_QUANTS, backend_for, quant_in, split_parts
+from localchat.models.shape import Shape, shape_from_config, shape_from_gguf
+
+Kind = Literal["chat", "embedding"]
+_Count = Annotated[int, Meta(ge=0, le=2**48)]
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+# general.file_type, as llama.h numbers it.
+_FILE_TYPES = {
+    0: "f32", 1: "f16", 2: "q4_0", 3: "q4_1", 7: "q8_0", 8: "q5_0", 9: "q5_1", 10: "q2_k", 11: "q3_k_s", 12: "q3_k_m",
+    13: "q3_k_l", 14: "q4_k_s", 15: "q4_k_m", 16: "q5_k_s", 17: "q5_k_m", 18: "q6_k", 19: "iq2_xxs", 20: "iq2_xs",
+    21: "q2_k_s", 22: "iq3_xs", 23: "iq3_xxs", 24: "iq1_s", 25: "iq4_nl", 26: "iq3_s", 27: "iq3_m", 28: "iq2_s",
+    29: "iq2_m", 30: "iq4_xs", 31: "iq1_m", 32: "bf16", 36: "tq1_0", 37: "tq2_0", 38: "mxfp4_moe",
+}  # fmt: skip
+_GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForMultimodalLM")
+
+
+class Weights(Struct, frozen=True):
+    path: str
+    quant: str
+    kind: Kind
+    shape: Shape
+    size: int
+    parameters: int  # of a quantized folder, the numbers that it stores
+    bytes_by_type: dict[str, int]
+    has_template: bool
+    files: tuple[str, ...]  # those that hold tensors
+
+    def spec(self, model_id: str) -> ModelSpec:
+        return ModelSpec(model_id, self.path, backend_for(self.quant), self.quant, self.kind)
+
+
+class _Tensor(Struct):
+    dtype: str
+    shape: Annotated[list[_Count], Meta(max_length=8)]
+    data_offsets: tuple[_Count, _Count]
+
+
+_TENSOR = msgspec.json.Decoder(_Tensor)
+
+
+class _Remembered(Struct):
+    stamp: str
+    header: Header
+
+
+def examine(path: Path) -> Weights:
+    """A GGUF file, or a folder of safetensors. Raises a ModelError that names the file at fault."""
+    return _examine_folder(path) if path.is_dir() else _examine_gguf(path)
+
+
+def _examine_gguf(path: Path) -> Weights:
+    parts = [path.with_name(name) for name in split_parts(path.name)]
+    headers = [_gguf_header(part) for part in parts]
+    first = headers[0]
+    count = first.values.get("split.count", 0)
+    if count not in (0, len(parts)):
+        raise ModelError(f"{path} is one of {count} parts. Name the parts NAME-00001-of-NNNNN.gguf and so on.")
+    by_type: dict[str, int] = {}
+    for header in headers:
+        by_type |= {name: by_type.get(name, 0) + size for name, size in header.bytes_by_type.items()}
+    kind = gguf_kind(first, str(path))
+    if not by_type:
+        raise ModelError(f"{path} holds no weights. Choose the model's main .gguf file.")
+    file_type = first.values.get("general.file_type")
+    stated = _FILE_TYPES.get(file_type) if isinstance(file_type, int) else None
+    return Weights(
+        path=str(parts[0]),
+        quant=stated or quant_in(path.name) or max(by_type, key=by_type.__getitem__),
+        kind=kind,
+        shape=shape_from_gguf(first),
+        size=sum(part.stat().st_size for part in parts),
+        parameters=sum(header.parameters for header in headers),
+        bytes_by_type=by_type,
+        has_template="tokenizer.chat_template" in first.lengths,
+        files=tuple(map(str, parts)),
+    )
+
+
+def _gguf_header(path: Path) -> Header:
+    """Skipping a vocabulary takes tens of milliseconds, so a header is read once for each version of a file."""
+    memo = folder("cache") / "headers" / f"{zlib.crc32(bytes(path)):08x}.json"
+    with opened(path) as (file, size):
+        status = path.stat()
+        stamp = f"{__version__} {status.st_ino} {size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        with suppress(OSError, ValueError):
+            if (known := msgspec.json.decode(memo.read_bytes(), type=_Remembered)).stamp == stamp:
+                return known.header
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            header = read_header(data)
+    with suppress(OSError):
+        write_atomically(memo, msgspec.json.encode(_Remembered(stamp, header)))
+    return header
+
+
+def gguf_kind(header: Header, label: str) -> Kind:
+    family = header.values.get("general.architecture")
+    if not isinstance(family, str) or family == "clip" or header.values.get("general.type", "model") != "model":
+        raise ModelError(f"{label} is not a language model. Choose the model's main .gguf file.")
+    return "embedding" if "bert" in family or header.values.get(f"{family}.pooling_type") else "chat"
+
+
+def _examine_folder(path: Path) -> Weights:
+    names = {child.name for child in children(path)}
+    if "config.json" not in names:
+        raise ModelError(f"{path} has no config.json and no .gguf file, so it is not a model. Check the path.")
+    config = read_json(path / "config.json")
+    kind = config_kind(config, names, str(path))
+    index = read_json(path / INDEX) if INDEX in names and SINGLE not in names else None
+    shards = [path / name for name in shard_names(index, names, str(path))]
+    tensors = [tensor for shard in shards for tensor in _safetensors_header(shard)]
+    by_type: dict[str, int] = {}
+    for tensor in tensors:
+        start, end = tensor.data_offsets
+        by_type[tensor.dtype.lower()] = by_type.get(tensor.dtype.lower(), 0) + end - start
+    if "tokenizer.json" in names:
+        _check_tokenizer(path / "tokenizer.json")
+    settings = read_json(path / "tokenizer_config.json") if "tokenizer_config.json" in names else {}
+    return Weights(
+        path=str(path),
+        quant=config_quant(config, str(path)),
+        kind=kind,
+        shape=shape_from_config(config),
+        size=sum(shard.stat().st_size for shard in shards),
+        parameters=sum(math.prod(tensor.shape) for tensor in tensors),
+        bytes_by_type=by_type,
+        has_template=bool(settings.get("chat_template") or names & {"chat_template.jinja", "chat_template.json"}),
+        files=tuple(map(str, shards)),
+    )
+
+
+def shard_names(index: Mapping[str, Any] | None, names: Container[str], label: str) -> list[str]:
+    """The files that hold a folder's tensors, given its index if it has one."""
+    if index is None:
+        if SINGLE in names:
+            return [SINGLE]
+        raise ModelError(
+            f"{label} has no {SINGLE} and no {INDEX}. localchat loads only safetensors and GGUF weights: "
+            "pickled ones (.bin, .pt) can run code. Use a copy of the model in one of those formats."
+        )
+    shards = list(index["weight_map"].values()) if isinstance(index.get("weight_map"), dict) else []
+    if not shards or not all(isinstance(s, str) and s.endswith(".safetensors") and is_inside(s) for s in shards):
+        raise ModelError(f"{INDEX} in {label} does not list safetensors files of that folder. Get another copy.")
+    return sorted(set(shards))
+
+
+def config_kind(config: Mapping[str, Any], names: Container[str], label: str) -> Kind:
+    """What a transformers model is for. Refuses those that localchat cannot run."""
+    family = str(config.get("model_type", ""))
+    if config.get("auto_map") and not _transformers_has(family):
+        raise ModelError(f"{label} needs code of its own, which localchat never runs. Look for a GGUF copy of it.")
+    classes = config.get("architectures")
+    head = str(classes[0]) if isinstance(classes, list) and classes else ""
+    is_encoder = any(word in family for word in ("bert", "mpnet")) and head.endswith(("Model", "ForMaskedLM"))
+    if "modules.json" in names or is_encoder:
+        return "embedding"
+    if config.get("is_encoder_decoder") or (head and not head.endswith(_GENERATORS)):
+        raise ModelError(f"{label} ({head or family}) is not a chat or embedding model. Try `localchat search`.")
+    return "chat"
+
+
+def config_quant(config: Mapping[str, Any], label: str) -> str:
+    if config.get("quantization_config") or config.get("quantization"):
+        raise ModelError(
+            f"{label} was quantized for another engine (such as GPTQ, AWQ, FP8 or MLX). "
+            "Use the original model with a tag such as :int8, or a GGUF copy."
+        )
+    made = config.get("localchat_quant") or {"type": "full"}
+    if not isinstance(made, dict) or made.get("type") not in TORCH_QUANTS:
+        raise ModelError(f"{label} was quantized in a way that this localchat does not know. Quantize it again.")
+    return str(made["type"])
+
+
+def _transformers_has(family: str) -> bool:
+    package = importlib.util.find_spec("transformers")
+    known = children(Path(package.origin).parent / "models") if package and package.origin else []
+    return family.replace("-", "_").removesuffix("_text") in {child.name for child in known}
+
+
+def _safetensors_header(path: Path) -> list[_Tensor]:
+    with opened(path) as (file, size):
+        length = int.from_bytes(file.read(8), "little")
+        if length > MAX_JSON_BYTES:
+            raise FormatError("is not a safetensors file")
+        if 8 + length > size:
+            raise CutOffError
+        try:
+            entries = msgspec.json.decode(file.read(length), type=dict[str, msgspec.Raw])
+            entries.pop("__metadata__", None)
+            tensors = [_TENSOR.decode(entry) for entry in entries.values()]
+        except (ValueError, RecursionError):
+            raise FormatError("is not a safetensors file") from None
+        end = max((tensor.data_offsets[1] for tensor in tensors), default=0)
+        if 8 + length + end != size:
+            raise CutOffError
+        if not tensors:
+            raise FormatError("holds no weights")
+    return tensors
+
+
+def _check_tokenizer(path: Path) -> None:
+    """Parsing megabytes would slow every start; its two ends show a file that is cut off or is something else."""
+    with opened(path) as (file, size):
+        start = file.read(64)
+        file.seek(max(0, size - 64))
+        if b"{" not in start or not file.read().rstrip(b"\0 \t\r\n").endswith(b"}"):
+            raise CutOffError

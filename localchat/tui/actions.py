@@ -1,0 +1,123 @@
+"""Everything that the user can do. Keys, slash commands, the palette and the help all come from this table."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from textual.binding import Binding, BindingType
+
+from localchat.config import config_path
+from localchat.errors import UsageError
+
+
+class Action(NamedTuple):
+    id: str  # its name under [keys] in config.toml, its handler's name, and with "-" for "_" its slash command
+    title: str
+    keys: str = ""
+    turn_keys: str = ""  # while the transcript has the focus; remapped as "turn_<id>"
+    argument: str = ""  # a hint; in brackets if it may be left out
+
+    @property
+    def slash(self) -> str:
+        return "/" + self.id.replace("_", "-")
+
+
+GROUPS = {
+    "Replies": (
+        Action("stop", "Stop the reply", "escape"),
+        Action("retry", "Retry the reply, as a new branch", "ctrl+r", "r"),
+        Action("edit", "Edit the question, as a new branch", "ctrl+up", "e"),
+        Action("previous", "Show the previous branch", turn_keys="left"),
+        Action("next", "Show the next branch", turn_keys="right"),
+        Action("copy", "Copy the reply", "ctrl+y", "c"),
+        Action("code", "Copy a code block", "ctrl+t", "b", "[NUMBER]"),
+        Action("pin", "Pin or unpin the turn", turn_keys="p"),
+        Action("fold", "Fold or unfold reasoning and long text", turn_keys="space,enter"),
+    ),
+    "Writing": (
+        Action("attach", "Attach a file or folder", argument="[PATH]"),
+        Action("editor", "Write in $EDITOR", "ctrl+g"),
+    ),
+    "Chats": (
+        Action("new", "New chat", "ctrl+n"),
+        Action("chats", "Show or hide the list of chats", "ctrl+l"),
+        Action("search", "Search all chats", "ctrl+f", argument="[WORDS]"),
+        Action("rename", "Rename this chat", argument="[TITLE]"),
+        Action("delete", "Delete this chat"),
+        Action("export", "Export this chat to Markdown or JSON", argument="[PATH]"),
+    ),
+    "Model": (
+        Action("model", "Switch, download or remove models", "ctrl+o", argument="[MODEL]"),
+        Action("settings", "System text and sampling of this chat", "ctrl+s"),
+        Action("system", "Set the system text", argument="[TEXT]"),
+        Action("set", "Set one option of this chat", argument="[NAME VALUE]"),
+        Action("preset", "Apply a preset from config.toml", argument="[NAME]"),
+        Action("think", "Turn reasoning on or off"),
+    ),
+    "App": (
+        Action("palette", "Command palette", "ctrl+p"),
+        Action("theme", "Change the theme", argument="[NAME]"),
+        Action("help", "Help", "f1", "question_mark"),
+        Action("quit", "Quit", "ctrl+q"),
+    ),
+}
+ACTIONS = [action for group in GROUPS.values() for action in group]
+# The prompt handles these itself, in order with the typing around them.
+PROMPT_KEYS = {"send": "enter", "newline": "ctrl+j,shift+enter"}
+DEFAULT_KEYS = {
+    **PROMPT_KEYS,
+    **{action.id: action.keys for action in ACTIONS},
+    **{f"turn_{action.id}": action.turn_keys for action in ACTIONS if action.turn_keys},
+}
+_SHORT_NAMES = {"escape": "esc", "question_mark": "?", "left": "←", "right": "→", "ctrl+up": "ctrl+↑"}
+
+
+class Keys:
+    """The default keys, under the user's."""
+
+    def __init__(self, remapped: Mapping[str, str]) -> None:
+        for name, keys in remapped.items():
+            if name not in DEFAULT_KEYS:
+                raise UsageError(f"{config_path()}: [keys] has no {name!r}. Choose from: {', '.join(DEFAULT_KEYS)}.")
+            if not re.fullmatch(r" *(\S|[\w+]+) *(, *(\S|[\w+]+) *)*", keys):
+                raise UsageError(f'{config_path()}: [keys] {name} = {keys!r} names no key. Write it as "ctrl+b,f2".')
+        self.remapped = {name: _normalized(keys) for name, keys in remapped.items()}
+
+    def of(self, name: str) -> list[str]:
+        return [key for key in self.remapped.get(name, DEFAULT_KEYS.get(name, "")).split(",") if key]
+
+    def label(self, name: str) -> str:
+        return next((_SHORT_NAMES.get(key, key) for key in self.of(name)), "")
+
+
+def _normalized(keys: str) -> str:
+    return ",".join(key if len(key) == 1 else key.lower() for key in keys.replace(" ", "").split(","))
+
+
+def screen_bindings() -> list[BindingType]:
+    """An action without a key is bound to one that no keyboard has, so that it can be remapped too."""
+    return [
+        Binding(action.keys or f"no_key_{action.id}", f"perform({action.id!r})", priority=True, id=action.id)
+        for action in ACTIONS
+    ]
+
+
+def turn_bindings() -> list[BindingType]:
+    return [
+        Binding(action.turn_keys, f"screen.perform({action.id!r})", id=f"turn_{action.id}")
+        for action in ACTIONS
+        if action.turn_keys
+    ]
+
+
+def parse_command(text: str) -> tuple[Action, str] | None:
+    """The slash command in `text` and its argument, or None for a message such as "/etc/hosts is what?"."""
+    match = re.fullmatch(r"(/[a-z-]+)(?:\s+(.*))?", text, re.DOTALL)
+    if not match:
+        return None
+    action = next((action for action in ACTIONS if action.slash == match[1]), None)
+    argument = (match[2] or "").strip()
+    if action is None or (argument and not action.argument):
+        problem = "is not a command" if action is None else "takes nothing after it"
+        raise UsageError(f"{match[1]} {problem}. Type / for the list, or start with a space to send this as it is.")
+    return action, argument

@@ -1,0 +1,1 @@
+"""Text to screen lines. Nothing here is a widget, and nothing here parses markup."""

@@ -1,0 +1,88 @@
+"""One row of the screen, and the few ways to make rows."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from textual.content import Content, Span
+from textual.style import Style
+
+from localchat.text import printable
+
+MUTED = "$foreground 60%"
+FAINT = "$foreground 25%"
+MIN_WIDTH = 8
+
+
+class Line(NamedTuple):
+    text: str = ""
+    spans: tuple[Span, ...] = ()
+    # The mouse selects text[start:end]; the rest is decoration.
+    start: int = 0
+    end: int = 0
+    joint: str = "\n"  # what stood between this row and the one above, before wrapping
+
+    @classmethod
+    def of(cls, content: Content, joint: str = "\n") -> "Line":
+        return cls(content.plain, tuple(content.spans), 0, len(content), joint)
+
+    @property
+    def content(self) -> Content:
+        return Content(self.text, list(self.spans), strip_control_codes=False)
+
+    def behind(self, margin: Content, selectable: bool = False) -> "Line":
+        joined, shift = margin + self.content, len(margin)
+        start = 0 if selectable else self.start + shift
+        return Line(joined.plain, tuple(joined.spans), start, self.end + shift, self.joint)
+
+    def filled(self, width: int, background: str) -> "Line":
+        text = self.text + " " * (width - self.content.cell_length)
+        return self._replace(text=text, spans=(Span(0, len(text), background), *self.spans))
+
+
+def plain(text: str, style: str = "") -> Content:
+    """The one way in for text from a model, a file or an error."""
+    return Content.styled(printable(text), style)
+
+
+def one_line(text: str, style: str = "") -> Content:
+    return plain(" ".join(text.split()), style)
+
+
+def button(label: str, action: str, argument: str = "", style: str = MUTED) -> Content:
+    """Text that runs an action when clicked."""
+    return plain(label, style).stylize(Style.from_meta({"action": action, "argument": argument}))
+
+
+def wrap(content: Content, width: int) -> list[Line]:
+    width = max(width, MIN_WIDTH)
+    lines = []
+    for row in content.split(allow_blank=True):
+        row = row.expand_tabs(4)
+        if row.cell_length <= width:
+            lines.append(Line.of(row))
+            continue
+        position = 0
+        for number, piece in enumerate(row.wrap(width)):
+            found = max(position, row.plain.find(piece.plain, position))
+            lines.append(Line.of(piece, row.plain[position:found] if number else "\n"))
+            position = found + len(piece)
+    return lines
+
+
+def indent(lines: Iterable[Line], margin: Content) -> list[Line]:
+    return [line.behind(margin) for line in lines]
+
+
+def panel(lines: Iterable[Line], width: int, background: str) -> list[Line]:
+    """Rows of at most `width - 2` cells, on a background."""
+    return [line.filled(width, background) for line in indent(lines, Content(" "))]
+
+
+def spread(left: Content, right: Content, width: int) -> Content:
+    """One row with a part at each edge. The left one gives way."""
+    room = max(width - right.cell_length - 1, 1)
+    return left.truncate(room, ellipsis=True, pad=True) + " " + right
+
+
+def dotted(parts: Iterable[Content]) -> Content:
+    return plain(" · ", FAINT).join(part for part in parts if part)

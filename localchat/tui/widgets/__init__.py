@@ -1,0 +1,1 @@
+"""Widgets show what they are given and post what the user does. They neither save nor call the engine."""

@@ -1,0 +1,182 @@
+"""Where the user types."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from textual import events
+from textual.message import Message
+from textual.timer import Timer
+from textual.widgets import OptionList, TextArea
+
+from localchat.text import printable
+from localchat.tui.actions import Keys
+from localchat.tui.completion import Suggestion, suggest
+from localchat.tui.mentions import dropped_paths, mention
+from localchat.tui.render.lines import MUTED, plain
+from localchat.tui.threads import in_thread
+
+# Keys closer together than this were not typed: they are a paste that the terminal did not mark as one.
+_PASTE_GAP_SECONDS = 0.015
+
+
+class SafeTextArea(TextArea):
+    """Keeps control characters out: whatever it holds is written to the terminal."""
+
+    def __init__(self, text: str = "", placeholder: str = "") -> None:
+        super().__init__(printable(text), placeholder=placeholder, highlight_cursor_line=False)
+        self.cursor_blink = False  # a blink repaints an idle app
+
+    def write(self, text: str) -> None:
+        """Type `text` at the cursor."""
+        clean = printable(text.replace("\r\n", "\n").replace("\r", "\n"))
+        self.replace(clean, *self.selection, maintain_selection_offset=False)
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.prevent_default().stop()
+        self.write(await self.as_typed(event.text))
+
+    async def as_typed(self, pasted: str) -> str:
+        return pasted
+
+
+class Suggestions(OptionList, can_focus=False):
+    """Steered from the prompt, which keeps the focus."""
+
+    def __init__(self) -> None:
+        super().__init__(markup=False)
+        self.display = False
+        self._offered: Sequence[Suggestion] = ()
+
+    def offer(self, suggestions: Sequence[Suggestion]) -> None:
+        if not suggestions and not self._offered:
+            return
+        self._offered = suggestions
+        rows = [plain(f"{each.label:<20} ") + plain(each.detail, MUTED) for each in suggestions]
+        self.set_options(rows)
+        self.display = bool(suggestions)
+        self.highlighted = 0 if suggestions else None
+
+    @property
+    def chosen(self) -> Suggestion | None:
+        return None if self.highlighted is None else self._offered[self.highlighted]
+
+
+class Prompt(SafeTextArea):
+    @dataclass
+    class Submitted(Message):
+        text: str
+
+    def __init__(self, keys: Keys, suggestions: Suggestions) -> None:
+        super().__init__(placeholder="Ask anything.  / for commands, @ for files")
+        self.sent: list[str] = []  # oldest first
+        self.choices: Mapping[str, Sequence[str]] = {}
+        self._keys = keys
+        self._suggestions = suggestions
+        self._suggested_for = ""
+        self._recalled = 0  # how far back in `sent`
+        self._unsent = ""
+        self._held_enter: Timer | None = None
+        self._last_key_at = 0.0
+        self._in_paste = False
+
+    def set_text(self, text: str) -> None:
+        """Replace the text as one step that can be undone, and suggest nothing for it."""
+        self.select_all()
+        self.write(text)
+        self._suggested_for = self.text
+        self._suggestions.offer(())
+
+    @property
+    def before_cursor(self) -> str:
+        return self.get_text_range((0, 0), self.cursor_location)
+
+    async def as_typed(self, pasted: str) -> str:
+        paths = [] if self.text.startswith("/") else await in_thread(dropped_paths, pasted)
+        if not paths or self.before_cursor.endswith("@"):
+            return pasted
+        gap = " " if self.before_cursor[-1:].strip() else ""
+        return gap + "".join(f"{mention(path)} " for path in paths)
+
+    async def _on_key(self, event: events.Key) -> None:
+        await self._watch_for_paste(event)
+        if event.key in self._keys.of("newline") or (self._in_paste and event.key == "enter"):
+            self.write("\n")
+        elif self._in_paste and event.key == "tab":
+            self.write("\t")
+        elif event.key in self._keys.of("send"):
+            self._held_enter = self.set_timer(_PASTE_GAP_SECONDS, self._send)
+        elif not (self._steer_suggestions(event.key) or self._recall(event.key)):
+            return
+        event.prevent_default().stop()
+
+    async def _watch_for_paste(self, event: events.Key) -> None:
+        close = event.time - self._last_key_at < _PASTE_GAP_SECONDS
+        self._last_key_at = event.time
+        self._in_paste = close and (self._in_paste or self._held_enter is not None)
+        if self._held_enter and self._in_paste:
+            self._held_enter.stop()
+            self._held_enter = None
+            self.write("\n")
+        else:
+            await self._send()
+
+    async def _send(self) -> None:
+        if self._held_enter is None:
+            return
+        self._held_enter = None
+        await self._suggest()
+        if (chosen := self._suggestions.chosen) and self._wants(chosen):
+            self.accept()
+            if not chosen.runs:
+                return
+        text, self._recalled = self.text, 0
+        if text.strip():
+            self.set_text("")
+            if self.sent[-1:] != [text]:
+                self.sent.append(text)
+            self.post_message(self.Submitted(text))
+
+    def _wants(self, chosen: Suggestion) -> bool:
+        """Whether Enter means the suggestion. What was typed in full, a folder too, is sent as it is."""
+        typed = self.before_cursor[chosen.start :]
+        moved = bool(self._suggestions.highlighted)
+        whole = chosen.text.rstrip() == typed or not typed or (typed.endswith("/") and typed != "/")
+        return moved or not whole
+
+    def _steer_suggestions(self, key: str) -> bool:
+        steps = {"up": self._suggestions.action_cursor_up, "down": self._suggestions.action_cursor_down}
+        step = {**steps, "tab": self.accept}.get(key) if self._suggestions.chosen else None
+        if step:
+            step()
+        return step is not None
+
+    def accept(self) -> None:
+        if chosen := self._suggestions.chosen:
+            rows = self.before_cursor[: chosen.start].split("\n")
+            self.move_cursor((len(rows) - 1, len(rows[-1])), select=True)
+            self.write(chosen.text)
+            self._suggestions.offer(())
+
+    def _recall(self, key: str) -> bool:
+        """Up from the first row and down from the last walk through what was sent."""
+        here = self.cursor_location
+        if key == "up" and self._recalled < len(self.sent) and self.navigator.is_first_wrapped_line(here):
+            if not self._recalled:
+                self._unsent = self.text
+            self._recalled += 1
+        elif key == "down" and self._recalled and self.navigator.is_last_wrapped_line(here):
+            self._recalled -= 1
+        else:
+            return False
+        self.set_text(self.sent[-self._recalled] if self._recalled else self._unsent)
+        return True
+
+    async def on_text_area_selection_changed(self) -> None:
+        await self._suggest()
+
+    async def _suggest(self) -> None:
+        typed = self.before_cursor
+        if typed != self._suggested_for:
+            self._suggested_for = typed
+            may_complete = typed.startswith("/") or "@" in typed.rpartition("\n")[2]
+            self._suggestions.offer(await in_thread(suggest, typed, self.choices) if may_complete else ())
