@@ -3,10 +3,14 @@
 import importlib.util
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from localchat.backends.base import Backend, ModelText, Setup
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
+
+if TYPE_CHECKING:
+    from localchat.backends.torch.embedder import Embedder
 
 
 def has_gguf() -> bool:
@@ -43,6 +47,14 @@ def open_backend(model: ModelSpec, setup: Setup, window: int, threads: int) -> B
     from localchat.backends.torch.backend import TorchBackend
 
     return TorchBackend(Path(model.path), setup, window, threads)
+
+
+def open_embedder(model: ModelSpec, setup: Setup, threads: int) -> "Embedder":
+    if model.backend == "gguf":
+        raise ModelError("Embedding models run on torch only. Pull the model's safetensors, with no tag.")
+    from localchat.backends.torch.embedder import Embedder
+
+    return Embedder(Path(model.path), setup, threads)
 
 
 def open_text(model: ModelSpec) -> ModelText:

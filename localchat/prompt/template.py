@@ -117,7 +117,7 @@ def _as_dict(message: Message, call_names: dict[str, str]) -> dict[str, Any]:
     fields: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.tool_calls:
         fields["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _object(call.arguments)}}
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments_object(call.arguments)}}
             for call in message.tool_calls
         ]
     if message.role == "tool":
@@ -125,7 +125,7 @@ def _as_dict(message: Message, call_names: dict[str, str]) -> dict[str, Any]:
     return fields
 
 
-def _object(arguments: str) -> dict[str, Any]:
+def arguments_object(arguments: str) -> dict[str, Any]:
     """Templates want a dict, even of arguments that a model once wrote badly."""
     try:
         value = json.loads(arguments or "{}")

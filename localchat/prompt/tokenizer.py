@@ -41,9 +41,18 @@ class Tokenizer(ABC):
         if _BREAK not in text and not _LONG_RUN.search(text):
             return self._encode(text, controls=True)
         tokens: list[int] = []
-        for index, part in enumerate(self._control_pattern.split(text)):
-            tokens += [self.controls[part]] if index % 2 else self.encode_text(part.replace(_BREAK, ""))
+        for part in self.split_controls(text):
+            tokens += [part] if isinstance(part, int) else self.encode_text(part.replace(_BREAK, ""))
         return tokens
+
+    def split_controls(self, text: str) -> list[str | int]:
+        """Runs of text, and the ids of the control tokens between them."""
+        parts = enumerate(self._control_pattern.split(text))
+        return [self.controls[part] if index % 2 else part for index, part in parts if part]
+
+    @cached_property
+    def control_ids(self) -> frozenset[int]:
+        return frozenset(self.controls.values())
 
     @cached_property
     def _control_pattern(self) -> re.Pattern[str]:

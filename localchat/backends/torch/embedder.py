@@ -1,0 +1,66 @@
+"""Sentence embeddings, pooled as the model's sentence-transformers files say."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from localchat.backends.base import Setup
+from localchat.backends.folder_text import read_optional_json
+from localchat.backends.torch.weights import LOCAL_ONLY, quiet
+from localchat.errors import UsageError
+from localchat.messages import Vectors
+
+_BATCH_TOKENS = 4096
+
+
+class Embedder:
+    def __init__(self, path: Path, setup: Setup, threads: int) -> None:
+        quiet()
+        torch.set_num_threads(threads)
+        self._device = setup.device
+        self._tokenizer = AutoTokenizer.from_pretrained(path, **LOCAL_ONLY)
+        # These models are small, and their users compare vectors across machines.
+        self._model = AutoModel.from_pretrained(path, dtype=torch.float32, use_safetensors=True, **LOCAL_ONLY)
+        self._model.to(setup.device)
+        stated = read_optional_json(path / "sentence_bert_config.json").get("max_seq_length")
+        self.window = int(stated or min(self._tokenizer.model_max_length, self._model.config.max_position_embeddings))
+        self._pooling = read_optional_json(path / "1_Pooling" / "config.json")
+
+    def embed(self, inputs: list[str | list[int]]) -> Vectors:
+        """Unit vectors. An input past the window keeps its start."""
+        encoded = [self._encode(item) for item in inputs]
+        order = sorted(range(len(inputs)), key=lambda index: -len(encoded[index][0]))
+        rows: dict[int, bytes] = {}
+        while order:
+            count = max(_BATCH_TOKENS // len(encoded[order[0]][0]), 1)
+            batch, order = order[:count], order[count:]
+            rows.update(zip(batch, self._vectors([encoded[index][0] for index in batch]), strict=True))
+        tokens, shortened = sum(len(ids) for ids, _ in encoded), sum(cut for _, cut in encoded)
+        return Vectors([rows[index] for index in range(len(inputs))], tokens, shortened)
+
+    def _encode(self, item: str | list[int]) -> tuple[list[int], bool]:
+        if not isinstance(item, str):
+            raise UsageError(
+                "Token ids come from another model's tokenizer, and mean nothing to this one. Send text "
+                "(in LangChain, set check_embedding_ctx_length=False)."
+            )
+        start = item[: self.window * 100]
+        ids = self._tokenizer(start, truncation=True, max_length=self.window + 1).input_ids
+        if len(ids) <= self.window:
+            return ids, len(start) < len(item)
+        return self._tokenizer(start, truncation=True, max_length=self.window).input_ids, True
+
+    @torch.inference_mode()
+    def _vectors(self, batch: list[list[int]]) -> list[bytes]:
+        padded: Any = self._tokenizer.pad({"input_ids": batch}, padding_side="right", return_tensors="pt")
+        padded = padded.to(self._device)
+        states, mask = self._model(**padded).last_hidden_state, padded["attention_mask"]  # (batch, length, width)
+        if self._pooling.get("pooling_mode_cls_token"):
+            pooled = states[:, 0]
+        elif self._pooling.get("pooling_mode_lasttoken"):
+            pooled = states[range(len(batch)), mask.sum(1) - 1]
+        else:
+            pooled = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return [row.astype("<f4").tobytes() for row in torch.nn.functional.normalize(pooled).cpu().numpy()]

@@ -1,0 +1,60 @@
+"""Speculative decoding by lookup: guess that the text goes on as it did the last time that it looked like this."""
+
+from collections.abc import Sequence
+
+from localchat.prompt.prefix import as_text
+
+MAX_GUESSES = 31
+# Lengths of match, longest first, each with the share of guesses that it gets right until this reply shows otherwise.
+_PRIORS = {24: 0.95, 12: 0.88, 8: 0.75, 5: 0.6, 3: 0.4, 2: 0.25}
+_PRIOR_WEIGHT = 6  # in guesses
+_LEAST_GAIN = 1.1
+
+
+class Drafter:
+    """Learns from every token, guessed at or not, and from this reply alone, so that a repeated request repeats."""
+
+    def __init__(self, tokens: Sequence[int], costs: Sequence[float], miss_cost: float) -> None:
+        """costs[n] is that of a step with n guesses, and `miss_cost` that of undoing one, in plain steps."""
+        self._text = as_text(tokens)
+        self._costs, self._miss_cost = costs, miss_cost
+        self._right = {length: share * _PRIOR_WEIGHT for length, share in _PRIORS.items()}
+        self._tried = dict.fromkeys(_PRIORS, float(_PRIOR_WEIGHT))
+        self._source = self._matched = 0  # the text's last `_matched` tokens also stand before `_source`
+
+    def add(self, token: int) -> None:
+        char = chr(token)
+        self._text += char
+        if self._matched:
+            right = self._text[self._source] == char
+            self._right[_bucket(self._matched)] += right
+            self._tried[_bucket(self._matched)] += 1
+            if right:
+                self._source, self._matched = self._source + 1, self._matched + 1
+                return
+        self._matched = 0
+        for length in reversed(_PRIORS):
+            at = self._text.rfind(self._text[-length:], 0, -1)
+            if at < 0:
+                break
+            self._source, self._matched = at + length, length
+
+    def guess(self, limit: int) -> list[int]:
+        """As many guesses, up to `limit`, as promise the most tokens for the time."""
+        if not self._matched:
+            return []
+        ahead = self._text[self._source : self._source + min(limit, len(self._costs) - 1)]
+        best_count, best_rate = 0, _LEAST_GAIN
+        all_right = expected = 1.0
+        for count in range(1, len(ahead) + 1):
+            bucket = _bucket(self._matched + count - 1)
+            all_right *= self._right[bucket] / self._tried[bucket]
+            expected += all_right
+            rate = expected / (self._costs[count] + (1 - all_right) * self._miss_cost * self._costs[int(expected) - 1])
+            if rate > best_rate:
+                best_count, best_rate = count, rate
+        return [ord(char) for char in ahead[:best_count]]
+
+
+def _bucket(matched: int) -> int:
+    return next(length for length in _PRIORS if length <= matched)

@@ -1,0 +1,97 @@
+"""One reply: from each row of logits to its next token, and from tokens to events. It knows nothing of the cache."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from localchat.backends.base import Logits
+from localchat.engine.drafter import Drafter
+from localchat.engine.grammar import Grammar
+from localchat.engine.sampler import Sampler, log_softmax
+from localchat.messages import Event, FinishReason, Logprobs, Request, TokenChance
+from localchat.prompt.builder import Prompt
+from localchat.prompt.reply import ReplyParser
+from localchat.prompt.tokenizer import Tokenizer
+
+
+class Generation:
+    def __init__(
+        self,
+        request: Request,
+        prompt: Prompt,
+        tokenizer: Tokenizer,
+        sampler: Sampler,
+        grammar: Grammar | None,
+        drafter: Drafter | None,
+        emit: Callable[[Event], None],
+    ) -> None:
+        self.tokens = list(prompt.tokens)  # the prompt, then the reply
+        self.generated = self.reasoning_tokens = 0
+        self.finish_reason: FinishReason | None = None
+        self._request, self._tokenizer, self._emit = request, tokenizer, emit
+        self._sampler, self._grammar, self._drafter = sampler, grammar, drafter
+        self._parser = ReplyParser(tokenizer, prompt.form)
+        self._end_of_thought = f"\n{prompt.form.thinking.closer}\n\n" if prompt.form.thinking else ""
+        self._window = prompt.context.window
+        room = min(request.max_tokens or self._window, self._window - len(prompt.tokens))
+        self._think_budget = request.think_budget or room // 2
+
+    @property
+    def stop(self) -> str | None:
+        return self._parser.stop
+
+    @property
+    def room(self) -> int:
+        """Tokens until the limit or the window's end."""
+        return min((self._request.max_tokens or 2**31) - self.generated, self._window - len(self.tokens))
+
+    def guess(self, limit: int) -> list[int]:
+        return self._drafter.guess(min(limit, self.room - 1)) if self._drafter else []
+
+    def replace_prompt(self, tokens: list[int]) -> None:
+        self.tokens[: len(self.tokens) - self.generated] = tokens
+
+    def advance(self, logits: Logits) -> None:
+        """Add the next token, and after it any that a spent thinking budget forces."""
+        grammar = None if self._parser.thinking else self._grammar
+        token = self._sampler.sample(logits, self.tokens, grammar and grammar.allowed())
+        if token in self._tokenizer.end_tokens:
+            self.generated += 1
+            self.finish("stop")
+            return
+        if grammar:
+            grammar.accept(token)
+        self._add(token, logits)
+        if self._parser.thinking and self.reasoning_tokens >= self._think_budget:
+            for token in self._tokenizer.encode_prompt(self._end_of_thought)[: self.room]:
+                self._add(token, None)
+        if self.stop is not None or (self._parser.calls and not self._request.parallel_tool_calls):
+            self.finish("stop")
+        elif self.generated == self._request.max_tokens:
+            self.finish("length")
+
+    def finish(self, reason: FinishReason) -> None:
+        for part in self._parser.finish():
+            self._emit(part)
+        self.finish_reason = "tool_calls" if self._parser.calls and reason == "stop" else reason
+
+    def _add(self, token: int, logits: Logits | None) -> None:
+        self.tokens.append(token)
+        self.generated += 1
+        if self._drafter:
+            self._drafter.add(token)
+        was_thinking = self._parser.thinking
+        parts = self._parser.feed(token)
+        if was_thinking or self._parser.thinking:
+            self.reasoning_tokens += 1
+        elif self._request.logprobs is not None and logits is not None:
+            self._emit(self._logprobs(token, logits, self._request.logprobs))
+        for part in parts:
+            self._emit(part)
+
+    def _logprobs(self, token: int, logits: Logits, count: int) -> Logprobs:
+        """The model's own, before temperature, penalties and grammar."""
+        logprobs = np.maximum(log_softmax(logits), -9999)  # JSON has no infinity
+        top = sorted(np.argpartition(-logprobs, count)[:count].tolist(), key=lambda other: -logprobs[other])
+        chosen, *others = (TokenChance(self._tokenizer.piece(one), float(logprobs[one])) for one in (token, *top))
+        return Logprobs(chosen, tuple(others))

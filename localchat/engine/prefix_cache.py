@@ -1,0 +1,186 @@
+"""Hands out the backend's sequences so that as little as possible is read twice."""
+
+from collections.abc import Iterator
+
+from localchat.backends.base import Backend
+from localchat.engine.disk_cache import DiskCache
+from localchat.engine.slot import Contents, Reuse, Slot, find_reuse
+from localchat.messages import Request, SavedChat
+from localchat.prompt.builder import Prompt
+from localchat.prompt.prefix import common_prefix
+
+_MAX_CHECKPOINTS = 4
+_LEAST_FROM_DISK = 16  # tokens, beyond what memory offers
+
+
+class PrefixCache:
+    """All slots together hold at most a window of tokens. Idle ones give way, the least recently used first."""
+
+    def __init__(self, backend: Backend, disk: DiskCache, can_shift: bool) -> None:
+        self.can_shift = can_shift
+        self._backend, self._disk = backend, disk
+        self._slots: list[Slot] = []  # the least recently used first
+
+    @property
+    def unsaved(self) -> bool:
+        return any(slot.unsaved for slot in self._slots)
+
+    def reusable(self, request: Request, prompt: Prompt, tokens: list[int]) -> int:
+        return max((reuse.length for _, reuse in self._offers(request, prompt, tokens)), default=0)
+
+    def knows(self, request: Request, prompt: Prompt) -> bool:
+        """Whether some slot holds a version of this chat."""
+        own = (slot for slot in self._slots if slot.public == _is_public(request))
+        return any(slot.contents.opener == prompt.opener for slot in own)
+
+    def acquire(self, request: Request, prompt: Prompt, tokens: list[int]) -> Slot:
+        """A slot that holds the longest start of `tokens` to be had. One sequence must be free or idle."""
+        chat = request.chat if request.chat and request.chat.disk_cache_bytes and not _is_public(request) else None
+        if chat and not any(slot.chat == chat for slot in self._slots):
+            self._load(chat, prompt, tokens, self.reusable(request, prompt, tokens))
+        offers = self._offers(request, prompt, tokens)
+        source, reuse = max(offers, key=lambda o: (o[1].length, _continues(o[0], chat, prompt)), default=(None, Reuse(0)))
+        if source is None or not reuse.length:
+            slot = self._new_slot(_is_public(request))
+        elif self._may_take(source, reuse, chat, prompt):
+            slot = self._take(source, reuse, chat, tokens)
+        else:
+            slot = self._fork(source, reuse.length)
+        if slot.contents.shifted_at >= len(slot.tokens):
+            slot.contents.trace = b""
+        slot.contents.head, slot.contents.opener = (prompt.lineage or (b"",))[-1], prompt.opener
+        for other in self._slots:
+            if chat and other.chat == chat:
+                other.chat, other.unsaved = None, False
+        slot.busy, slot.chat = True, chat
+        return slot
+
+    def release(self, slot: Slot) -> None:
+        slot.busy, slot.unsaved = False, slot.chat is not None
+        self._slots.append(self._slots.pop(self._slots.index(slot)))
+        if not slot.tokens:
+            self._evict(slot)
+
+    def make_room(self, tokens: int) -> bool:
+        """For `tokens` more. False if the busy slots alone leave too little."""
+        while sum(len(slot.tokens) for slot in self._slots) + tokens > self._backend.window:
+            if (idle := next((slot for slot in self._slots if not slot.busy), None)) is None:
+                return False
+            self._evict(idle)
+        return True
+
+    def checkpoint(self, slot: Slot) -> None:
+        """The first is kept: it is the system text's."""
+        checkpoints = slot.contents.checkpoints
+        checkpoints[len(slot.tokens)] = self._backend.checkpoint(slot.sequence)
+        if len(checkpoints) > _MAX_CHECKPOINTS:
+            del checkpoints[sorted(checkpoints)[1]]
+
+    def save_all(self) -> None:
+        for slot in self._slots:
+            self._save(slot)
+
+    def _offers(self, request: Request, prompt: Prompt, tokens: list[int]) -> Iterator[tuple[Slot, Reuse]]:
+        can_rewind = self._backend.can_rewind
+        for slot in self._slots:
+            if slot.public == _is_public(request) and (can_rewind or not slot.busy):
+                reuse = find_reuse(slot.contents, tokens, prompt, can_rewind, self.can_shift and not slot.busy)
+                if reuse.gaps and any(other.busy for other in self._sharers(slot, reuse)):
+                    reuse = Reuse(reuse.gaps[0][0])
+                if can_rewind or self._may_take(slot, reuse, request.chat, prompt):
+                    yield slot, reuse
+
+    def _may_take(self, slot: Slot, reuse: Reuse, chat: SavedChat | None, prompt: Prompt) -> bool:
+        """Rather than copy. Another chat's slot is only worth rewinding where there is no copying, and little is lost."""
+        if slot.busy:
+            return False
+        cheap = not self._backend.can_rewind and 2 * reuse.length >= len(slot.tokens)
+        return bool(reuse.gaps) or cheap or _continues(slot, chat, prompt)
+
+    def _sharers(self, slot: Slot, reuse: Reuse) -> list[Slot]:
+        """Forks may share cells, so a shift would move theirs too."""
+        others = (other for other in self._slots if other is not slot)
+        return [other for other in others if common_prefix(other.tokens, slot.tokens) > reuse.gaps[0][1]]
+
+    def _take(self, slot: Slot, reuse: Reuse, chat: SavedChat | None, tokens: list[int]) -> Slot:
+        backend, contents, length = self._backend, slot.contents, reuse.length
+        if slot.chat != chat:
+            self._save(slot)
+        if reuse.gaps:
+            for other in self._sharers(slot, reuse):
+                self._evict(other)
+            contents.shifted_at = min(reuse.gaps[0][0], contents.shifted_at if contents.trace else length)
+            contents.trace = contents.head
+        for start, end in reuse.gaps:
+            backend.shift(slot.sequence, start, end)
+            del slot.tokens[start:end]
+        known = slot.prompt_logits and slot.prompt_logits[0] == len(tokens) == length + 1
+        if known and backend.can_rewind and not reuse.gaps and slot.tokens[: len(tokens)] == tokens:
+            length += 1
+        else:
+            slot.prompt_logits = None
+        if backend.can_rewind:
+            backend.rewind(slot.sequence, length)
+        elif length < len(slot.tokens):
+            backend.restore(slot.sequence, contents.checkpoints[length], length)
+        del slot.tokens[length:]
+        contents.checkpoints = {end: state for end, state in contents.checkpoints.items() if end <= length}
+        return slot
+
+    def _fork(self, source: Slot, length: int) -> Slot:
+        kept = Contents(source.tokens[:length], trace=source.contents.trace, shifted_at=source.contents.shifted_at)
+        crowded = sum(len(slot.tokens) for slot in self._slots) + length > self._backend.window
+        others = [slot for slot in self._slots if slot.busy or slot is source]
+        if not source.busy and (len(others) == self._backend.sequences or (crowded and others == self._slots)):
+            self._save(source)  # a copy would only push it out
+            self._backend.rewind(source.sequence, length)
+            source.contents, source.prompt_logits = kept, None
+            return source
+        was_busy, source.busy = source.busy, True
+        slot = self._new_slot(source.public)
+        source.busy = was_busy
+        self._backend.fork(source.sequence, slot.sequence, length)
+        slot.contents = kept
+        return slot
+
+    def _new_slot(self, public: bool) -> Slot:
+        if len(self._slots) == self._backend.sequences:
+            self._evict(next(slot for slot in self._slots if not slot.busy))
+        sequence = min(set(range(self._backend.sequences)) - {slot.sequence for slot in self._slots})
+        self._slots.append(Slot(sequence, public))
+        return self._slots[-1]
+
+    def _evict(self, slot: Slot) -> None:
+        self._save(slot)
+        self._backend.rewind(slot.sequence, 0)
+        self._slots.remove(slot)
+
+    def _save(self, slot: Slot) -> None:
+        if slot.chat and (slot.unsaved or slot.busy):
+            self._disk.save(slot.chat, slot.contents, slot.sequence)
+        slot.unsaved = False
+
+    def _load(self, chat: SavedChat, prompt: Prompt, tokens: list[int], in_memory: int) -> None:
+        entry = self._disk.find(chat)
+        if entry is None or len(entry.contents.tokens) > self._backend.window:
+            return
+        reuse = find_reuse(entry.contents, tokens, prompt, self._backend.can_rewind, self.can_shift)
+        if reuse.length < in_memory + _LEAST_FROM_DISK or not self.make_room(len(entry.contents.tokens)):
+            return
+        slot = self._new_slot(public=False)
+        if self._disk.load(chat, entry, slot.sequence):
+            slot.contents, slot.chat = entry.contents, chat
+        else:
+            self._evict(slot)
+
+
+def _is_public(request: Request) -> bool:
+    return request.origin == "port"
+
+
+def _continues(slot: Slot, chat: SavedChat | None, prompt: Prompt) -> bool:
+    if slot.chat or chat:
+        return slot.chat == chat
+    if not prompt.lineage:
+        return slot.tokens[: len(prompt.tokens)] == prompt.tokens
+    return slot.contents.head in prompt.lineage

@@ -1,0 +1,72 @@
+"""What a model must show before it is called ready, and what its steps cost on this machine."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from localchat.backends.base import MAX_STEP_TOKENS, Backend, Logits, Step
+from localchat.engine.drafter import MAX_GUESSES
+from localchat.engine.sampler import log_softmax
+from localchat.errors import ModelError
+
+_TEXT = "The cat sat on the mat, and the dog lay by the door until the sun went down over the quiet old town at last."
+_PROMPT = 8  # tokens
+_SHIFT_BY = 100
+_MAX_SHIFT_KL = 0.02
+_CHUNK_SECONDS = 2.0
+_TIMED_SIZES = (1, 4, 16)
+
+
+class Pace(NamedTuple):
+    costs: list[float]  # of a step with 0, 1, 2... guesses, in plain steps
+    chunk: int  # prompt tokens in a step, which is also how long a cancelled request may run on
+    shared_chunk: int  # the same, when others are waiting for the step to end
+
+
+def check(backend: Backend) -> Logits:
+    """One prompt step and one cached step. Returns the second's logits."""
+    tokens = _tokens(backend)
+    rows = _run(backend, tokens[:_PROMPT], 0), _run(backend, tokens[_PROMPT : _PROMPT + 1], _PROMPT)
+    backend.rewind(0, 0)
+    # Some models mask unused tokens with minus infinity, so only the best logit has to be finite.
+    if not all(np.isfinite(row.max()) and row.max() > row.min() for row in rows):
+        raise ModelError("its logits were blank or not numbers")
+    return rows[1]
+
+
+def shifts_soundly(backend: Backend, expected: Logits) -> bool:
+    """Text that is read at later positions and shifted back must give what `check` saw."""
+    tokens = _tokens(backend)
+    _run(backend, tokens[:_PROMPT], _SHIFT_BY)
+    backend.shift(0, 0, _SHIFT_BY)
+    shifted = log_softmax(_run(backend, tokens[_PROMPT : _PROMPT + 1], _PROMPT))
+    backend.rewind(0, 0)
+    wanted = log_softmax(expected)
+    return bool(np.nansum(np.exp(wanted) * (wanted - shifted)) < _MAX_SHIFT_KL and np.isfinite(shifted.max()))
+
+
+def measure(backend: Backend) -> Pace:
+    tokens, seconds = _tokens(backend), []
+    for size in _TIMED_SIZES:
+        trials: list[float] = []
+        # A busy moment would mislead every later reply, so a step that is quick enough is timed again.
+        while len(trials) < 3 and sum(trials) < 0.25:
+            started = time.perf_counter()
+            backend.run([Step(0, tokens[:size], 0, size)])
+            trials.append(time.perf_counter() - started)
+            backend.rewind(0, 0)
+        seconds.append(max([min(trials), *seconds]))
+    per_token = max((seconds[2] - seconds[1]) / (_TIMED_SIZES[2] - _TIMED_SIZES[1]), seconds[0] / 100)
+    longest = MAX_GUESSES + 1
+    curve = np.interp(range(1, longest + 1), [*_TIMED_SIZES, longest], [*seconds, seconds[2] + per_token * (longest - 16)])
+    chunk = min(max(int(_CHUNK_SECONDS / per_token) // 64 * 64, 128), MAX_STEP_TOKENS)
+    return Pace((curve / seconds[0]).tolist(), chunk, chunk // 4)
+
+
+def _tokens(backend: Backend) -> list[int]:
+    return backend.text.tokenizer.encode_text(_TEXT)
+
+
+def _run(backend: Backend, tokens: list[int], position: int) -> Logits:
+    return np.array(backend.run([Step(0, tokens, position, 1)])[0][0])

@@ -1,0 +1,73 @@
+"""What one of the backend's sequences holds, and how much of that a prompt can use."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from localchat.backends.base import Logits
+from localchat.messages import SavedChat
+from localchat.prompt.builder import Prompt
+from localchat.prompt.prefix import as_text, common_prefix
+
+_LEAST_MOVED = 16  # tokens
+_MAX_CANDIDATES = 32
+
+
+@dataclass
+class Contents:
+    """The part of a slot that the disk cache stores too."""
+
+    tokens: list[int] = field(default_factory=list)
+    checkpoints: dict[int, bytes] = field(default_factory=dict)  # by length
+    head: bytes = b""  # the last digest in the lineage of the request that wrote it
+    opener: bytes = b""
+    # Tokens from `shifted_at` on were read beside text that is gone. Only a chat that had that text may use them.
+    trace: bytes = b""
+    shifted_at: int = 0
+
+
+class Reuse(NamedTuple):
+    length: int  # of the prompt's start that needs no reading
+    gaps: tuple[tuple[int, int], ...] = ()  # to shift out first, in order, each in the positions left by the last
+
+
+@dataclass(eq=False)
+class Slot:
+    sequence: int
+    public: bool  # it holds text from the port, which never mixes with the user's own
+    contents: Contents = field(default_factory=Contents)
+    busy: bool = False
+    chat: SavedChat | None = None
+    unsaved: bool = False
+    # The logits after a whole prompt. With them, the same prompt gets the same first token to the last bit.
+    prompt_logits: tuple[int, Logits] | None = None
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.contents.tokens
+
+
+def find_reuse(held: Contents, tokens: list[int], prompt: Prompt, can_rewind: bool, can_shift: bool) -> Reuse:
+    """`tokens` is the prompt, with the reply so far if it was interrupted. Its last is left to read, for the logits."""
+    usable = held.tokens if not held.trace or held.trace in prompt.lineage else held.tokens[: held.shifted_at]
+    wanted = tokens[:-1]
+    length = common_prefix(usable, wanted)
+    if not can_rewind:
+        return Reuse(max((end for end in (*held.checkpoints, len(held.tokens)) if end <= length), default=0))
+    if can_shift and prompt.context.cut and held.head in prompt.lineage:
+        return _with_gaps(as_text(usable), as_text(wanted), length)
+    return Reuse(length)
+
+
+def _with_gaps(held: str, wanted: str, length: int) -> Reuse:
+    """Where the prompt goes on with a later part of what is held, what lies between can be shifted out."""
+    gaps = []
+    while len(probe := wanted[length : length + _LEAST_MOVED]) == _LEAST_MOVED:
+        starts: list[int] = []
+        while len(starts) < _MAX_CANDIDATES and (at := held.find(probe, (starts or [length])[-1] + 1)) >= 0:
+            starts.append(at)
+        if not starts:
+            break
+        moved, end = max((common_prefix(held[start:], wanted[length:]), start) for start in starts)
+        gaps.append((length, end))
+        held, length = held[:length] + held[end:], length + moved
+    return Reuse(length, tuple(gaps))

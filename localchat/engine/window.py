@@ -1,0 +1,44 @@
+"""Choosing a model's window. It is remembered, since another window would move every cut in a long chat."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+
+from localchat import hardware
+from localchat.config import folder
+from localchat.messages import ModelSpec, Notice
+from localchat.models.files import write_atomically
+from localchat.models.memory import footprint
+from localchat.text import human_size
+
+_LARGEST = {"cpu": 16_384}  # a CPU would take too long to read more
+_LARGEST_ON_GPU = 32_768
+_USUAL = 8192
+_SMALLEST = 2048
+_FREE_SHARE = 0.9
+_SPARE_SHARE = 0.5  # a window above the usual one must leave this much free
+
+
+def choose_window(model: ModelSpec, device: str, wanted: int | None, tell: Callable[[Notice], None]) -> int:
+    size = footprint(model)
+    if wanted:
+        if wanted > size.max_window:
+            tell(Notice(f"{model.id} was trained for {size.max_window:,} tokens, so that is its window."))
+        return min(wanted, size.max_window)
+    gpu = hardware.find_gpu() if device != "cpu" else None
+    free = gpu.free_memory if gpu else hardware.free_memory()
+    memo = folder("state") / "windows" / f"{zlib.crc32(ascii((model.path, device)).encode()):08x}"
+    remembered = 0
+    with suppress(OSError, ValueError):
+        remembered = max(int(memo.read_bytes()), _SMALLEST)
+    window = min(remembered or _LARGEST.get(device, _LARGEST_ON_GPU), size.max_window)
+    while window > _SMALLEST:
+        if size.total(window) <= free * (_SPARE_SHARE if window > _USUAL and not remembered else _FREE_SHARE):
+            break
+        window = max(window // 2, _SMALLEST)
+    if window < min(remembered or _USUAL, size.max_window):
+        tell(Notice(f"Only {human_size(free)} of memory is free, so the window is {window:,} tokens."))
+    elif not remembered:
+        with suppress(OSError):
+            write_atomically(memo, str(window).encode())
+    return window

@@ -1,0 +1,129 @@
+"""The process that holds one model. `protocol` has what it says to the service."""
+
+import os
+import queue
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import BinaryIO, NoReturn
+
+import msgspec
+
+from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate, Load, Shutdown, Tokenize
+from localchat.errors import EngineError, LocalchatError
+from localchat.messages import Event, Failure
+
+_PREPARING_THREADS = 4  # so that one huge prompt does not hold up the small ones
+
+
+class Channel:
+    """The worker's own copies of stdin and stdout, so that nothing a library prints can reach the service."""
+
+    def __init__(self) -> None:
+        self.commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
+        source, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        threading.Thread(target=self._listen, args=(source,), daemon=True).start()
+
+    def _listen(self, source: BinaryIO) -> None:
+        decode = msgspec.json.Decoder(Command).decode
+        try:
+            for line in source:
+                self.commands.put(decode(line))
+        finally:
+            os._exit(0)  # the service has gone
+
+    def emit(self, request_id: int, event: Event) -> None:
+        """Buffered until `flush`. One write is one line, on any thread."""
+        self._out.write(msgspec.json.encode(Envelope(request_id, event)) + b"\n")
+
+    def flush(self) -> None:
+        self._out.flush()
+
+    def send(self, request_id: int, event: Event) -> None:
+        self.emit(request_id, event)
+        self.flush()
+
+    def answer(self, request_id: int, work: Callable[[], Event | None]) -> None:
+        """Send what `work` returns, or why it failed."""
+        try:
+            event = work()
+        except Exception as error:
+            event = _failure(error)
+        if event is not None:
+            self.emit(request_id, event)
+        self.flush()
+
+
+def _failure(error: Exception) -> Failure:
+    if not isinstance(error, LocalchatError):
+        traceback.print_tb(error.__traceback__)  # without the message, which may quote a prompt
+        reason = str(error).partition("\n")[0].rstrip(". ")[:300] or type(error).__name__
+        error = EngineError(f"The model's process failed: {reason}.")
+    return Failure.of(error)
+
+
+def _serve_chat(channel: Channel, load: Load) -> None:
+    from localchat.engine import loader
+    from localchat.engine.chat_engine import ChatEngine
+
+    engine = ChatEngine(load.model, load.options, loader.load(load.model, load.options, partial(channel.send, 0)))
+    wanted: set[int] = set()
+    lock = threading.Lock()  # a Cancel must not overtake its job
+
+    def start(command: Generate, arrived: float) -> None:
+        if command.id in wanted:
+            job = engine.prepare(command.id, command.request, partial(channel.emit, command.id), arrived)
+            with lock:
+                if command.id in wanted:
+                    engine.inbox.put(job)
+
+    def dispatch() -> None:
+        pool = ThreadPoolExecutor(_PREPARING_THREADS)
+        while True:
+            match command := channel.commands.get():
+                case Generate():
+                    wanted.add(command.id)
+                    pool.submit(channel.answer, command.id, partial(start, command, time.monotonic()))
+                case Tokenize():
+                    pool.submit(channel.answer, command.id, partial(engine.tokenize, command.request))
+                case Cancel():
+                    with lock:
+                        wanted.discard(command.id)
+                        engine.inbox.put(command)
+                case Shutdown():
+                    engine.inbox.put(command)
+            del command  # an idle worker holds no prompt
+
+    threading.Thread(target=dispatch, daemon=True).start()
+    channel.send(0, engine.ready)
+    engine.run(channel.flush)
+
+
+def _serve_embeddings(channel: Channel, load: Load) -> None:
+    from localchat.engine.embedding import load_embedder
+
+    embed, ready = load_embedder(load.model, load.options, partial(channel.send, 0))
+    channel.send(0, ready)
+    while not isinstance(command := channel.commands.get(), Shutdown):
+        if isinstance(command, Embed):
+            channel.answer(command.id, partial(embed, command.inputs))
+
+
+def main() -> NoReturn:
+    channel = Channel()
+    load = channel.commands.get()
+    assert isinstance(load, Load)
+    serve = _serve_embeddings if load.model.kind == "embedding" else _serve_chat
+    try:
+        channel.answer(0, partial(serve, channel, load))
+    finally:
+        os._exit(0)  # taking a model apart is slow, and the system does it anyway
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+"""From a request to the tokens that the model reads."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+
+import msgspec
+from msgspec import structs
+
+from localchat.errors import ContextLengthError, ModelError, UsageError
+from localchat.messages import Context, Message, Request
+from localchat.prompt.counting import TokenCounter
+from localchat.prompt.excerpt import two_ends
+from localchat.prompt.fit import Policy, fit
+from localchat.prompt.prefix import common_prefix
+from localchat.prompt.reply import ReplyForm, thinking_of
+from localchat.prompt.template import ChatTemplate
+from localchat.prompt.tokenizer import Tokenizer
+from localchat.prompt.tools import ToolFormat
+
+_UNTYPED = "\ufdd1"  # a noncharacter, standing for text that is yet to come
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    context: Context
+    form: ReplyForm
+    # Token counts at which a later prompt may part from this one.
+    system_end: int = 0
+    history_end: int = 0  # before the last question, and the quotes that come with it
+    reply_start: int = 0  # before the template's opening of the reply
+    lineage: tuple[bytes, ...] = ()  # a digest of the request up to each of its messages, cut or not
+    opener: bytes = b""  # a digest of the first question alone
+
+
+class PromptBuilder:
+    def __init__(self, tokenizer: Tokenizer, template: str | None, window: int, deep_cuts: bool = False) -> None:
+        self._tokenizer, self._window, self._deep_cuts = tokenizer, window, deep_cuts
+        self._count = TokenCounter(lambda text: len(tokenizer.encode_text(text)), window)
+        self._template = ChatTemplate(template, tokenizer) if template else None
+        self._tools = ToolFormat(self._template) if self._template else None
+        self._thinking = thinking_of(template or "")
+
+    def build(self, request: Request, generated: int = 0) -> Prompt:
+        """`generated` counts the tokens of a reply that has reached the window's end."""
+        if request.prompt is not None:
+            return self._plain(request, request.prompt)
+        messages, lineage = request.messages, _lineage(request)
+        if request.read_ahead and messages and messages[-1].role == "user":
+            lineage = lineage[:-1]
+        elif request.read_ahead:
+            messages = (*messages, Message("user"))
+        meter = _Meter(self._count, self._renderer(request), self._tokenizer)
+        policy = Policy(self._window, request.truncation, request.max_tokens, self._deep_cuts, generated)
+        fitted, context = fit(messages, meter, policy)
+        text = meter.render(fitted, True)
+        tokens = meter.encode(text)
+
+        def parts_at(others: list[Message], opening: bool = True) -> int:
+            """One token early, as the last may merge with what follows it."""
+            shared = common_prefix(text, meter.render(others, opening))
+            if shared < len(text) // 2:
+                return max(len(meter.encode(text[:shared])) - 1, 0)
+            return max(len(tokens) - len(meter.encode(text[shared:])) - 1, 0)
+
+        asker = max((at for at, message in enumerate(fitted) if message.role == "user"), default=len(fitted))
+        system_end = parts_at([message for message in fitted[:1] if message.role == "system"] + [_untyped()])
+        history_end, reply_start = parts_at([*fitted[:asker], _untyped()]), parts_at(fitted, opening=False)
+        if request.read_ahead:
+            # The excerpt of a long message depends on the question, which is not typed yet.
+            unknown = len(messages) - 1 in context.shortened or context.recalled
+            tokens = tokens[: history_end if unknown else parts_at([*fitted[:-1], _untyped(fitted[-1].content)])]
+        opener = next((_digest(b"", message) for message in messages if message.role != "system"), b"")
+        form = self._form(request, text)
+        return Prompt(tokens, context, form, system_end, history_end, reply_start, lineage, opener)
+
+    def whole(self, request: Request) -> list[int]:
+        """The prompt's tokens with nothing cut."""
+        if request.prompt is not None:
+            return self._encode_plain(request.prompt)
+        system = "\n\n".join(message.content for message in request.messages if message.role == "system")
+        others = [message for message in request.messages if message.role != "system"] or [Message("user")]
+        messages = [Message("system", system), *others] if system else others
+        return self._tokenizer.encode_prompt(self._renderer(request)(messages, True))
+
+    def _renderer(self, request: Request) -> Callable[[Sequence[Message], bool], str]:
+        template, tool_format = self._template, self._tools
+        if template is None or tool_format is None:
+            raise ModelError(
+                "This model has no chat template, so it can only continue text, through /v1/completions. "
+                "Choose its chat or instruct version."
+            )
+        now = datetime.fromtimestamp(request.chat.started) if request.chat else datetime.now()
+        tools = request.tools if request.tool_choice != "none" else ()
+        # A grammar allows no reasoning unless the prompt has opened it.
+        opens = request.think and (request.schema is not None or request.tool_choice == "required")
+        opens = opens and self._thinking.closer in template.source
+
+        def render(messages: Sequence[Message], opening: bool) -> str:
+            text = template.render(*tool_format.prepare(messages, tools), request.think, now, opening)
+            return f"{text}{self._thinking.opener}\n" if opens and opening and not self._is_open(text) else text
+
+        return render
+
+    def _is_open(self, text: str) -> bool:
+        return text.rstrip().endswith(self._thinking.opener)
+
+    def _form(self, request: Request, text: str) -> ReplyForm:
+        syntax = self._tools.syntax if self._tools and request.tools and request.tool_choice != "none" else None
+        return ReplyForm(request.stop, self._thinking, self._is_open(text), syntax, request.tools)
+
+    def _plain(self, request: Request, prompt: str | tuple[int, ...]) -> Prompt:
+        """Text to continue keeps its two ends. Token ids are never cut."""
+        room = self._window - min(request.max_tokens or self._window, self._window // 4)
+        context = Context(self._window)
+        if isinstance(prompt, str) and request.truncation != "disabled" and self._count(prompt) >= room:
+            prompt, gaps = two_ends(prompt, room - 1, self._count)
+            context = Context(self._window, 0, sum(end - start for start, end in gaps), shortened=(0,))
+        size = self._count(prompt) if isinstance(prompt, str) else len(prompt)
+        tokens = self._encode_plain(prompt) if size < 2 * self._window else []
+        if (size := len(tokens) or size) >= self._window:
+            raise ContextLengthError(
+                f"The prompt has {size:,} tokens, and the window holds {self._window:,}. "
+                "Shorten it, or use a larger --window."
+            )
+        tokens = tokens or self._tokenizer.encode_prompt(self._tokenizer.bos or self._tokenizer.eos)
+        context = structs.replace(context, prompt_tokens=len(tokens))
+        return Prompt(tokens, context, ReplyForm(request.stop), reply_start=len(tokens) - 1)
+
+    def _encode_plain(self, prompt: str | tuple[int, ...]) -> list[int]:
+        tokenizer = self._tokenizer
+        if isinstance(prompt, str):  # its writer is the template, so control tokens count
+            needs_bos = tokenizer.adds_bos and not prompt.startswith(tokenizer.bos)
+            return tokenizer.encode_prompt(tokenizer.bos * needs_bos + prompt)
+        if not all(0 <= token < tokenizer.size for token in prompt):
+            raise UsageError(f"This model's token ids run from 0 to {tokenizer.size - 1:,}. Send text instead.")
+        return list(prompt)
+
+
+class _Meter:
+    """Measures the prompts of one request."""
+
+    def __init__(
+        self, count: TokenCounter, render: Callable[[Sequence[Message], bool], str], tokenizer: Tokenizer
+    ) -> None:
+        self._count, self.render = count, render
+        self.encode = cache(tokenizer.encode_prompt)
+
+    def count(self, text: str) -> int:
+        return self._count(text)
+
+    def size(self, messages: Sequence[Message]) -> int:
+        return len(self.encode(self.render(messages, True)))
+
+
+def _untyped(start: str = "") -> Message:
+    return Message("user", start + _UNTYPED)
+
+
+def _lineage(request: Request) -> tuple[bytes, ...]:
+    digests = [b""]
+    for message in request.messages:
+        digests.append(_digest(digests[-1], message))
+    return tuple(digests[1:])
+
+
+def _digest(before: bytes, message: Message) -> bytes:
+    content = msgspec.msgpack.encode((before, message.role, message.content, message.tool_calls))
+    return hashlib.blake2b(content, digest_size=12).digest()

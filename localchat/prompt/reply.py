@@ -1,0 +1,155 @@
+"""From a reply's tokens to events: reasoning, the answer, tool calls and stop strings."""
+
+import codecs
+import json
+import os
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from localchat.messages import Reasoning, Text, Tool, ToolCall
+from localchat.prompt.tokenizer import Tokenizer
+from localchat.prompt.tool_syntax import BARE, Syntax
+
+Part = Text | Reasoning | ToolCall
+
+
+class Thinking(NamedTuple):
+    opener: str
+    closer: str
+
+
+THINK_TAGS = Thinking("<think>", "</think>")
+_OTHER_THINKING = (Thinking("<|channel>thought", "<channel|>"), Thinking("[THINK]", "[/THINK]"))
+
+
+def thinking_of(template: str) -> Thinking:
+    return next((marks for marks in _OTHER_THINKING if marks.closer in template), THINK_TAGS)
+
+
+class ReplyForm(NamedTuple):
+    """What to look for in one reply."""
+
+    stops: Sequence[str] = ()
+    thinking: Thinking | None = None  # None for a plain continuation, whose text is left as it comes
+    starts_thinking: bool = False  # the prompt ends in the opener
+    syntax: Syntax | None = None
+    tools: Sequence[Tool] = ()
+
+
+class ReplyParser:
+    """Holds text back only while it may be the start of a marker, a stop string or a character."""
+
+    def __init__(self, tokenizer: Tokenizer, form: ReplyForm) -> None:
+        self.stop: str | None = None  # the stop string that ended the reply
+        self.calls = 0
+        self._tokenizer, self._form = tokenizer, form
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+        self._spoke = False  # in the current state
+        self._state: Literal["start", "thinking", "answer", "call"] = "answer"
+        if form.thinking:
+            self._state = "thinking" if form.starts_thinking else "start"
+        self._trims = form.thinking is not None
+        self._stops = [stop for stop in form.stops if stop]
+        self._markers = "".join([*(form.thinking or ()), *(form.syntax[:2] if form.syntax else ())])
+
+    @property
+    def thinking(self) -> bool:
+        return self._state == "thinking"
+
+    def feed(self, token: int) -> list[Part]:
+        piece = self._tokenizer.piece(token)
+        if token in self._tokenizer.control_ids and self._state != "call":
+            spelling = piece.decode(errors="replace")
+            if spelling not in self._markers and spelling not in self._stops:
+                return []
+        self._held += self._decoder.decode(piece)
+        return self._drain(final=False)
+
+    def finish(self) -> list[Part]:
+        """Release what was held. A character that the token limit cut in two is left out."""
+        return self._drain(final=True)
+
+    def _drain(self, final: bool) -> list[Part]:
+        parts: list[Part] = []
+        while self.stop is None:
+            state = self._state
+            if self._trims and not self._spoke and state != "call":
+                self._held = self._held.lstrip()
+            if state == "start":
+                self._start(final)
+            elif state == "thinking":
+                parts += self._think(final)
+            elif state == "answer":
+                parts += self._answer(final)
+            else:
+                parts += self._call(final)
+            if self._state == state:
+                break
+            self._spoke = False
+        return parts
+
+    def _start(self, final: bool) -> None:
+        assert self._form.thinking
+        opener = self._form.thinking.opener
+        if self._held.startswith(opener):
+            self._held, self._state = self._held.removeprefix(opener), "thinking"
+        elif final or not opener.startswith(self._held):
+            self._state = "answer"
+
+    def _think(self, final: bool) -> list[Part]:
+        assert self._form.thinking
+        text, found = self._take_until([self._form.thinking.closer], final)
+        if found:
+            self._state = "answer"
+        return [Reasoning(text)] if text else []
+
+    def _answer(self, final: bool) -> list[Part]:
+        syntax = self._form.syntax
+        opener = [syntax.opener] if syntax and not (syntax is BARE and self._spoke) else []
+        text, found = self._take_until(self._stops + opener, final)
+        if found in self._stops:
+            self.stop = found
+        elif found:
+            self._state = "call"
+        return [Text(text)] if text else []
+
+    def _call(self, final: bool) -> list[Part]:
+        syntax = self._form.syntax
+        assert syntax
+        end = syntax.closer or (syntax.opener if syntax is not BARE else "")
+        body, found, rest = self._held.partition(end) if end else (self._held, "", "")
+        if not found and not final:
+            return []
+        closer = found if syntax.closer else ""
+        self._held, self._state = rest if closer else found + rest, "answer"
+        try:
+            calls = syntax.read(body, self._form.tools)
+        except ValueError:
+            return [Text(syntax.opener + body + closer)]  # what cannot be read as a call is still shown
+        self.calls += len(calls)
+        return [
+            ToolCall(f"call_{os.urandom(12).hex()}", name, json.dumps(arguments, ensure_ascii=False))
+            for name, arguments in calls
+        ]
+
+    def _take_until(self, markers: Sequence[str], final: bool) -> tuple[str, str | None]:
+        """The text that is surely before any marker, and the first marker if one is complete."""
+        held = self._held
+        hits = [(at, marker) for marker in markers if (at := held.find(marker)) >= 0]
+        if hits:
+            at, marker = min(hits, key=lambda hit: (hit[0], len(hit[1])))
+            self._held = held[at + len(marker) :]
+            return held[:at], marker
+        safe = len(held) if final else min((_partial_start(held, marker) for marker in markers), default=len(held))
+        self._held = held[safe:]
+        self._spoke |= safe > 0
+        return held[:safe], None
+
+
+def _partial_start(text: str, marker: str) -> int:
+    """Where the longest end of `text` that starts `marker` begins."""
+    at = text.find(marker[0], max(len(text) - len(marker), 0))
+    while at >= 0 and not marker.startswith(text[at:]):
+        at = text.find(marker[0], at + 1)
+    return len(text) if at < 0 else at
