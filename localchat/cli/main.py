@@ -23,6 +23,11 @@ COMMANDS = {
     "stop": "service:stop",
     "doctor": "doctor:doctor",
     "config": "config:config",
+    "batch": "jobs:batch",
+    "tokenize": "jobs:tokenize",
+    "eval": "evaluate:evaluate",
+    "bench": "bench:bench",
+    "remote": "remote:remote",
 }
 INTERRUPTED = 130
 _CLEAN_UP_SECONDS = 0.6
