@@ -89,14 +89,27 @@ class Request(Struct, frozen=True, omit_defaults=True):
     read_ahead: bool = False
 
 
+class RemoteAccess(Struct, frozen=True):
+    """What the service needs, beside its URL, to use a remote engine."""
+
+    model: str = ""  # the server's name for it; empty for its only model
+    window: int | None = None  # for a server that does not tell its own
+    key_env: str = ""
+    key: str = ""  # from the caller's environment; never logged, shown or stored
+
+    def __repr__(self) -> str:
+        return f"RemoteAccess({self.model!r})"
+
+
 class ModelSpec(Struct, frozen=True):
-    """Installed weights, as the caller resolved them."""
+    """Installed weights or a remote engine, as the caller resolved them."""
 
     id: str  # as users write it, with its tag: HuggingFaceTB/SmolLM2-360M-Instruct:q8_0
-    path: str  # absolute: a .gguf file (the first, if split) or a folder of safetensors
-    backend: Literal["torch", "gguf"]
+    path: str  # absolute: a .gguf file (the first, if split) or a folder of safetensors; or a remote's base URL
+    backend: Literal["torch", "gguf", "remote"]
     quant: str
     kind: Literal["chat", "embedding"] = "chat"
+    remote: RemoteAccess | None = None
 
 
 class LoadOptions(Struct, frozen=True, omit_defaults=True):

@@ -31,7 +31,9 @@ def resolve(name: str | None) -> ModelSpec:
 
 
 def _remote(name: str) -> ModelSpec:
-    raise ModelError(f"{name} names a remote engine, and none is set up. `localchat list` shows the local models.")
+    from localchat.models.remotes import remote_spec
+
+    return remote_spec(name)
 
 
 def remember(model: ModelSpec) -> None:
