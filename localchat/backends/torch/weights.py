@@ -8,16 +8,20 @@ import transformers
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from localchat.backends.torch.quantized import load_quantized
 from localchat.errors import ModelError
 
+LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 # Where checkpoints with a vision or audio tower keep their text model.
 _TEXT_PART = {r"^model\.language_model\.": "model.", r"^language_model\.(model|lm_head)\.": r"\1."}
 
 
-def load_model(path: Path, device: str, dtype: torch.dtype) -> torch.nn.Module:
+def load_model(path: Path, device: str, dtype: torch.dtype) -> Any:
     """A causal language model in eval mode, computing in `dtype`, from a full-size or a quantized folder."""
-    model: torch.nn.Module = load_full(path, dtype).to(device)
-    return model
+    config = read_config(path)
+    if hasattr(config, "localchat_quant"):
+        return load_quantized(path, config, device, dtype)
+    return load_full(path, dtype).to(device)
 
 
 def load_full(path: Path, dtype: torch.dtype | str) -> Any:
@@ -30,10 +34,9 @@ def load_full(path: Path, dtype: torch.dtype | str) -> Any:
             dtype=dtype,
             key_mapping=_TEXT_PART,
             use_safetensors=True,
-            local_files_only=True,
-            trust_remote_code=False,
             ignore_mismatched_sizes=True,  # so that they are named below
             output_loading_info=True,
+            **LOCAL_ONLY,
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise ModelError(f"Cannot load the weights in {path}: {_first_line(error)} Download them again.") from error
@@ -45,13 +48,10 @@ def load_full(path: Path, dtype: torch.dtype | str) -> Any:
 
 def read_config(path: Path) -> Any:
     """The configuration of the folder's text model."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    quiet()
     try:
         # A config may name an attention kernel to fetch from the hub; None leaves the choice to transformers.
-        whole = AutoConfig.from_pretrained(
-            path, local_files_only=True, trust_remote_code=False, attn_implementation=None, experts_implementation=None
-        )
+        whole = AutoConfig.from_pretrained(path, attn_implementation=None, experts_implementation=None, **LOCAL_ONLY)
     except Exception as error:  # its validators raise errors of their own
         raise ModelError(
             f"transformers cannot use {path / 'config.json'}: {_first_line(error)} Try a GGUF of this model."
@@ -63,6 +63,11 @@ def read_config(path: Path) -> Any:
         raise ModelError(f"{path} holds a {whole.model_type} model, which does not generate text. Pick a chat model.")
     config.transformers_weights = None  # it may name a pickle
     return config
+
+
+def quiet() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
 
 
 def _first_line(error: Exception) -> str:

@@ -1,0 +1,135 @@
+"""Multiplying by quantized weights, on the fastest of torch's kernels that gives the right answer here."""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+
+from localchat.backends.torch.matrix import GROUP, Matrix
+
+Kernel = Callable[[torch.Tensor], torch.Tensor]  # (rows, in) to (rows, out), in the input's dtype
+Builder = Callable[[Matrix, str, torch.dtype], Kernel]
+
+_MANY_ROWS = 32  # from here on, widening the weights costs less than a kernel that is made for one row
+_WIDENED_ROWS = 2048  # of weights at a time
+_TOLERANCE = 0.04
+_verdicts: dict[tuple[Builder, tuple[int, int], str, torch.dtype], bool] = {}
+
+
+def best_kernel(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    """Some kernels are silently wrong at some shapes, so each shape's first is checked against plain arithmetic."""
+    for builder in builders(matrix.bits, device):
+        key = builder, matrix.shape, device, dtype
+        if _verdicts.get(key, True):
+            try:
+                kernel = builder(matrix, device, dtype)
+                if _verdicts.get(key) or _is_right(kernel, matrix, device, dtype):
+                    _verdicts[key] = True
+                    return kernel
+            except (AttributeError, RuntimeError):  # not in this build, or not for this shape or device
+                pass
+            _verdicts[key] = False
+    return plain(matrix, device, dtype)
+
+
+def builders(bits: int, device: str) -> list[Builder]:
+    if bits == 4:
+        return [_int4_cpu if device == "cpu" else _int4_gpu]
+    if device != "cpu":
+        return [_int8_weights]
+    # `_int_mm` needs no packing, so it loads sooner; without VNNI it is a slow loop.
+    vnni: list[Builder] = [_int_mm] if torch.cpu.get_capabilities().get("avx512_vnni") else []
+    return [*vnni, _fbgemm, _int8_weights]
+
+
+def _is_right(kernel: Kernel, matrix: Matrix, device: str, dtype: torch.dtype) -> bool:
+    x = torch.randn(3, matrix.shape[1], generator=torch.Generator().manual_seed(0))
+    sample = torch.linspace(0, matrix.shape[0] - 1, 64).long()
+    wanted = x @ matrix.rows(sample).dequantize(torch.float32).T
+    found = kernel(x.to(device, dtype)).float().cpu()[:, sample]
+    return bool((found - wanted).norm() <= _TOLERANCE * wanted.norm())
+
+
+def plain(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    own = matrix.copy_to(device)
+    return lambda x: _widened(x, own)
+
+
+def _widened(x: torch.Tensor, matrix: Matrix) -> torch.Tensor:
+    parts = (matrix.rows(slice(at, at + _WIDENED_ROWS)) for at in range(0, matrix.shape[0], _WIDENED_ROWS))
+    return torch.cat([x @ part.dequantize(x.dtype).T for part in parts], dim=1)
+
+
+def _in_8_bits(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row scaled to within 127, not yet rounded, and its scale."""
+    x = x.float()
+    scale = x.abs().amax(1, keepdim=True).div_(127).clamp_(min=1e-30)
+    return x / scale, scale
+
+
+def _int_mm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    codes, scales = matrix.codes.clone().T, matrix.scales.float().T.clone()
+
+    def run(x: torch.Tensor) -> torch.Tensor:
+        scaled, scale = _in_8_bits(x)
+        return (torch._int_mm(scaled.round_().to(torch.int8), codes) * scales).mul_(scale).to(dtype)
+
+    return run
+
+
+def _fbgemm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    """Under AVX2 its sums of two products saturate. Rotated weights seldom get there: it costs about 0.1%."""
+    with warnings.catch_warnings(action="ignore"):  # that this corner of torch is deprecated
+        torch.backends.quantized.engine = "fbgemm"
+        zeros = torch.zeros(matrix.shape[0], dtype=torch.long)
+        weights = torch._make_per_channel_quantized_tensor(matrix.codes, matrix.scales.flatten().double(), zeros, 0)
+        packed = torch.ops.quantized.linear_prepack(weights, None)
+    multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
+
+    def run(x: torch.Tensor) -> torch.Tensor:
+        if x.shape[0] == 1:  # the op can scale a lone row itself, which saves four calls on the way to each token
+            x = x.float()
+            low, high = torch.aminmax(x)
+            peak = max(-low.item(), high.item())
+            if 0 < peak < 1e30:
+                return torch.Tensor.to(multiply(x, peak / 127, 128, packed), dtype)
+        scaled, scale = _in_8_bits(x)
+        return torch.Tensor.mul_(multiply(scaled, 1.0, 128, packed), scale).to(dtype)
+
+    return run
+
+
+def _half(device: str, dtype: torch.dtype) -> torch.dtype:
+    """The CPU's weight-only kernels are many times slower on float32 input."""
+    return torch.bfloat16 if device == "cpu" else dtype
+
+
+def _int8_weights(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    own, half = matrix.copy_to(device), _half(device, dtype)
+    scales = own.scales.flatten().to(half)
+
+    def run(x: torch.Tensor) -> torch.Tensor:
+        if x.shape[0] >= _MANY_ROWS:
+            return _widened(x, own)
+        return torch._weight_int8pack_mm(x.to(half), own.codes, scales).to(dtype)
+
+    return run
+
+
+def _scales_and_zeros(matrix: Matrix, device: str, dtype: torch.dtype) -> torch.Tensor:
+    scales = matrix.scales.T.to(device, dtype)
+    return torch.stack((scales, torch.zeros_like(scales)), dim=-1).contiguous()  # (groups, rows, 2)
+
+
+def _int4_cpu(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(matrix.nibbles().int(), 1)
+    half = _half(device, dtype)
+    scales = _scales_and_zeros(matrix, device, half)
+    return lambda x: torch._weight_int4pack_mm_for_cpu(x.to(half), packed, GROUP, scales).to(dtype)
+
+
+def _int4_gpu(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    packed = torch._convert_weight_to_int4pack(matrix.codes.to(device), 2)
+    half = torch.bfloat16 if device == "cuda" else dtype
+    scales = _scales_and_zeros(matrix, device, half)
+    return lambda x: torch._weight_int4pack_mm(x.to(half), packed, GROUP, scales).to(dtype)

@@ -1,0 +1,86 @@
+"""Builds a model from a quantized folder, one matrix at a time, so that the full-size one is never in memory."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import nn
+from transformers import AutoModelForCausalLM
+
+from localchat.backends.torch.kernels import Kernel, best_kernel
+from localchat.backends.torch.matrix import FORMAT_VERSION, Matrix, rotate
+from localchat.errors import ModelError
+
+
+class QuantizedLinear(nn.Module):
+    def __init__(self, kernel: Kernel, like: Any, blank: torch.Tensor) -> None:
+        super().__init__()
+        self.kernel, self.bias = kernel, like.bias
+        self.weight = blank  # model code asks it for the dtype and device
+        self._biased = like.bias is not None
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        y = self.kernel(rotate(x)).view(*x.shape[:-1], -1)
+        return y + self.bias if self._biased else y
+
+
+class QuantizedEmbedding(nn.Module):
+    """It stays mapped from its file, so only the rows in use take memory."""
+
+    def __init__(self, matrix: Matrix, factor: float, blank: torch.Tensor) -> None:
+        super().__init__()
+        self._matrix, self._factor, self.weight = matrix, factor, blank
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        rows = rotate(self._matrix.rows(ids.flatten().cpu()).dequantize(torch.float32)) * self._factor
+        return rows.view(*ids.shape, -1).to(self.weight)
+
+
+class _Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.files: dict[str, Path] = {}
+        for file in sorted(path.glob("*.safetensors")):
+            with safe_open(file, "pt") as tensors:
+                self.files |= dict.fromkeys(tensors.keys(), file)
+
+    def tensor(self, name: str) -> torch.Tensor:
+        """Mapped anew each time, so that the pages that were read go when the tensor does."""
+        if name not in self.files:
+            raise ModelError(f"{self.path} lacks {name}. Quantize the model again.")
+        with safe_open(self.files[name], "pt") as tensors:
+            tensor: torch.Tensor = tensors.get_tensor(name)
+        return tensor
+
+    def matrix(self, name: str) -> Matrix:
+        return Matrix(self.tensor(f"{name}.codes"), self.tensor(f"{name}.scales"))
+
+
+@torch.no_grad()
+def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype) -> Any:
+    made = config.localchat_quant
+    if made["version"] > FORMAT_VERSION:
+        raise ModelError(f"{path} was quantized by a newer localchat. Upgrade, or quantize the model again.")
+    folder, blank = _Folder(path), torch.empty(0, dtype=dtype, device=device)
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config, dtype=dtype)
+
+    def replacement(name: str) -> nn.Module:
+        old, matrix = model.get_submodule(name), folder.matrix(made["tied"].get(name, name))
+        if matrix.shape != tuple(old.weight.shape):
+            raise ModelError(f"{path} has {name} in another shape than its config.json. Quantize the model again.")
+        if isinstance(old, nn.Embedding):
+            return QuantizedEmbedding(matrix, float(folder.tensor(f"{name}.factor")), blank)
+        return QuantizedLinear(best_kernel(matrix, device, dtype), old, blank)
+
+    names = [name for name, _ in model.named_modules() if f"{made['tied'].get(name, name)}.codes" in folder.files]
+    with ThreadPoolExecutor(torch.get_num_threads() if device == "cpu" else 1) as pool:  # packing takes one core
+        for name, module in zip(names, list(pool.map(replacement, names)), strict=True):
+            model.set_submodule(name, module)
+    model.to_empty(device=device)
+    model.initialize_weights()  # for buffers that are not saved, such as the rotary frequencies
+    for name, tensor in model.state_dict().items():
+        tensor.copy_(folder.tensor(name))
+    return model.eval().requires_grad_(False)
