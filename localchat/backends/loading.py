@@ -1,11 +1,11 @@
 """Picks the backend for a model, importing only that one."""
 
-import importlib.util
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from localchat.backends.base import Backend, ModelText, Setup
+from localchat.backends.builds import LLAMA_CPP, install_command
+from localchat.backends.builds import has_gguf as has_gguf
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
 
@@ -13,17 +13,10 @@ if TYPE_CHECKING:
     from localchat.backends.torch.embedder import Embedder
 
 
-def has_gguf() -> bool:
-    return importlib.util.find_spec("llama_cpp") is not None
-
-
 def require_gguf() -> None:
-    if has_gguf():
-        return
-    package = '"llama-cpp-python>=0.3.38,<0.3.39"'
-    under_pipx = Path(sys.prefix, "pipx_metadata.json").exists()
-    command = f"pipx inject localchat {package}" if under_pipx else f'"{sys.executable}" -m pip install {package}'
-    raise ModelError(f"GGUF models need the gguf extra. Install it (this needs a C++ compiler) with:\n  {command}")
+    if not has_gguf():
+        command = install_command(LLAMA_CPP)
+        raise ModelError(f"GGUF models need the gguf extra. Install it (this needs a C++ compiler) with:\n  {command}")
 
 
 def setups(model: ModelSpec, device: str) -> list[Setup]:

@@ -15,7 +15,7 @@ _PROMPT = 8  # tokens
 _SHIFT_BY = 100
 _MAX_SHIFT_KL = 0.02
 _CHUNK_SECONDS = 2.0
-_TIMED_SIZES = (1, 4, 16)
+_TIMED_SIZES = (1, 2, 4, 16)
 
 
 class Pace(NamedTuple):
@@ -57,9 +57,10 @@ def measure(backend: Backend) -> Pace:
             trials.append(time.perf_counter() - started)
             backend.rewind(0, 0)
         seconds.append(max([min(trials), *seconds]))
-    per_token = max((seconds[2] - seconds[1]) / (_TIMED_SIZES[2] - _TIMED_SIZES[1]), seconds[0] / 100)
+    per_token = max((seconds[-1] - seconds[-2]) / (_TIMED_SIZES[-1] - _TIMED_SIZES[-2]), seconds[0] / 100)
     longest = MAX_GUESSES + 1
-    curve = np.interp(range(1, longest + 1), [*_TIMED_SIZES, longest], [*seconds, seconds[2] + per_token * (longest - 16)])
+    seconds.append(seconds[-1] + per_token * (longest - _TIMED_SIZES[-1]))
+    curve = np.interp(range(1, longest + 1), [*_TIMED_SIZES, longest], seconds)
     chunk = min(max(int(_CHUNK_SECONDS / per_token) // 64 * 64, 128), MAX_STEP_TOKENS)
     return Pace((curve / seconds[0]).tolist(), chunk, chunk // 4)
 

@@ -1,0 +1,56 @@
+"""The builds of torch and llama.cpp that are installed, and the commands that install others."""
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+LLAMA_CPP = '"llama-cpp-python>=0.3.38,<0.3.39"'
+
+
+class Build(NamedTuple):
+    version: str
+    devices: list[str]
+    error: str = ""
+
+
+def has_gguf() -> bool:
+    return importlib.util.find_spec("llama_cpp") is not None
+
+
+def install_command(requirement: str, options: str = "") -> str:
+    under_pipx = Path(sys.prefix, "pipx_metadata.json").exists()
+    if under_pipx and not options:
+        return f"pipx inject localchat {requirement}"
+    pip = "pipx runpip localchat" if under_pipx else f'"{sys.executable}" -m pip'
+    return " ".join(filter(None, [pip, "install", options, requirement]))
+
+
+def find_builds(_report: object) -> dict[str, Build]:
+    """Imports both libraries, so it belongs in a process of its own."""
+    builds = {"torch": _build("torch", _torch_devices)}
+    if has_gguf():
+        builds["llama.cpp"] = _build("llama-cpp-python", _gguf_devices)
+    return builds
+
+
+def _build(package: str, devices: Callable[[], list[str]]) -> Build:
+    from importlib.metadata import version
+
+    try:
+        return Build(version(package), devices())
+    except Exception as error:  # a broken native library raises many kinds
+        return Build("", [], str(error).partition("\n")[0].rstrip(". "))
+
+
+def _torch_devices() -> list[str]:
+    from localchat.backends.torch.devices import probe
+
+    return probe().devices
+
+
+def _gguf_devices() -> list[str]:
+    from localchat.backends.gguf.devices import usable_devices
+
+    return usable_devices()

@@ -1,0 +1,92 @@
+"""Shows one reply's events: the answer on stdout, and all else on stderr."""
+
+import sys
+from typing import TYPE_CHECKING, Self
+
+from localchat.cli.terminal import StatusLine, print_json, say
+from localchat.messages import Context, Done, Event, Notice, Progress, Reasoning, Text
+from localchat.text import printable
+
+if TYPE_CHECKING:
+    from localchat.cli.markdown import LiveMarkdown
+
+
+class AnswerView:
+    def __init__(self, as_json: bool, question_index: int) -> None:
+        self._as_json, self._question_index = as_json, question_index
+        self._status = StatusLine()
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._cut = ""
+        self._open_line = False
+        self._markdown: LiveMarkdown | None = None
+        self._on_terminal = sys.stdout.isatty()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._make_way()
+        if self._text and not (self._as_json or self._markdown or self._text[-1].endswith("\n")):
+            self._write("\n")
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Text(text):
+                if not self._text:
+                    self._make_way()
+                self._text.append(text)
+                if not self._as_json:
+                    self._answer(printable(text))
+            case Reasoning(text):
+                self._reasoning.append(text)
+                if sys.stderr.isatty():
+                    self._status.clear()
+                    print(f"\x1b[2m{printable(text)}\x1b[0m", end="", file=sys.stderr, flush=True)
+                    self._open_line = True
+            case Progress() if not (self._text or self._reasoning):
+                self._status.show(event)
+            case Notice(text):
+                self._tell(text)
+            case Context() if event.cut and event.describe() != self._cut:
+                self._cut = event.describe()
+                partly_read = self._question_index in event.shortened
+                self._tell(self._cut + " Use --read-all to have all of it read." * partly_read)
+            case Done() if self._as_json:
+                self._make_way()
+                print_json(self._summary(event))
+
+    def _summary(self, done: Done) -> dict[str, object]:
+        return {
+            "text": "".join(self._text),
+            **({"reasoning": "".join(self._reasoning)} if self._reasoning else {}),
+            "finish_reason": done.finish_reason,
+            "usage": done.usage.as_openai(),
+            "context": done.context.summary(),
+            "timings": done.timings,
+            "engine": done.engine,
+        }
+
+    def _answer(self, text: str) -> None:
+        if self._on_terminal and self._markdown is None:
+            from localchat.cli.markdown import LiveMarkdown
+
+            self._markdown = LiveMarkdown()
+        (self._markdown.write if self._markdown else self._write)(text)
+
+    @staticmethod
+    def _write(text: str) -> None:
+        sys.stdout.buffer.write(text.encode())  # UTF-8, whatever the locale
+        sys.stdout.buffer.flush()
+
+    def _tell(self, text: str) -> None:
+        self._make_way()
+        say(text)
+
+    def _make_way(self) -> None:
+        self._status.clear()
+        if self._markdown:
+            self._markdown.end_block()
+        if self._open_line:
+            self._open_line = False
+            say("")

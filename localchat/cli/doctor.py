@@ -1,0 +1,104 @@
+"""`doctor`: what this machine has, what the installed builds can use of it, and how to mend the difference."""
+
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import NamedTuple
+
+import click
+
+from localchat import __version__, client, hardware
+from localchat.backends.builds import LLAMA_CPP, Build, install_command
+from localchat.cli.options import json_option
+from localchat.cli.terminal import StatusLine, print_json, print_table
+from localchat.config import folder, load_settings
+from localchat.errors import LocalchatError
+from localchat.hardware import Machine
+from localchat.text import human_size, printable
+
+_TORCH = '"torch>=2.13,<2.14"'
+_TORCH_CUDA_INDEX = "https://download.pytorch.org/whl/cu130"
+_CMAKE_FLAGS = {"cuda": "-DGGML_CUDA=on", "mps": "-DGGML_METAL=on"}
+
+
+class Problem(NamedTuple):
+    problem: str
+    command: str = ""
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Check this machine and this install. Exits 1 if something needs mending."""
+    from localchat.models.isolated import run_isolated
+
+    machine = hardware.detect()
+    with StatusLine() as status:
+        probe = "localchat.backends.builds:find_builds"
+        builds: dict[str, Build] = run_isolated(probe, phase="checking the engines", report=status.show)
+    problems = [*build_problems(machine, builds), *_storage_problems()]
+    if as_json:
+        engines = {name: build._asdict() for name, build in builds.items()}
+        listed = [problem._asdict() for problem in problems]
+        print_json({"version": __version__, "machine": asdict(machine), "engines": engines, "problems": listed})
+    else:
+        print_table(_rows(machine, builds))
+        for problem, command in problems or [Problem("No problems found.")]:
+            print(printable(f"\n{problem}" + f"\n  {command}" * bool(command)))
+    if problems:
+        raise click.exceptions.Exit(1)
+
+
+def _rows(machine: Machine, builds: dict[str, Build]) -> Iterator[tuple[str, str]]:
+    gpu, status = machine.gpu, client.status()
+    yield "localchat", f"{__version__}, Python {platform.python_version()}, {machine.system}"
+    yield "CPU", f"{machine.cpu}, {machine.threads} threads"
+    yield "Memory", f"{human_size(machine.free_memory)} free of {human_size(machine.total_memory)}"
+    yield "GPU", f"{gpu.name} ({gpu.device}), {human_size(gpu.free_memory)} free" if gpu else "none found"
+    for name, build in builds.items():
+        yield name, f"{build.version}, can use: {', '.join(build.devices)}" if build.devices else "does not load"
+    if "llama.cpp" not in builds:
+        yield "llama.cpp", f"not installed. For GGUF models: {install_command(LLAMA_CPP)}"
+    yield "Service", f"process {status.pid}" if status else "not running; it starts when needed"
+    yield "Data", str(folder("data"))
+    yield "Logs", str(folder("state"))
+
+
+def build_problems(machine: Machine, builds: dict[str, Build]) -> Iterator[Problem]:
+    gpu = machine.gpu
+    for name, build in builds.items():
+        reinstall = install_command(_TORCH if name == "torch" else LLAMA_CPP, "--force-reinstall --no-cache-dir")
+        if build.error:
+            yield Problem(f"{name} does not load: {build.error}. Reinstall it:", reinstall)
+        elif gpu is None or build.devices != ["cpu"]:
+            continue
+        elif name == "llama.cpp":
+            flag = _CMAKE_FLAGS[gpu.device]
+            setting = f'$env:CMAKE_ARGS="{flag}";' if sys.platform == "win32" else f"CMAKE_ARGS={flag}"
+            toolkit = ", with the CUDA toolkit installed" * (gpu.device == "cuda")
+            yield Problem(f"llama.cpp was built without the {gpu.name}. Rebuild it{toolkit}:", f"{setting} {reinstall}")
+        elif gpu.device == "cuda":
+            command = install_command(_TORCH, f"--force-reinstall --index-url {_TORCH_CUDA_INDEX}")
+            yield Problem(f"torch cannot use the {gpu.name}. Update its driver, and install the CUDA build:", command)
+        else:
+            yield Problem(f"torch cannot use the {gpu.name}. It needs macOS 14 and an arm64 Python. Then:", reinstall)
+
+
+def _storage_problems() -> Iterator[Problem]:
+    from localchat.chats.store import ChatStore
+
+    for kind in ("data", "cache", "state"):
+        try:
+            folder(kind).mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=folder(kind), buffering=0) as file:
+                file.write(b"test")
+        except OSError as error:
+            yield Problem(f"Cannot write in {folder(kind)}: {error.strerror}. Mend that, or set LOCALCHAT_HOME.")
+    try:
+        load_settings()
+        with ChatStore() as store:
+            store.latest()
+    except LocalchatError as error:
+        yield Problem(str(error))
