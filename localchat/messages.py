@@ -176,6 +176,7 @@ class Ready(Struct, frozen=True, tag=True):
     window: int
     threads: int
     dtype: str = ""
+    served: str = ""  # a remote's own name for the model
 
 
 class Context(Struct, frozen=True, tag=True):

@@ -43,6 +43,11 @@ class FolderTokenizer(Tokenizer):
         fallback = _FALLBACK_BYTE.fullmatch(text)
         return bytes.fromhex(fallback[1]) if fallback else text.replace("\u2581", " ").encode()
 
+    def encode_documents(self, texts: list[str]) -> list[list[int]]:
+        if self._inner.encode_special_tokens:
+            self._inner.encode_special_tokens = False
+        return [encoding.ids for encoding in self._inner.encode_batch_fast(texts, add_special_tokens=False)]
+
     def _encode(self, text: str, controls: bool) -> list[int]:
         with self._lock:
             self._inner.encode_special_tokens = not controls

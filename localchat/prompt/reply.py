@@ -39,7 +39,8 @@ class ReplyForm(NamedTuple):
 class ReplyParser:
     """Holds text back only while it may be the start of a marker, a stop string or a character."""
 
-    def __init__(self, tokenizer: Tokenizer, form: ReplyForm) -> None:
+    def __init__(self, tokenizer: Tokenizer | None, form: ReplyForm) -> None:
+        """A reply that comes as text needs no tokenizer."""
         self.stop: str | None = None  # the stop string that ended the reply
         self.calls = 0
         self._tokenizer, self._form = tokenizer, form
@@ -58,12 +59,16 @@ class ReplyParser:
         return self._state == "thinking"
 
     def feed(self, token: int) -> list[Part]:
+        assert self._tokenizer
         piece = self._tokenizer.piece(token)
         if token in self._tokenizer.control_ids and self._state != "call":
             spelling = piece.decode(errors="replace")
             if spelling not in self._markers and spelling not in self._stops:
                 return []
-        self._held += self._decoder.decode(piece)
+        return self.feed_text(self._decoder.decode(piece))
+
+    def feed_text(self, text: str) -> list[Part]:
+        self._held += text
         return self._drain(final=False)
 
     def finish(self) -> list[Part]:

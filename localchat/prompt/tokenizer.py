@@ -32,6 +32,10 @@ class Tokenizer(ABC):
         """Encode text in which nothing is a control token."""
         return [token for block in _blocks(text) for token in self._encode(block, controls=False)]
 
+    def encode_documents(self, texts: list[str]) -> list[list[int]]:
+        """Encode a data set as the model's own tokenizer does. Threads may share this, but with no other method."""
+        return [self.encode_prompt(text) for text in texts]
+
     def escape(self, text: str) -> str:
         """Mark text from outside, so that `encode_prompt` finds no control token in it."""
         return self._control_pattern.sub(lambda match: match[0][0] + _BREAK + match[0][1:], text)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -27,6 +28,9 @@ from localchat.server import memory
 from localchat.server.link import LoadedModel, Work
 from localchat.server.worker import Worker, WorkerLostError
 
+if TYPE_CHECKING:
+    from localchat.server.remote.engine import RemoteEngine
+
 # The only loaded model stays this long when memory is short: it may be the cause, and is about to be used again.
 _GRACE_SECONDS = 60.0
 
@@ -43,6 +47,7 @@ class Pool:
         self._news: dict[str, str] = {}  # by path: why the model is gone, for whoever loads it next
         self._failures: dict[str, str] = {}  # by path: why its last load failed
         self._stopped: EngineError | None = None
+        self._remotes: dict[ModelSpec, RemoteEngine] = {}
 
     def describe(self) -> list[LoadedModel]:
         return [worker.describe() for worker in self._workers]
@@ -53,6 +58,8 @@ class Pool:
 
     def obstacle(self, model: ModelSpec) -> str | None:
         """What a request for `model` would now wait for, or why it last failed to load."""
+        if model in self._remotes:
+            return self._remotes[model].obstacle
         worker = self._newest(model)
         if worker and not worker.retiring:
             return None if worker.ready else worker.progress.phase
@@ -63,8 +70,9 @@ class Pool:
         _check_kind(model, work)
         for last_try in (False, True):
             replying = False
+            run_once = self._run_remote if model.backend == "remote" else self._run_once
             try:
-                async with contextlib.aclosing(self._run_once(model, options, work)) as events:
+                async with contextlib.aclosing(run_once(model, options, work)) as events:
                     async for event in events:
                         if not isinstance(event, Progress | Notice | Context):
                             replying = True
@@ -75,6 +83,15 @@ class Pool:
             except WorkerLostError as error:
                 if replying or last_try:
                     raise EngineError(f"{error} Try again: the model will be reloaded.") from None
+
+    def _run_remote(self, model: ModelSpec, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
+        from localchat.server.remote.engine import RemoteEngine  # its HTTP library is slow to import
+
+        if self._stopped:
+            raise EngineError(*self._stopped.args)
+        if model not in self._remotes:
+            self._remotes[model] = RemoteEngine(model)
+        return self._remotes[model].run(_filled(options, self._defaults), work)
 
     async def _run_once(self, model: ModelSpec, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
         worker = self._worker_for(model, options)
@@ -180,7 +197,7 @@ class Pool:
         self._stopped = error
         for worker in self._workers:
             worker.fail(error)
-        await asyncio.gather(*self._workers.values())
+        await asyncio.gather(*self._workers.values(), *(remote.stop(error) for remote in self._remotes.values()))
 
 
 async def _outwait(leaving: Worker, waiting: Worker) -> None:

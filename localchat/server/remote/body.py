@@ -1,0 +1,62 @@
+"""A request, as the JSON that a remote takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import structs
+
+from localchat.messages import Message, Request
+from localchat.server.remote.probe import Served
+
+
+def prompt_fields(served: Served, request: Request, messages: Sequence[Message]) -> dict[str, Any]:
+    """All that the server's chat template sees."""
+    fields: dict[str, Any] = {"model": served.model, "messages": [_message(message) for message in messages]}
+    if request.tools and request.tool_choice != "none":
+        fields["tools"] = [{"type": "function", "function": structs.asdict(tool)} for tool in request.tools]
+    if served.flavor in ("vllm", "llama-server"):
+        fields["chat_template_kwargs"] = {"enable_thinking": request.think}
+    elif served.flavor == "ollama" and not request.think:
+        fields["reasoning_effort"] = "none"
+    return fields
+
+
+def request_body(served: Served, request: Request, room: int) -> dict[str, Any]:
+    """For a request that has been fitted, and leaves `room` tokens for its reply."""
+    chat = request.prompt is None
+    body = (
+        prompt_fields(served, request, request.messages) if chat else {"model": served.model, "prompt": request.prompt}
+    )
+    body |= {"stream": True, "stream_options": {"include_usage": True}}
+    body |= {name: value for name, value in structs.asdict(request.sampling).items() if value is not None}
+    if served.flavor == "llama-server" and "repetition_penalty" in body:
+        body["repeat_penalty"] = body.pop("repetition_penalty")
+    # vLLM refuses a limit past the window. With none, a completion stops at 16 tokens, and Ollama runs past the window.
+    if request.max_tokens or not chat or served.flavor == "ollama":
+        body["max_tokens"] = max(min(request.max_tokens or room, room), 1)
+    if request.stop:
+        body["stop"] = request.stop
+    if request.logit_bias:
+        body["logit_bias"] = request.logit_bias
+    if request.logprobs is not None:
+        body |= {"logprobs": True, "top_logprobs": request.logprobs} if chat else {"logprobs": request.logprobs}
+    if request.schema is not None:
+        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": request.schema}}
+    if "tools" in body:
+        named = request.tool_name and {"type": "function", "function": {"name": request.tool_name}}
+        if named and served.flavor == "llama-server":  # it takes only the words, so the other tools are left out
+            body["tools"], named = [t for t in body["tools"] if t["function"]["name"] == request.tool_name], None
+        body |= {"tool_choice": named or request.tool_choice, "parallel_tool_calls": request.parallel_tool_calls}
+    return body
+
+
+def _message(message: Message) -> dict[str, Any]:
+    fields: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.tool_calls:
+        fields["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in message.tool_calls
+        ]
+    if message.role == "tool":
+        fields["tool_call_id"] = message.tool_call_id
+    return fields

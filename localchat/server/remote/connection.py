@@ -1,0 +1,179 @@
+"""HTTP to one remote: what each fault means, and trying again after those that may pass."""
+
+import asyncio
+import contextlib
+import ipaddress
+import random
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import httpx2
+import msgspec
+
+from localchat import __version__
+from localchat.errors import ContextLengthError, EngineError, LocalchatError, ModelError, ModelNotFoundError, UsageError
+from localchat.messages import MAX_INPUT_BYTES, Event, ModelSpec, Progress, RemoteAccess
+from localchat.server.link import encode_line
+from localchat.text import human_time
+
+T = TypeVar("T")
+Emit = Callable[[Event], None]
+
+BACKOFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
+QUICK_SECONDS = 15.0
+SLOW_SECONDS = 900.0  # a server is silent while it loads a model, queues a request or prefills a long prompt
+_CONNECT_SECONDS = 5.0
+_MAX_RETRY_AFTER = 30.0
+_MAX_COMPLAINT = 400  # characters
+_TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum (model length|context)", re.IGNORECASE)
+
+
+class PassingFault(Exception):
+    """The same call may work in a moment."""
+
+    def __init__(self, cause: str, advice: str, *, answered: bool = True, retry_after: float | None = None) -> None:
+        self.cause, self.advice, self.answered, self.retry_after = cause, advice, answered, retry_after
+
+
+class Connection:
+    def __init__(self, model: ModelSpec) -> None:
+        self.name, self.access = model.id.partition("/")[0], model.remote or RemoteAccess()
+        self.base = model.path
+        self.root = model.path.removesuffix("/v1")  # of the routes that a server has beside OpenAI's
+        address = urlsplit(model.path)
+        self.host, self.encrypted, self.loopback = (
+            address.netloc,
+            address.scheme == "https",
+            _is_loopback(address.hostname),
+        )
+        self._up = False
+        headers = {"User-Agent": f"localchat/{__version__}", "Content-Type": "application/json"}
+        if self.access.key:
+            headers["Authorization"] = f"Bearer {self.access.key}"
+        # A proxy could read plain HTTP, and would take its own loopback for ours.
+        self._client = httpx2.AsyncClient(
+            headers=headers, trust_env=self.encrypted and not self.loopback, limits=httpx2.Limits(max_connections=None)
+        )
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def retrying(self, call: Callable[[], Awaitable[T]], emit: Emit | None = None) -> T:
+        """Where nothing answers, only a server that was up is waited for: any other is most likely off."""
+        waits, waited = iter(BACKOFF_SECONDS), 0.0
+        while True:
+            try:
+                result = await call()
+                self._up = True
+                return result
+            except PassingFault as fault:
+                wait = next(waits, None)
+                if wait is None or not (self._up or fault.answered):
+                    self._up = False
+                    tries = f"Gave up after {human_time(waited)}. " if waited else ""
+                    raise EngineError(f"{self.name}: {fault.cause}. {tries}{fault.advice}") from None
+                # The jitter keeps a job's requests from all coming back at once.
+                wait = wait * random.uniform(0.8, 1.2) if fault.retry_after is None else fault.retry_after
+                if emit:
+                    emit(Progress(f"waiting: {fault.cause}"))
+            await asyncio.sleep(wait)
+            waited += wait
+
+    async def fetch(self, url: str, kind: type[T], body: Any = None, seconds: float = QUICK_SECONDS) -> T:
+        """GET, or POST if there is a body."""
+        async with self.open(url, body, seconds) as response:
+            return self.decode(await _read(response), kind)
+
+    @contextlib.asynccontextmanager
+    async def open(self, url: str, body: Any, seconds: float) -> AsyncIterator[httpx2.Response]:
+        method, content = ("GET", None) if body is None else ("POST", encode_line(body))
+        timeout = httpx2.Timeout(seconds, connect=_CONNECT_SECONDS)
+        with self._explained(seconds):
+            async with self._client.stream(method, url, content=content, timeout=timeout) as response:
+                if not response.is_success:
+                    raise self.refusal(response.status_code, await _read(response), response.headers.get("retry-after"))
+                yield response
+
+    def decode(self, data: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(data.decode(errors="replace"), type=kind)
+        except (ValueError, RecursionError):
+            raise ModelError(
+                f"{self.name}: {self.base} does not answer as an OpenAI-compatible server does. Check the address."
+            ) from None
+
+    def refusal(self, status: int, body: bytes, retry_after: str | None = None) -> LocalchatError | PassingFault:
+        said = self._complaint(body)
+        if status in (401, 403):
+            if variable := self.access.key_env:
+                return ModelError(
+                    f"{self.name}: {self.host} refused the key in {variable} ({status}). Set the right key."
+                )
+            return ModelError(f"{self.name}: {self.host} wants a key ({status}). Add the remote again with --key-env.")
+        answer = f"{self.host} answered {status}{f' ({said})' if said else ''}"
+        if 300 <= status < 400:
+            return ModelError(f"{self.name}: {answer}, a redirect. Add the remote again with its final address.")
+        if status in (404, 405, 501):
+            return ModelNotFoundError(f"{self.name}: {answer}. Check the address {self.base} and the model's name.")
+        if status != 429 and _TOO_LONG.search(said):
+            return ContextLengthError(f"{self.name}: {answer}. Shorten the prompt, or give the server's --window.")
+        if status < 500 and status not in (408, 429):
+            return UsageError(f"{self.name}: {answer}. Change the request.")
+        wait = min(float(retry_after), _MAX_RETRY_AFTER) if retry_after and retry_after.isdecimal() else None
+        if status == 503 and re.search(r"\bload(ing|ed)\b", said, re.IGNORECASE):
+            return PassingFault(f"{self.host} is still loading its model", "Try again once it has.", retry_after=wait)
+        return PassingFault(answer, "See the server's log, then try again.", retry_after=wait)
+
+    def _complaint(self, body: bytes) -> str:
+        """The message in an error, in any of the shapes that servers give it."""
+        try:
+            said = msgspec.json.decode(body)
+        except (ValueError, RecursionError):
+            said = "" if body.lstrip().startswith(b"<") else body.decode(errors="replace")
+        while isinstance(said, dict):
+            said = said.get("message") or said.get("error") or said.get("detail") or ""
+        text = str(said).replace(self.access.key, "[key]") if self.access.key else str(said)
+        return " ".join(text[:_MAX_COMPLAINT].split()).rstrip(".")
+
+    @contextlib.contextmanager
+    def _explained(self, seconds: float) -> Iterator[None]:
+        check = "Start the server, or check the address in `localchat remote list`."
+        try:
+            yield
+        except httpx2.ConnectError as error:
+            if re.search("SSL|TLS|certificate", str(error), re.IGNORECASE):
+                raise ModelError(
+                    f"{self.name}: no secure connection to {self.host} ({error}). "
+                    "Check its certificate, and whether it speaks https."
+                ) from None
+            unknown = re.search("name|getaddrinfo|address associated", str(error), re.IGNORECASE)
+            cause = f"the name of {self.host} is not known" if unknown else f"nothing is listening at {self.host}"
+            raise PassingFault(cause, check, answered=False) from None
+        except httpx2.ConnectTimeout:
+            raise PassingFault(f"{self.host} cannot be reached", check, answered=False) from None
+        except httpx2.TimeoutException:
+            raise EngineError(
+                f"{self.name}: {self.host} said nothing for {human_time(seconds)}. See its log."
+            ) from None
+        except httpx2.RequestError:  # its text may quote a header, and so the key
+            raise PassingFault(f"{self.host} dropped the connection", check) from None
+        except httpx2.InvalidURL:
+            raise ModelError(f"{self.name}: {self.base} is not a valid address. Add the remote again.") from None
+
+
+async def _read(response: httpx2.Response) -> bytes:
+    data = bytearray()
+    async for block in response.aiter_bytes():
+        data += block
+        if len(data) > 8 * MAX_INPUT_BYTES:  # more than the ids of the longest input
+            break
+    return bytes(data)
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

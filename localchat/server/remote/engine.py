@@ -1,0 +1,204 @@
+"""Runs the pool's work on a remote, with the events that a worker would give."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+
+from localchat.engine.protocol import Generate, Tokenize
+from localchat.errors import ContextLengthError, EngineError, LocalchatError, UsageError
+from localchat.messages import (
+    Context,
+    Done,
+    EngineInfo,
+    Event,
+    LoadOptions,
+    ModelSpec,
+    Notice,
+    Progress,
+    Ready,
+    Request,
+    Timings,
+    Tokens,
+    Usage,
+)
+from localchat.server.link import Work
+from localchat.server.remote.body import request_body
+from localchat.server.remote.connection import SLOW_SECONDS, Connection, Emit, PassingFault
+from localchat.server.remote.fitting import Fitter
+from localchat.server.remote.probe import probe
+from localchat.server.remote.reply import Chunk, Reply, stream_data
+
+ASSUMED_WINDOW = 4096
+_FRESH_SECONDS = 60.0  # a server that has been left alone for longer may be running something else
+_SHRINK = (1.0, 0.7, 0.45)  # of the window, for a server that finds the prompt longer than was estimated
+
+
+class RemoteEngine:
+    def __init__(self, model: ModelSpec) -> None:
+        self._connection = Connection(model)
+        self._info = EngineInfo(model.id, "remote", self._connection.host, model.quant)
+        self._fitter: Fitter | None = None  # until the first check has passed
+        self._checking: asyncio.Task[Fitter] | None = None
+        self._good_at = 0.0
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._stopped: EngineError | None = None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the last check failed, or that the first is under way."""
+        if self._checking and self._checking.done() and not self._checking.cancelled():
+            return str(self._checking.exception() or "") or None
+        return None if self._fitter else f"checking {self._connection.host}"
+
+    async def run(self, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
+        """Closing the generator closes the request's connection, which is how a server is told to stop."""
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        task = asyncio.create_task(self._do(options, work, events.put_nowait))
+        self._tasks.add(task)
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while (event := await events.get()) is not None:
+                yield event
+            if task.cancelled() and self._stopped:
+                raise EngineError(*self._stopped.args)
+            task.result()
+        finally:
+            self._tasks.discard(task)
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    async def stop(self, error: EngineError) -> None:
+        self._stopped = error
+        tasks = [*self._tasks, *filter(None, [self._checking])]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._connection.close()
+
+    async def _do(self, options: LoadOptions, work: Work | None, emit: Emit) -> None:
+        if isinstance(work, Generate) and work.request.read_ahead:  # what is still being typed stays here
+            context = Context(self._window(options) if self._fitter else 0)
+            emit(context)
+            emit(Done("stop", Usage(), Timings(), self._info, context))
+            return
+        emit(Notice(self._warning()))
+        if work is None or self._fitter is None or time.monotonic() - self._good_at > _FRESH_SECONDS:
+            await self._check(emit)
+        fitter, window = self._fitter, self._window(options)
+        assert fitter
+        if not (fitter.served.window or options.window or self._connection.access.window):
+            emit(Notice(f"{self._info.model} does not tell its window, so {window:,} is assumed. --window sets it."))
+        if work is None:
+            emit(Ready(self._info, window, 0, served=fitter.served.model))
+            return
+        try:
+            if isinstance(work, Generate):
+                await self._generate(fitter, work.request, window, emit)
+            elif isinstance(work, Tokenize):
+                emit(Tokens(await self._tokenize(fitter, work.request), window))
+        except LocalchatError:
+            self._good_at = 0.0
+            raise
+        self._good_at = time.monotonic()
+
+    def _warning(self) -> str:
+        connection = self._connection
+        if connection.loopback:  # which may be the near end of a tunnel
+            return f"{self._info.model} is remote: your text is sent to the server at {connection.host}."
+        how = "" if connection.encrypted else ", unencrypted"
+        return f"{self._info.model} is remote: your text leaves this machine for {connection.host}{how}."
+
+    def _window(self, options: LoadOptions) -> int:
+        """A setting may narrow the server's window, but never widen it."""
+        assert self._fitter
+        told, wanted = self._fitter.served.window, options.window or self._connection.access.window
+        return min(told, wanted) if told and wanted else told or wanted or ASSUMED_WINDOW
+
+    async def _check(self, emit: Emit) -> None:
+        """Requests that come together share one check, which outlives any of them."""
+        emit(Progress(f"checking {self._connection.host}"))
+        if self._checking is None or self._checking.done():
+            self._checking = asyncio.create_task(self._probe(emit))
+            self._checking.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(self._checking)
+
+    async def _probe(self, emit: Emit) -> Fitter:
+        connection, self._good_at = self._connection, 0.0
+        served = await connection.retrying(lambda: probe(connection, emit), emit)
+        if self._fitter is None or self._fitter.served != served:
+            self._fitter = Fitter(connection, served, served.window or connection.access.window or ASSUMED_WINDOW)
+        self._good_at = time.monotonic()
+        return self._fitter
+
+    async def _tokenize(self, fitter: Fitter, request: Request) -> list[int]:
+        if not fitter.served.counts:
+            raise UsageError(f"{self._info.model} does not give token ids. Name a local copy of the model instead.")
+        if request.prompt is None:
+            return await fitter.chat_ids(request, request.messages)
+        return await fitter.text_ids(request.prompt) if isinstance(request.prompt, str) else list(request.prompt)
+
+    async def _generate(self, fitter: Fitter, request: Request, window: int, emit: Emit) -> None:
+        shares = _SHRINK[:1] if fitter.served.counts or request.truncation == "disabled" else _SHRINK
+        for share in shares:
+            started = time.monotonic()
+            fitted, context = await fitter.fit(request, int(window * share))
+            try:
+                await self._reply(fitter, fitted, context, time.monotonic() - started, emit)
+                return
+            except ContextLengthError:
+                if share == shares[-1]:
+                    raise
+
+    async def _reply(self, fitter: Fitter, request: Request, context: Context, fit_s: float, emit: Emit) -> None:
+        connection = self._connection
+        url = f"{connection.base}/{'chat/completions' if request.prompt is None else 'completions'}"
+        body = request_body(fitter.served, request, context.window - context.prompt_tokens)
+        begun = False
+
+        def say(event: Event) -> None:
+            """The context waits for the reply's first event, so that a refusal comes before any stream opens."""
+            nonlocal begun
+            if not begun:
+                begun = True
+                emit(context)
+            emit(event)
+
+        async def attempt() -> Reply:
+            try:
+                return await self._stream(url, body, Reply(request), say)
+            except (PassingFault, ContextLengthError) as fault:
+                if not begun:
+                    raise
+                cause = (
+                    f"{connection.name}: {fault.cause}" if isinstance(fault, PassingFault) else str(fault).rstrip(".")
+                )
+                raise EngineError(f"{cause}, in mid-reply. Try again.") from None
+
+        emit(Progress(f"waiting for {connection.host}"))
+        reply = await connection.retrying(attempt, emit)
+        *events, done = reply.finish(self._info, context, fit_s)
+        if not fitter.served.counts and (reply.usage.prompt_tokens or 0) >= (fitter.served.window or 2**31) - 1:
+            events.append(
+                Notice(
+                    f"The prompt filled the window of {connection.name}, which may have cut it. Use a smaller --window."
+                )
+            )
+        for event in (*events, done):
+            say(event)
+
+    async def _stream(self, url: str, body: object, reply: Reply, say: Emit) -> Reply:
+        connection = self._connection
+        async with connection.open(url, body, SLOW_SECONDS) as response:
+            async for data in stream_data(response.aiter_bytes()):
+                if data == b"[DONE]":
+                    reply.finish_reason = reply.finish_reason or "stop"
+                    break
+                chunk = connection.decode(data, Chunk)
+                if chunk.error:
+                    code = chunk.error.get("code") if isinstance(chunk.error, dict) else None
+                    raise connection.refusal(code if isinstance(code, int) and code >= 400 else 500, data)
+                for event in reply.feed(chunk):
+                    say(event)
+        if reply.finish_reason in (None, "abort", "error"):
+            raise PassingFault(f"{connection.host} broke off its reply", "See the server's log, then try again.")
+        return reply

@@ -1,0 +1,121 @@
+"""Fits a request to a remote's window, by the server's own token counts where it gives them."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from localchat.errors import ContextLengthError
+from localchat.messages import Context, Message, Request
+from localchat.prompt.counting import TokenCounter
+from localchat.prompt.excerpt import two_ends
+from localchat.prompt.fit import Policy, fit
+from localchat.server.remote.body import prompt_fields
+from localchat.server.remote.connection import SLOW_SECONDS, Connection, T
+from localchat.server.remote.estimate import estimate_tokens
+from localchat.server.remote.probe import Served, TokenIds
+
+# What a template adds, at a guess, in tokens: to the prompt, to each message, and to explain tools.
+_BASE, _FRAME, _TOOLS = 40, 8, 128
+
+
+class _Rendered(Struct):
+    prompt: str
+
+
+class Fitter:
+    """One for each remote model, so that a chat's old messages are counted once."""
+
+    def __init__(self, connection: Connection, served: Served, window: int) -> None:
+        self.served = served
+        self._connection, self._loop = connection, asyncio.get_running_loop()
+        exact = (lambda text: len(self._wait(self.text_ids(text)))) if served.counts else estimate_tokens
+        self._count = TokenCounter(exact, window)
+
+    async def text_ids(self, text: str) -> list[int]:
+        # llama-server reads `content`, and vLLM `prompt`.
+        body = (
+            {"content": text} if self.served.flavor == "llama-server" else {"prompt": text, "add_special_tokens": False}
+        )
+        return (await self._post("tokenize", TokenIds, body)).tokens
+
+    async def chat_ids(self, request: Request, messages: Sequence[Message]) -> list[int]:
+        body = prompt_fields(self.served, request, messages)
+        if self.served.flavor == "llama-server":
+            body = {"content": (await self._post("apply-template", _Rendered, body)).prompt, "add_special": True}
+        return (await self._post("tokenize", TokenIds, body)).tokens
+
+    async def fit(self, request: Request, window: int) -> tuple[Request, Context]:
+        meter = _Meter(self, request)
+        try:
+            return await asyncio.to_thread(_fit_chat if request.prompt is None else _fit_plain, request, meter, window)
+        finally:
+            meter.abandoned.set()
+
+    def count(self, text: str) -> int:
+        return self._count(text)
+
+    def size(self, request: Request, messages: Sequence[Message]) -> int:
+        if self.served.counts:
+            return len(self._wait(self.chat_ids(request, messages)))
+        texts = [message.content for message in messages]
+        texts += (
+            msgspec.json.encode(part).decode()
+            for part in (*request.tools, *(c for m in messages for c in m.tool_calls))
+        )
+        return _BASE + _FRAME * len(texts) + _TOOLS * bool(request.tools) + sum(map(self._count, texts))
+
+    async def _post(self, route: str, kind: type[T], body: dict[str, Any]) -> T:
+        connection, body = self._connection, {"model": self.served.model, **body}
+        return await connection.retrying(
+            lambda: connection.fetch(f"{connection.root}/{route}", kind, body, SLOW_SECONDS)
+        )
+
+    def _wait(self, call: Coroutine[Any, Any, T]) -> T:
+        """From the thread that fits."""
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+
+class _Meter:
+    """Measures the prompts of one request, until its caller has left."""
+
+    def __init__(self, fitter: Fitter, request: Request) -> None:
+        self.abandoned = threading.Event()
+        self._fitter, self._request = fitter, request
+        self._sizes: dict[tuple[Message, ...], int] = {}
+
+    def count(self, text: str) -> int:
+        if self.abandoned.is_set():
+            raise asyncio.CancelledError
+        return self._fitter.count(text) if text else 0
+
+    def size(self, messages: Sequence[Message]) -> int:
+        if (key := tuple(messages)) not in self._sizes:
+            self._sizes[key] = self._fitter.size(self._request, messages)
+        return self._sizes[key]
+
+
+def _fit_chat(request: Request, meter: _Meter, window: int) -> tuple[Request, Context]:
+    messages = request.messages
+    # No cut comes this early, and one count of the whole spares a round trip for each message.
+    plain = bool(messages) and messages[-1].role != "system" and all(m.role != "system" for m in messages[1:])
+    if plain and sum(len(m.content) for m in messages) < 3 * window and (size := meter.size(messages)) < window // 2:
+        return request, Context(window, size)
+    fitted, context = fit(messages, meter, Policy(window, request.truncation, request.max_tokens, deep=True))
+    return structs.replace(request, messages=tuple(fitted)), context
+
+
+def _fit_plain(request: Request, meter: _Meter, window: int) -> tuple[Request, Context]:
+    """Text to continue keeps its two ends. Token ids are never cut."""
+    prompt, context = request.prompt or "", Context(window)
+    room = window - min(request.max_tokens or window, window // 4)
+    if isinstance(prompt, str) and request.truncation != "disabled" and meter.count(prompt) >= room:
+        prompt, gaps = two_ends(prompt, room - 1, meter.count)
+        context = Context(window, 0, sum(end - start for start, end in gaps), shortened=(0,))
+    size = meter.count(prompt) + 1 if isinstance(prompt, str) else len(prompt)  # the server may add a BOS
+    if size >= window:
+        raise ContextLengthError(f"The prompt has about {size:,} tokens, and the window holds {window:,}. Shorten it.")
+    return structs.replace(request, prompt=prompt), structs.replace(context, prompt_tokens=size)
