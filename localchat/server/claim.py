@@ -42,6 +42,20 @@ async def claim(address: Address, take_over: Callable[[], None] | None) -> Async
         yield
 
 
+def check_not_served() -> None:
+    """Lets a second `serve` end before it does anything slow. `claim` has the last word."""
+    if link := dial():
+        with link:
+            if link.hello.url and not link.hello.closing:
+                raise _already_running(link.hello.url)
+
+
+def _already_running(url: str | None) -> AlreadyRunningError:
+    return AlreadyRunningError(
+        f"`localchat serve` is already running, at {url}. Use that one, or end it with `localchat stop`."
+    )
+
+
 def _try(lock: BaseFileLock) -> bool:
     try:
         lock.acquire(blocking=False)
@@ -58,10 +72,7 @@ async def _win(lock: BaseFileLock, take_over: Callable[[], None] | None) -> None
             with link:
                 if not link.hello.closing:
                     if link.hello.url or not take_over:
-                        raise AlreadyRunningError(
-                            f"`localchat serve` is already running, at {link.hello.url}. "
-                            "Use that one, or end it with `localchat stop`."
-                        )
+                        raise _already_running(link.hello.url)
                     link.send(Stop(drain=True))
             if take_over:
                 take_over()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from localchat import hardware
+from localchat.messages import ModelSpec
 from localchat.server.worker import Worker
 
 _USUAL_WINDOW = 8192  # what the engine aims for when no window is given
@@ -25,9 +26,15 @@ def is_short() -> bool:
     return hardware.free_memory() < _SHORT_BYTES
 
 
+def likely_window(model: ModelSpec, wanted: int | None) -> int:
+    """Of a model that is not loaded yet."""
+    from localchat.models.memory import footprint
+
+    return min(wanted or _USUAL_WINDOW, footprint(model).max_window)
+
+
 def _footprint(worker: Worker) -> int:
     from localchat.models.memory import footprint
 
-    size = footprint(worker.model)
-    window = worker.ready.window if worker.ready else worker.options.window
-    return size.total(window or min(_USUAL_WINDOW, size.max_window))
+    window = worker.ready.window if worker.ready else likely_window(worker.model, worker.options.window)
+    return footprint(worker.model).total(window)

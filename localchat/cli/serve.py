@@ -1,0 +1,133 @@
+"""`serve`: the service in the foreground, with the public port open."""
+
+import os
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from localchat.cli.main import Interrupted
+from localchat.cli.options import load_options, model_option, truncation_option
+from localchat.cli.terminal import say
+from localchat.config import Settings, load_settings
+from localchat.errors import UsageError
+from localchat.text import printable
+
+if TYPE_CHECKING:
+    from localchat.server.port.directory import Directory
+    from localchat.server.port.guards import Guards
+    from localchat.server.port.listen import Listening
+
+_KEY_VARIABLE = "LOCALCHAT_API_KEY"
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
+
+
+@click.command()
+@model_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other address needs --api-key.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="8000 by default; 0 picks one.")
+@click.option("--api-key", envvar=_KEY_VARIABLE, metavar="KEY", help=f"Clients must send it. Also {_KEY_VARIABLE}.")
+@click.option("--alias", "aliases", multiple=True, metavar="NAME=MODEL", help="Another name for a model.")
+@click.option("--allow-origin", "origins", multiple=True, metavar="URL", help="Let this web page use the port.")
+@truncation_option
+@load_options
+def serve(
+    host: str, port: int, api_key: str | None, aliases: tuple[str, ...], origins: tuple[str, ...], **flags: Any
+) -> None:
+    """Serve models to other programs, with OpenAI's and Anthropic's APIs."""
+    from localchat.server.port.listen import is_loopback, listen
+
+    settings, host = load_settings().updated(**flags), host.strip("[]")
+    if api_key is not None and not re.fullmatch("[!-~]+", api_key):
+        raise UsageError("--api-key takes letters, digits and punctuation, with no spaces.")
+    if api_key is None and not is_loopback(host):
+        raise UsageError(f"--host {host} opens the port to other machines, so it needs --api-key KEY too.")
+    names, origins = dict(map(_alias, aliases)), tuple(map(_origin, origins))
+    listening = listen(host, port)
+
+    from localchat.server.port.guards import Guards
+
+    _run(listening, settings, Guards(api_key, origins, is_loopback(host)), names)
+
+
+def _alias(text: str) -> tuple[str, str]:
+    name, _, model = (part.strip() for part in text.partition("="))
+    if not name or not model:
+        raise UsageError(f"--alias takes NAME=MODEL, such as gpt-4o=smollm3, and not {text!r}.")
+    return name, model
+
+
+def _origin(text: str) -> str:
+    origin = text.lower().removesuffix("/")
+    if not _ORIGIN.fullmatch(origin):
+        raise UsageError(f"--allow-origin takes a scheme and a host, such as http://localhost:3000, and not {text!r}.")
+    return origin
+
+
+def _run(listening: "Listening", settings: Settings, guards: "Guards", aliases: dict[str, str]) -> None:
+    import asyncio
+    import signal
+
+    from localchat.server.claim import check_not_served
+    from localchat.server.port.serving import Serving
+
+    check_not_served()
+    _show_log()
+    say(f"Listening at {listening.url}. Requests wait until the model has loaded.")
+    serving, caught = Serving(listening, settings, guards), set()
+
+    async def main() -> None:
+        loop, service = asyncio.get_running_loop(), serving.service
+
+        def handle(number: int, _frame: object) -> None:
+            caught.add(number)
+            loop.call_soon_threadsafe(service.terminate if number == signal.SIGTERM else lambda: service.stop(False))
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, handle)
+        try:
+            await serving.run(
+                lambda: _choose(settings, aliases), lambda models: _announce(models, listening.url, guards.api_key)
+            )
+        finally:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_IGN)
+
+    asyncio.run(main())
+    if signal.SIGINT in caught:
+        raise Interrupted
+
+
+def _show_log() -> None:
+    import logging
+
+    class Printable(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return printable(super().format(record))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Printable("%(asctime)s %(message)s", "%H:%M:%S"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("localchat").setLevel(logging.INFO)
+
+
+def _choose(settings: Settings, aliases: dict[str, str]) -> "Directory":
+    from localchat.models.resolve import resolve as model_to_use
+    from localchat.server.port.directory import Directory
+
+    return Directory(model_to_use(settings.model), {name: model_to_use(model) for name, model in aliases.items()})
+
+
+def _announce(models: "Directory", url: str, api_key: str | None) -> None:
+    import json
+    import shlex
+    import subprocess
+
+    route, body = "chat/completions", {"messages": [{"role": "user", "content": "Hello!"}]}
+    request = ("embeddings", {"input": "Hello!"}) if models.served.kind == "embedding" else (route, body)
+    words = ["curl", f"{url}/{request[0]}", "-d", json.dumps({"model": models.served_id, **request[1]})]
+    if api_key:
+        words += ["-H", "Authorization: Bearer KEY"]
+    line = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    print(printable(f"{models.served_id} is ready at {url}. Try it:\n{line}"), file=sys.stdout, flush=True)

@@ -1,0 +1,110 @@
+"""The routes of the public port, behind its guards. None of them manages models or the service."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import Receive, Scope, Send
+
+from localchat.errors import LocalchatError
+from localchat.messages import ModelSpec
+from localchat.server.memory import likely_window
+from localchat.server.port.exchange import Exchange
+from localchat.server.port.guards import Guards
+from localchat.server.port.port import Port
+from localchat.server.port.refusal import Refusal
+from localchat.server.port.wire.anthropic import CountTokens, Messages
+from localchat.server.port.wire.base import Json, Translation
+from localchat.server.port.wire.chat import Chat
+from localchat.server.port.wire.completions import Completions
+from localchat.server.port.wire.embeddings import Embeddings
+from localchat.server.port.wire.responses import Responses
+from localchat.server.port.wire.tokenize import Tokenization
+
+POSTS: dict[str, type[Translation[Any]]] = {
+    "/v1/chat/completions": Chat,
+    "/v1/completions": Completions,
+    "/v1/embeddings": Embeddings,
+    "/v1/responses": Responses,
+    "/v1/messages": Messages,
+    "/v1/messages/count_tokens": CountTokens,
+    "/tokenize": Tokenization,
+}
+_HEALTH, _MODELS = "/health", "/v1/models"
+
+log = logging.getLogger("localchat")
+
+
+class App:
+    def __init__(self, port: Port, guards: Guards) -> None:
+        self._port, self._guards, self._created = port, guards, int(time.time())
+        self._with_cors: Callable[[Scope, Receive, Send], Awaitable[None]] = CORSMiddleware(
+            self._route,
+            allow_origins=guards.origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=["X-Localchat-Truncated", "Retry-After"],
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(scope, receive, send)
+        try:
+            self._guards.check_caller(exchange.headers)
+        except Refusal as refusal:
+            log.info("Refused a request: %s", refusal.message)
+            await exchange.refuse(refusal)
+        else:
+            await (self._with_cors if "origin" in exchange.headers else self._route)(scope, receive, send)
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange, path = Exchange(scope, receive, send), scope["path"].removesuffix("/")
+        try:
+            if path != _HEALTH:
+                self._guards.check_key(exchange.headers)
+            _check_route(scope["method"], path)
+            if path in POSTS:
+                await exchange.answer(self._port, POSTS[path])
+            elif path == _HEALTH:
+                obstacle = self._port.obstacle()
+                await exchange.send_json({"status": obstacle or "ready"}, 503 if obstacle else 200)
+            else:
+                with self._port.service.busy():
+                    await exchange.send_json(await self._models(path.removeprefix(_MODELS)[1:]))
+        except Exception as error:
+            if isinstance(error, Refusal):
+                log.info("Refused a request: %s %s", error.status, error.code)
+            await exchange.refuse(error)
+
+    async def _models(self, name: str) -> Json:
+        directory = await self._port.directory()
+        models = {name: await directory.find(name)} if name else await asyncio.to_thread(directory.listing)
+        loaded = {model.model: model.ready.window for model in self._port.service.pool.describe() if model.ready}
+        cards = await asyncio.to_thread(lambda: [self._card(name, model, loaded) for name, model in models.items()])
+        return cards[0] if name else {"object": "list", "data": cards}
+
+    def _card(self, name: str, model: ModelSpec, loaded: dict[str, int]) -> Json:
+        window = model.remote.window if model.remote else loaded.get(model.id)
+        if window is None and not model.remote:
+            with contextlib.suppress(LocalchatError):
+                window = likely_window(model, self._port.options.window)
+        return {
+            "id": name,
+            "object": "model",
+            "created": self._created,
+            "owned_by": "localchat",
+            "max_model_len": window,
+        }
+
+
+def _check_route(method: str, path: str) -> None:
+    if path not in (*POSTS, _HEALTH, _MODELS) and not path.startswith(f"{_MODELS}/"):
+        routes = ", ".join([*POSTS, _MODELS, _HEALTH])
+        raise Refusal(404, "unknown_route", f"There is no route {path[:200] or '/'}. The routes are: {routes}.")
+    allowed = ("POST",) if path in POSTS else ("GET", "HEAD")
+    if method not in allowed:
+        raise Refusal(405, "method_not_allowed", f"{path[:200]} takes {allowed[0]}, not {method[:20]}.")

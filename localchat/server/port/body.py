@@ -1,0 +1,50 @@
+"""From a request's bytes to a checked value, within limits."""
+
+import itertools
+import json
+from typing import TypeVar
+
+import msgspec
+
+from localchat.errors import UsageError
+from localchat.text import well_formed
+
+T = TypeVar("T")
+
+MAX_DEPTH = 64
+MAX_VALUES = 2_000_000  # each takes many times its bytes once decoded
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_STEPS = [(byte in b"[{") - (byte in b"]}") for byte in range(256)]
+
+
+def decode(body: bytes, kind: type[T]) -> T:
+    try:
+        if (encoding := json.detect_encoding(body)) != "utf-8":  # a file that Windows saved, sent as it is
+            body = body.decode(encoding).encode()
+        _check_shape(body)
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            # JavaScript clients send half an emoji when they cut a string, and only Python's parser takes that.
+            return msgspec.json.decode(well_formed(json.dumps(json.loads(body), ensure_ascii=False)), type=kind)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("`$.", "`").replace("`$`", "the top level")
+        raise UsageError(f"The request is not valid: {problem[:500]}.") from None
+    except UnicodeError:
+        raise UsageError("The request's body is not UTF-8. Send JSON in UTF-8.") from None
+    except ValueError as error:
+        raise UsageError(f"The request's body is not JSON: {error}.") from None
+
+
+def _check_shape(body: bytes) -> None:
+    """Without parsing, so that what is refused costs no memory."""
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    too_many = marks.count(b'"') > 2 * MAX_VALUES
+    structure = b"" if too_many else b"".join(marks.split(b'"')[::2])
+    if too_many or len(structure) > MAX_VALUES:
+        raise UsageError(f"The request holds more than {MAX_VALUES:,} JSON values. Split it up.")
+    if max(itertools.accumulate(map(_STEPS.__getitem__, structure)), default=0) > MAX_DEPTH:
+        raise UsageError(f"The request's JSON nests more than {MAX_DEPTH} levels deep. Flatten it.")

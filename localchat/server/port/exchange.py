@@ -1,0 +1,174 @@
+"""One HTTP request, from its body to the last byte of its response."""
+
+import asyncio
+import contextlib
+import logging
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from localchat.errors import LocalchatError
+from localchat.messages import MAX_INPUT_BYTES, Done, Event, Notice, Progress, Reasoning, Text, ToolCall
+from localchat.server.port.body import decode
+from localchat.server.port.port import Port
+from localchat.server.port.refusal import Refusal
+from localchat.server.port.wire.base import Streamed, Translation
+from localchat.server.tasks import all_of, first_of
+
+KEEP_ALIVE_SECONDS = 5.0
+# A stream's headers wait this long for the prompt to be fitted, so that they can carry an error or a cut.
+HEADERS_SECONDS = 15.0
+_STALL_SECONDS = 60.0  # of a body that has stopped arriving
+_DISCARD_SECONDS = 5.0
+_AT_ONCE = 4  # of one request's choices or batches, so that it cannot crowd other requests out
+_WRITTEN = (Text, Reasoning, ToolCall, Done)
+
+log = logging.getLogger("localchat")
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.headers = Headers(scope=scope)
+        self._path: str = scope["path"]
+        self._receive, self._send = receive, send
+        self._unread = True  # the body
+        self._stream: Streamed[Any] | None = None
+        self._open = self._begun = False  # the stream's headers have gone out; its first event has
+        self._outcome = "the client left"
+        self._sent_at = time.monotonic()
+
+    async def answer(self, port: Port, kind: type[Translation[Any]]) -> None:
+        started = time.monotonic()
+        with port.service.busy():
+            try:
+                port.check_open()
+                with port.queue.place() as hold:
+                    translation = kind(decode(await self._read(hold), kind.body_type), port.truncation)
+                    racers = [self._reply(port, translation), self._receive()]  # it now returns only on a disconnect
+                    if translation.body.stream and isinstance(translation, Streamed):
+                        self._stream = translation
+                        racers.append(self._keep_alive(translation))
+                    await first_of(*racers)
+            except ConnectionError:
+                pass
+            except Exception as error:
+                await self.refuse(error)
+        log.info("%s: %s (%.1f s)", self._path, self._outcome, time.monotonic() - started)
+
+    async def send_json(self, value: Any, status: int = 200, headers: dict[str, str] | None = None) -> None:
+        data = msgspec.json.encode(value)
+        await self._start(status, {"Content-Type": "application/json", "Content-Length": str(len(data))}, headers)
+        await self._write(data, more=self._unread)
+        if self._unread:
+            # Closing on a client that is still sending would reset the connection, and lose it this response.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_DISCARD_SECONDS):
+                    while (await self._receive()).get("more_body"):
+                        pass
+            await self._write(b"", more=False)
+
+    async def refuse(self, error: Exception) -> None:
+        refusal = _as_refusal(error)
+        self._outcome = f"{refusal.status} {refusal.code}"  # not the message, which may quote a prompt
+        if self._stream and self._open:
+            await self._write(self._stream.failure(refusal), more=False)
+        else:
+            await self.send_json(refusal.for_path(self._path), refusal.status, refusal.headers)
+
+    async def _read(self, hold: Callable[[int], None]) -> bytes:
+        parts, size, stated = [], 0, int(self.headers.get("content-length", 0))
+        while self._unread and max(size, stated) <= MAX_INPUT_BYTES:
+            try:
+                async with asyncio.timeout(_STALL_SECONDS):
+                    message = await self._receive()
+            except TimeoutError:
+                raise Refusal(408, "timeout", "The request's body stopped arriving. Send it again.") from None
+            if message["type"] == "http.disconnect":
+                raise ConnectionError
+            self._unread = message.get("more_body", False)
+            parts.append(message.get("body", b""))
+            size += len(parts[-1])
+            hold(len(parts[-1]))
+        if max(size, stated) > MAX_INPUT_BYTES:
+            raise Refusal(413, "request_too_large", f"The request is over {MAX_INPUT_BYTES >> 20} MiB. Send less.")
+        return b"".join(parts)
+
+    async def _reply(self, port: Port, translation: Translation[Any]) -> None:
+        directory = await port.directory()
+        translation.model = translation.model or directory.served_id
+        model = await directory.find(translation.model)
+        waiting = iter(range(len(translation.work)))
+
+        async def lane() -> None:
+            for index in waiting:
+                async with contextlib.aclosing(port.run(model, translation.work[index])) as events:
+                    async for event in events:
+                        if not isinstance(event, Progress | Notice):
+                            translation.answers[index].events.append(event)
+                            if self._stream:
+                                await self._pass_on(self._stream, index, event)
+
+        await all_of(*(lane() for _ in translation.work[:_AT_ONCE]))
+        usages = [done.usage for answer in translation.answers for done in answer.all(Done)]
+        self._outcome = f"200 {model.id}"
+        if usages:
+            read, written = sum(usage.prompt_tokens for usage in usages), sum(u.completion_tokens for u in usages)
+            self._outcome += f", {read:,} tokens in, {written:,} out"
+        if self._stream:
+            await self._write(self._stream.closing(), more=False)
+        else:
+            await self.send_json(translation.whole(), headers=_cut_header(translation))
+
+    async def _pass_on(self, stream: Streamed[Any], index: int, event: Event) -> None:
+        if not self._begun:
+            self._begun = True
+            await self._open_stream(stream)
+            await self._write(stream.opening())
+        if isinstance(event, _WRITTEN):
+            await self._write(stream.chunk(index, event))
+
+    async def _keep_alive(self, stream: Streamed[Any]) -> None:
+        started = time.monotonic()
+        while True:
+            await asyncio.sleep(KEEP_ALIVE_SECONDS / 5)
+            now = time.monotonic()
+            # A client that disabled truncation relies on the status, however long that takes.
+            if now - started > HEADERS_SECONDS and stream.truncation != "disabled":
+                await self._open_stream(stream)
+            if self._open and now - self._sent_at > KEEP_ALIVE_SECONDS:
+                await self._write(b": keep-alive\n\n")
+
+    async def _open_stream(self, stream: Streamed[Any]) -> None:
+        if not self._open:
+            self._open = True
+            kind = {"Content-Type": "text/event-stream; charset=utf-8"}
+            await self._start(200, kind | {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}, _cut_header(stream))
+
+    async def _start(self, status: int, own: dict[str, str], others: dict[str, str] | None) -> None:
+        headers = [(name.lower().encode(), value.encode()) for name, value in (own | (others or {})).items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def _write(self, data: bytes, more: bool = True) -> None:
+        if data or not more:
+            self._sent_at = time.monotonic()
+            self._open &= more
+            await self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+
+def _cut_header(translation: Translation[Any]) -> dict[str, str]:
+    return {"X-Localchat-Truncated": cut} if (cut := translation.cut()) else {}
+
+
+def _as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, LocalchatError):
+        return Refusal.of(error)
+    # Without the error's message, which may quote a prompt.
+    log.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return Refusal(500, "internal_error", "localchat has a bug. The output of `localchat serve` shows where.")

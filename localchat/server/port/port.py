@@ -1,0 +1,50 @@
+"""What the requests of the public port share."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from localchat.config import Settings
+from localchat.errors import EngineError, LocalchatError
+from localchat.messages import Event, ModelSpec, Truncation
+from localchat.server.link import Work
+from localchat.server.port.directory import Directory
+from localchat.server.port.queue import Queue
+from localchat.server.service import Service
+
+
+class Port:
+    def __init__(self, service: Service, settings: Settings) -> None:
+        self.service, self.queue = service, Queue()
+        self.options = settings.load_options()
+        self.truncation: Truncation = settings.truncation or "auto"
+        self.phase = "starting"
+        self.loading: ModelSpec | None = None  # the served model, once its load has begun
+        self._outcome: Directory | LocalchatError | None = None
+        self._started = asyncio.Event()
+
+    def started(self, outcome: Directory | LocalchatError) -> None:
+        """Let the requests that came early go on, or fail them."""
+        self._outcome = self._outcome or outcome
+        self._started.set()
+
+    async def directory(self) -> Directory:
+        await self._started.wait()
+        if not isinstance(self._outcome, Directory):
+            raise EngineError(f"`localchat serve` could not start. {self._outcome}")
+        return self._outcome
+
+    def check_open(self) -> None:
+        if self.service.closing.is_set():
+            raise EngineError("`localchat serve` is stopping, and takes no new requests. Start it again.")
+
+    def obstacle(self) -> str | None:
+        """What a request for the served model would now wait for, or fail on."""
+        if isinstance(self._outcome, LocalchatError):
+            return str(self._outcome)
+        if self.service.closing.is_set():
+            return "stopping"
+        in_pool = self.loading and self.service.pool.obstacle(self.loading)
+        return in_pool or (None if self._outcome else self.phase)
+
+    def run(self, model: ModelSpec, work: Work | None) -> AsyncGenerator[Event, None]:
+        return self.service.pool.run(model, self.options, work)

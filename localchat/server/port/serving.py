@@ -1,0 +1,132 @@
+"""The life of `localchat serve`: the port answers from the first moment, and "ready" follows a real generation."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+
+import uvicorn
+
+from localchat.config import Settings
+from localchat.engine.protocol import Embed, Generate
+from localchat.errors import EngineError, LocalchatError, ModelError
+from localchat.messages import Message, ModelSpec, Request
+from localchat.server.link import Work
+from localchat.server.pool import Pool
+from localchat.server.port.app import App
+from localchat.server.port.directory import Directory
+from localchat.server.port.guards import Guards
+from localchat.server.port.listen import BACKLOG, Listening
+from localchat.server.port.port import Port
+from localchat.server.service import Service
+from localchat.server.tasks import first_of
+
+# Longer than clients keep an idle connection, so that none is closed just as it is used again.
+_IDLE_CONNECTION_SECONDS = 120
+_TAKING_OVER = "waiting for the background service to finish its replies"
+
+log = logging.getLogger("localchat")
+
+
+class Serving:
+    def __init__(self, listening: Listening, settings: Settings, guards: Guards) -> None:
+        self.service = Service(Pool(settings.idle_minutes * 60, settings.load_options()), listening.url)
+        self._port, self._sockets = Port(self.service, settings), listening.sockets
+        self._app = App(self._port, guards)
+
+    async def run(self, choose: Callable[[], Directory], announce: Callable[[Directory], None]) -> None:
+        """Until the service is stopped. `choose` may ask questions and download, so it gets a thread."""
+        async with self._http() as close_port, contextlib.AsyncExitStack() as stack:
+            try:
+                await first_of(self._start(stack, choose, announce), self.service.until_stopped())
+            except LocalchatError as error:
+                self._port.started(error)
+                await self.service.farewell()
+                raise
+            finally:
+                self._port.started(EngineError("It was stopped."))
+                close_port()  # before `localchat stop` is told that all has ended
+
+    async def _start(
+        self, stack: contextlib.AsyncExitStack, choose: Callable[[], Directory], announce: Callable[[Directory], None]
+    ) -> None:
+        self._enter("finding the model")
+        directory = await _in_background(choose)
+        await stack.enter_async_context(self.service.running(lambda: self._enter(_TAKING_OVER)))
+        self._port.loading = directory.served
+        await self._try_out(directory.served)
+        self._port.started(directory)
+        announce(directory)
+        await asyncio.Event().wait()
+
+    def _enter(self, phase: str) -> None:
+        if phase != self._port.phase:
+            self._port.phase = phase
+            log.info("%s", phase.capitalize())
+
+    async def _try_out(self, model: ModelSpec) -> None:
+        await self._finish(model, None)
+        self._enter("trying a first request")
+        if model.kind == "embedding":
+            await self._finish(model, Embed(0, ["Hello."]))
+            return
+        try:
+            await self._finish(model, Generate(0, Request((Message("user", "Hello."),), max_tokens=2, origin="port")))
+        except ModelError as error:  # a base model can still continue text
+            await self._finish(model, Generate(0, Request(prompt="Hello", max_tokens=2, origin="port")))
+            log.info("%s", error)
+
+    async def _finish(self, model: ModelSpec, work: Work | None) -> None:
+        async for _ in self._port.run(model, work):
+            pass
+
+    @contextlib.asynccontextmanager
+    async def _http(self) -> AsyncIterator[Callable[[], None]]:
+        config = uvicorn.Config(
+            self._app,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
+            timeout_graceful_shutdown=1,
+        )
+        server = _Server(config)
+        running = asyncio.create_task(server.serve(self._sockets))
+        try:
+            yield server.stop_listening
+        finally:
+            server.should_exit = True
+            await running
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are the service's to handle."""
+        yield
+
+    def stop_listening(self) -> None:
+        for listener in self.servers if self.started else ():
+            listener.close()
+
+
+async def _in_background(work: Callable[[], Directory]) -> Directory:
+    """Unlike asyncio.to_thread, this does not hold up the exit."""
+    result: Future[Directory] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

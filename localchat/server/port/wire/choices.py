@@ -1,0 +1,107 @@
+"""What chat completions and plain completions have in common: several choices, in one envelope."""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from msgspec import Meta, Struct, structs
+
+from localchat.engine.protocol import Generate
+from localchat.errors import UsageError
+from localchat.messages import Done, Positive, Usage
+from localchat.server.link import Work
+from localchat.server.port.refusal import unsupported
+from localchat.server.port.wire.base import Answer, Body, Json, Stop, Stops, Streamed, extension, sse
+
+MAX_CHOICES = 128
+
+
+class Schema(Struct, frozen=True):
+    schema: Json | None = None
+
+
+class Format(Schema, frozen=True):
+    type: str = "text"
+    json_schema: Schema | None = None
+
+    def as_schema(self) -> Json | None:
+        schema = (self.json_schema or self).schema
+        if self.type == "text":
+            return None
+        if self.type == "json_object":
+            return schema or {"type": "object"}
+        if self.type != "json_schema":
+            raise unsupported(f"the response format `{self.type}`", "Use text, json_object or json_schema.")
+        if schema is None:
+            raise UsageError("The response format json_schema needs a `schema`. Add one, or use json_object.")
+        return schema
+
+
+class StreamOptions(Struct, frozen=True):
+    include_usage: bool | None = None
+
+
+class ChoicesBody(Body, frozen=True, kw_only=True):
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
+    max_tokens: Positive | None = None
+    stop: Stop | Stops | None = None
+    logit_bias: dict[int, Annotated[float, Meta(ge=-100, le=100)]] | None = None
+    response_format: Format | None = None
+    stream_options: StreamOptions | None = None
+
+
+C = TypeVar("C", bound=ChoicesBody)
+
+
+class Choices(Streamed[C]):
+    id_prefix: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+
+    @abstractmethod
+    def choice(self, index: int, answer: Answer) -> Json: ...
+
+    def generations(self, **fields: Any) -> list[Work]:
+        """`n` of them. Each gets a seed of its own, or all would be the same."""
+        body = self.body
+        request = self.request(
+            stop=(body.stop,) if isinstance(body.stop, str) else tuple(body.stop or ()),
+            logit_bias=body.logit_bias or {},
+            schema=body.response_format and body.response_format.as_schema(),
+            **fields,
+        )
+        seeds = (None if body.seed is None else (body.seed + index) % 2**64 for index in range(body.n or 1))
+        samplings = (structs.replace(request.sampling, seed=seed) for seed in seeds)
+        return [Generate(0, structs.replace(request, sampling=sampling)) for sampling in samplings]
+
+    def whole(self) -> Json:
+        choices = [
+            {"index": index, **self.choice(index, answer), "finish_reason": answer.last(Done).finish_reason}
+            for index, answer in enumerate(self.answers)
+        ]
+        usage = {"usage": self._usage().as_openai()}
+        return self._envelope(self.whole_object, choices) | usage | extension(self.answers[0].last(Done))
+
+    def choice_chunk(self, index: int, fields: Json, done: Done | None = None) -> bytes:
+        choice = {"index": index, "logprobs": None, "finish_reason": done and done.finish_reason, **fields}
+        chunk = self._envelope(self.chunk_object, [choice])
+        return sse(chunk | extension(done) if done else chunk)
+
+    def closing(self) -> bytes:
+        options, usage = self.body.stream_options, b""
+        if options and options.include_usage:
+            usage = sse(self._envelope(self.chunk_object, []) | {"usage": self._usage().as_openai()})
+        return usage + b"data: [DONE]\n\n"
+
+    def _envelope(self, kind: str, choices: list[Json]) -> Json:
+        identity = f"{self.id_prefix}-{self.id}"
+        return {"id": identity, "object": kind, "created": self.created, "model": self.model, "choices": choices}
+
+    def _usage(self) -> Usage:
+        replies = [answer.last(Done).usage for answer in self.answers]
+        prompts = replies[:: self.body.n or 1]
+        return Usage(
+            prompt_tokens=sum(usage.prompt_tokens for usage in prompts),
+            cached_tokens=sum(usage.cached_tokens for usage in prompts),
+            completion_tokens=sum(usage.completion_tokens for usage in replies),
+            reasoning_tokens=sum(usage.reasoning_tokens for usage in replies),
+        )

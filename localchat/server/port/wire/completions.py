@@ -1,0 +1,70 @@
+"""OpenAI's /v1/completions: text to continue, with no template."""
+
+from typing import Any, cast
+
+from localchat.errors import UsageError
+from localchat.messages import Done, Logprobs, Text, TokenChance
+from localchat.server.link import Work
+from localchat.server.port.refusal import unsupported
+from localchat.server.port.wire.base import Alternatives, Answer, Block, Json, Texts, refuse_given, texts_of
+from localchat.server.port.wire.choices import MAX_CHOICES, Choices, ChoicesBody
+
+_DEFAULT_TOKENS = 16  # OpenAI's
+
+
+class CompletionsBody(ChoicesBody, frozen=True, kw_only=True):
+    prompt: Texts
+    logprobs: Alternatives | None = None
+    echo: bool | None = None
+    best_of: int | None = None
+    suffix: Any = None
+
+
+class Completions(Choices[CompletionsBody]):
+    body_type = CompletionsBody
+    id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
+
+    def read(self) -> list[Work]:
+        body, each = self.body, self.body.n or 1
+        refuse_given(body, "suffix")
+        prompts = texts_of(body.prompt, "prompt")
+        if len(prompts) * each > MAX_CHOICES:
+            raise UsageError(f"The request asks for more than {MAX_CHOICES} completions. Split it up.")
+        if (body.best_of or 1) > each:
+            raise unsupported("`best_of`", "Use `n`, and choose among the replies.")
+        if body.echo and (body.logprobs is not None or not all(isinstance(prompt, str) for prompt in prompts)):
+            raise unsupported("`echo` with `logprobs` or with token ids")
+        self._echoes = [cast(str, prompt) if body.echo else "" for prompt in prompts for _ in range(each)]
+        self._offsets = [len(prompt) if isinstance(prompt, str) else 0 for prompt in prompts for _ in range(each)]
+        limits = {"max_tokens": body.max_tokens or _DEFAULT_TOKENS, "logprobs": body.logprobs}
+        given = (prompt if isinstance(prompt, str) else tuple(prompt) for prompt in prompts)
+        return [work for prompt in given for work in self.generations(prompt=prompt, **limits)]
+
+    def choice(self, index: int, answer: Answer) -> Json:
+        return {"text": self._echoes[index] + answer.text(), "logprobs": self._logprobs(index, answer.all(Logprobs))}
+
+    def opening(self) -> bytes:
+        return b"".join(self.choice_chunk(index, {"text": echo}) for index, echo in enumerate(self._echoes) if echo)
+
+    def chunk(self, index: int, event: Block | Done) -> bytes:
+        logprobs = self._logprobs(index, self.answers[index].logprobs_of_last())
+        fields = {"text": event.text if isinstance(event, Text) else "", "logprobs": logprobs}
+        return self.choice_chunk(index, fields, event if isinstance(event, Done) else None)
+
+    def _logprobs(self, index: int, events: list[Logprobs]) -> Json | None:
+        if self.body.logprobs is None:
+            return None
+        tokens, offsets = [_spelling(event.chosen) for event in events], []
+        for token in tokens:
+            offsets.append(self._offsets[index])
+            self._offsets[index] += len(token)
+        return {
+            "tokens": tokens,
+            "token_logprobs": [event.chosen.logprob for event in events],
+            "top_logprobs": [{_spelling(one): one.logprob for one in (*event.top, event.chosen)} for event in events],
+            "text_offset": offsets,
+        }
+
+
+def _spelling(chance: TokenChance) -> str:
+    return chance.token.decode(errors="replace")

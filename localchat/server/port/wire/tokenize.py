@@ -1,0 +1,28 @@
+"""/tokenize, in vLLM's shape. llama.cpp's `content` is taken too."""
+
+from localchat.engine.protocol import Tokenize
+from localchat.errors import UsageError
+from localchat.messages import Tokens
+from localchat.server.link import Work
+from localchat.server.port.wire.base import Json, Translation
+from localchat.server.port.wire.chat import ChatBody
+
+
+class TokenizeBody(ChatBody, frozen=True, kw_only=True):
+    prompt: str | None = None
+    content: str | None = None
+
+
+class Tokenization(Translation[TokenizeBody]):
+    body_type = TokenizeBody
+
+    def read(self) -> list[Work]:
+        body = self.body
+        prompt = body.content if body.prompt is None else body.prompt
+        if (prompt is None) == (body.messages is None):
+            raise UsageError("Send either `prompt` or `messages`.")
+        return [Tokenize(0, self.request(**body.prompt_fields()) if prompt is None else self.request(prompt=prompt))]
+
+    def whole(self) -> Json:
+        tokens = self.answers[0].last(Tokens)
+        return {"tokens": tokens.ids, "count": len(tokens.ids), "max_model_len": tokens.window}
