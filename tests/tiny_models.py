@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from localchat.models.convert.vocabulary import SPLITS, byte_level_splitter, text_metadata
+from localchat.models.files import read_json
 
 VOCAB_SIZE = 320  # the last few ids are padding, as in many real models
 WINDOW = 4096
@@ -113,7 +114,7 @@ def write_tokenizer(path, splits="smollm"):
 
 def _write_gemma(source, target):
     """The converter does not offer Gemma, but its parts can write this one."""
-    from localchat.models.convert.checkpoint import read_json, read_tensors
+    from localchat.models.convert.checkpoint import read_tensors
     from localchat.models.convert.families import Family, describe, model_metadata
     from localchat.models.convert.writer import Tensor, write_gguf
 

@@ -1,6 +1,7 @@
 """Careful reads and writes of the small files around a model."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,6 +75,14 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def delete_tree(path: Path) -> None:
+    """A file, or a folder with all that it holds."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 def children(folder: Path) -> list[Path]:
     """Empty where the folder is absent or closed to us."""
     try:
@@ -84,6 +93,4 @@ def children(folder: Path) -> list[Path]:
 
 def files_under(folder: Path) -> list[str]:
     """Relative, with forward slashes."""
-    return [
-        Path(parent, name).relative_to(folder).as_posix() for parent, _, names in os.walk(folder) for name in names
-    ]
+    return [Path(parent, name).relative_to(folder).as_posix() for parent, _, names in os.walk(folder) for name in names]

@@ -59,6 +59,11 @@ def was_fetched(link: Path) -> bool:
         return False
 
 
+def is_marked(link: Path) -> bool:
+    """Whether localchat once fetched it, whatever has happened to it since."""
+    return _mark(link).exists()
+
+
 def partial_files(repo: str) -> list[Path]:
     return [blob for blob in children(repo_folder(repo) / "blobs") if blob.name.endswith(PARTIAL)]
 

@@ -15,10 +15,16 @@ import threading
 from collections.abc import Callable
 from typing import IO, Any
 
+from localchat.config import load_settings
 from localchat.errors import LocalchatError, ModelError, StorageError
+from localchat.hardware import default_threads
 from localchat.messages import Progress
 
 _HEARTBEAT_S = 0.25
+
+
+def work_threads() -> int:
+    return load_settings().threads or default_threads()
 
 
 def run_isolated(function: str, *arguments: Any, phase: str, report: Callable[[Progress], None]) -> Any:
@@ -30,7 +36,9 @@ def run_isolated(function: str, *arguments: Any, phase: str, report: Callable[[P
     with (
         tempfile.TemporaryFile() as log,
         # In a session of its own, Ctrl-C reaches only the caller.
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, start_new_session=True) as child,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, start_new_session=True
+        ) as child,
     ):
         assert child.stdin and child.stdout
         messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()

@@ -1,11 +1,27 @@
 """How much memory a model takes when loaded, and how large a model suits a machine."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from localchat import hardware
 from localchat.hardware import Machine
 from localchat.messages import ModelSpec
-from localchat.models.weights import examine
+from localchat.models.names import backend_for
+from localchat.models.shape import Shape
+from localchat.models.weights import Weights, examine
+from localchat.text import human_size
+
+USUAL_WINDOW = 8192
+SMALLEST_WINDOW = 2048  # that the engine chooses by itself
+# These repeat backends/base.py, which would bring numpy into every command.
+_STEP_TOKENS, _STEP_LOGITS, _STATEFUL_SEQUENCES = 512, 64, 4
+# A worker's libraries and tokenizer, measured by benchmarks/quants.py.
+_GGUF_BASE, _TORCH_BASE = 120 * 10**6, 600 * 10**6
+# A CPU core reads about 7 GB of weights a second, and 7 tokens a second is reading speed.
+_BYTES_PER_THREAD, _MOST_ON_CPU = 10**9, 4 * 10**9
 
 
 @dataclass(frozen=True)
@@ -13,19 +29,99 @@ class Footprint:
     fixed: int
     per_token: int
     max_window: int
+    sliding_per_token: int = 0
+    sliding_tokens: int = 0  # the most that sliding-window layers ever hold
 
     def total(self, window: int) -> int:
-        return self.fixed + self.per_token * window
+        return self.fixed + self.per_token * window + self.sliding_per_token * min(window, self.sliding_tokens)
+
+
+@dataclass(frozen=True)
+class Fit:
+    window: int
+    needed: int
+    limit: int
+    is_comfortable: bool
+
+    @property
+    def fits(self) -> bool:
+        return self.needed <= self.limit
+
+    @property
+    def verdict(self) -> str:
+        return "too large" if not self.fits else "fits" if self.is_comfortable else "fits, but may be slow"
+
+    def describe(self) -> str:
+        needs = f"{human_size(self.needed)} at a window of {self.window:,} tokens"
+        return f"{needs}, of {human_size(self.limit)} usable: {self.verdict}"
 
 
 def footprint(model: ModelSpec) -> Footprint:
-    weights = examine(Path(model.path))
-    return Footprint(weights.size, 2 * weights.shape.full_per_token, weights.shape.max_window)
+    return footprint_of(examine(Path(model.path)))
+
+
+def footprint_of(weights: Weights) -> Footprint:
+    return estimate(weights.shape, weights.quant, weights.size, weights.parameters, _this_machine())
+
+
+def estimate(shape: Shape, quant: str, size: int, parameters: int, machine: Machine) -> Footprint:
+    """The peak of a worker whose window is full. `size` is that of the weights on disk."""
+    activations = _STEP_TOKENS * (3 * shape.feed_forward + 4 * shape.hidden) + _STEP_LOGITS * shape.vocab
+    if backend_for(quant) == "gguf":
+        states = _STATEFUL_SEQUENCES * 4 * shape.state_per_sequence
+        return Footprint(
+            fixed=_GGUF_BASE + size + 4 * activations + states,
+            per_token=2 * shape.full_per_token,
+            max_window=shape.max_window,
+            sliding_per_token=2 * shape.sliding_per_token,
+            sliding_tokens=_STATEFUL_SEQUENCES * shape.sliding_window + _STEP_TOKENS,
+        )
+    width = 4 if _computes_in_float32(quant, parameters, machine) else 2
+    if quant == "full":
+        size = width * parameters
+    return Footprint(
+        fixed=_TORCH_BASE + size + width * activations + 4 * shape.state_per_sequence,
+        per_token=width * shape.full_per_token,
+        max_window=shape.max_window,
+        sliding_per_token=width * shape.sliding_per_token,
+        sliding_tokens=shape.sliding_window + _STEP_TOKENS,
+    )
+
+
+def judge(needs: Footprint, size: int, window: int | None, machine: Machine) -> Fit:
+    """With no `window`: the usual one, or the shorter one that the engine would fall back to."""
+    limit, chosen = memory_limit(machine), min(window or USUAL_WINDOW, needs.max_window)
+    while not window and chosen > SMALLEST_WINDOW and needs.total(chosen) > limit:
+        chosen = max(chosen // 2, SMALLEST_WINDOW)
+    return Fit(chosen, needs.total(chosen), limit, size <= comfortable_size(machine))
 
 
 def memory_limit(machine: Machine) -> int:
-    return machine.total_memory * 3 // 4
+    """The most that one model can take, with the system still running."""
+    ordinary = machine.total_memory - min(machine.total_memory // 4, 4 * 10**9)
+    return max(ordinary, machine.gpu.total_memory if machine.gpu else 0)
 
 
 def comfortable_size(machine: Machine) -> int:
-    return machine.total_memory // 3
+    """The largest weights that leave room for other programs, and should answer at reading speed."""
+    on_cpu = min(machine.total_memory // 4, machine.threads * _BYTES_PER_THREAD, _MOST_ON_CPU)
+    return max(on_cpu, machine.gpu.total_memory * 6 // 10 if machine.gpu else 0)
+
+
+def _computes_in_float32(quant: str, parameters: int, machine: Machine) -> bool:
+    """What backends/torch/devices.py will choose, guessed without importing torch."""
+    if machine.gpu or _cpu_has_bfloat16():
+        return False
+    return quant != "full" or 4 * parameters < 0.6 * machine.total_memory
+
+
+@cache
+def _cpu_has_bfloat16() -> bool:
+    with suppress(OSError):
+        return re.search(r"bf16\b", Path("/proc/cpuinfo").read_text()) is not None
+    return False
+
+
+@cache
+def _this_machine() -> Machine:
+    return hardware.detect()

@@ -17,7 +17,9 @@ _TAGGED = re.compile(r"(.+):([\w.-]+)", re.ASCII | re.DOTALL)
 _HUB_LINK = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/([^/]+/[^/?#]+)(?:/tree/([^?#]+))?/?")
 _HUB_ID = re.compile(r"(?!.*(?:--|\.\.))\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _PLAINLY_A_PATH = re.compile(r"[/\\.~].*|[a-z]:[/\\].*|.*\.(?:gguf|safetensors)", re.IGNORECASE | re.DOTALL)
-_GGUF_QUANT = re.compile(r"(?<![a-z0-9])(?:ud-)?(?:[it]?q\d(?:_[a-z0-9]{1,3})+|b?f16|fp16|f32|mxfp4(?:_moe)?)(?![a-z0-9])")
+_GGUF_QUANT = re.compile(
+    r"(?<![a-z0-9])(?:ud-)?(?:[it]?q\d(?:_[a-z0-9]{1,3})+|b?f16|fp16|f32|mxfp4(?:_moe)?)(?![a-z0-9])"
+)
 _PART = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
 
 
@@ -89,7 +91,8 @@ def gguf_by_tag(file_names: Iterable[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for name in sorted(firsts, key=lambda name: (len(_stem(name)), name)):
         stem = _stem(name)
-        if "mmproj" in stem or stem.startswith(("imatrix", "mtp-")) or stem.endswith("imatrix") and not quant_in(stem):
+        is_calibration = stem.startswith("imatrix") or (stem.endswith("imatrix") and not quant_in(stem))
+        if is_calibration or "mmproj" in stem or stem.startswith("mtp-"):
             continue
         whole = re.sub(r"[^a-z0-9_.-]", "-", stem)
         tag = quant_in(stem) or whole

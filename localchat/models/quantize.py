@@ -14,9 +14,11 @@ import psutil
 from localchat.backends.loading import require_gguf
 from localchat.errors import ModelError, StorageError
 from localchat.messages import Progress
-from localchat.models.convert.checkpoint import read_json
 from localchat.models.convert.families import describe
+from localchat.models.convert.vocabulary import text_metadata
+from localchat.models.files import read_json
 from localchat.models.isolated import run_isolated
+from localchat.models.quants import UNIFORM_TYPES
 
 TORCH_TYPES = ("int8", "int4")
 # All that llama.cpp can make of a dense model without calibration data.
@@ -42,6 +44,17 @@ def check_supported(config: dict[str, Any], quant: str) -> None:
         describe(config)
     elif any((config.get("text_config") or config).get(key) for key in _EXPERT_COUNTS):
         raise ModelError(f"{quant} cannot shrink a mixture of experts. Use :full, or a ready GGUF of this model.")
+
+
+def check_tokenizer(source: Path, quant: str) -> None:
+    """Refuse what `quantize` would, from a folder that has everything but the weights."""
+    if quant in GGUF_TYPES:
+        text_metadata(source, describe(read_json(source / "config.json"))[1]["vocab_size"])
+
+
+def scratch_bytes(parameters: int, quant: str) -> int:
+    """The disk that is taken only while quantizing: llama.cpp makes its mixed types from a 16-bit GGUF file."""
+    return 0 if quant in TORCH_TYPES + UNIFORM_TYPES else 2 * parameters
 
 
 def quantize(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:

@@ -10,11 +10,17 @@ _BITS = {
 }  # fmt: skip
 _FOUR_BIT = ("q4_k_m", "ud-q4_k_xl", "q4_k_s", "iq4_xs", "q4_0", "int4")
 _K_BLOCK = 256
+# The GGUF types whose matrices are all encoded alike. The others mix encodings, by llama.cpp's own rules.
+UNIFORM_TYPES = ("f32", "f16", "bf16", "q8_0")
+
+
+def bits_per_weight(quant: str) -> float:
+    digits = [char for char in quant if char.isdigit()]
+    return _BITS.get(quant) or (int(digits[0]) + 0.7 if digits else 16)
 
 
 def quantized_size(parameters: int, quant: str, width: int = _K_BLOCK) -> int:
-    digits = [char for char in quant if char.isdigit()]
-    bits = _BITS.get(quant) or (int(digits[0]) + 0.7 if digits else 16)
+    bits = bits_per_weight(quant)
     if "_k" in quant and width % _K_BLOCK:
         bits = min(bits * 1.25, _BITS["q8_0"])  # llama.cpp falls back to wider types for such rows
     return round(parameters * bits / 8)

@@ -57,6 +57,11 @@ def locate(name: Name) -> Installed:
     return min(own, key=_preference)
 
 
+def is_on_hub(name: Name) -> bool:
+    """Whether the hub could have it."""
+    return not name.is_path and (is_hub_id(name.base) or catalog.lookup(name.base) is not None)
+
+
 def elsewhere(name: Name) -> Iterable[Record]:
     """Other programs' models that `name` might mean."""
     if name.revision:
@@ -109,6 +114,14 @@ def _absent(name: Name, damaged: list[Damaged]) -> LocalchatError:
             return ModelError(f"{entry.problem} `localchat pull {entry.record.id}` does that.")
         if entry.record.source != "Hugging Face cache":  # which also holds unfinished downloads
             return ModelError(entry.problem)
+    if not (name.is_path or damaged or is_on_hub(name)):
+        import difflib
+
+        close = difflib.get_close_matches(name.base.casefold(), [entry.name for entry in catalog.entries()], 1, 0.7)
+        guess = f"Did you mean {close[0]}? " if close else ""
+        return ModelNotFoundError(
+            f"No model is named {name}. {guess}`localchat list` shows those installed, and `localchat search` others."
+        )
     problem = f"{damaged[0].problem} " if damaged else ""
     return ModelNotFoundError(
         f"{name} is not installed. {problem}Get it with `localchat pull {name}`, or see `localchat list`."
@@ -128,7 +141,7 @@ def _at_path(name: Name) -> Installed:
         return _in_folder(name, path)
     model = Installed.of(Record(name.base, name.base, "path"))
     if name.tag not in (None, model.weights.quant):
-        raise UsageError(f"{path} is {model.weights.quant}. To make {name.tag}, start from the model's safetensors.")
+        raise UsageError(f"{path} is {model.weights.quant}. Other types are made from the model's safetensors.")
     return model
 
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec import Struct
-from pathlib import Path
 
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec

@@ -127,7 +127,7 @@ def _examine_folder(path: Path) -> Weights:
     kind = config_kind(config, names, str(path))
     index = read_json(path / INDEX) if INDEX in names and SINGLE not in names else None
     shards = [path / name for name in shard_names(index, names, str(path))]
-    tensors = [tensor for shard in shards for tensor in _safetensors_header(shard)]
+    tensors = [tensor for shard in shards for tensor in safetensors_header(shard)[1].values()]
     by_type: dict[str, int] = {}
     for tensor in tensors:
         start, end = tensor.data_offsets
@@ -196,7 +196,8 @@ def _transformers_has(family: str) -> bool:
     return family.replace("-", "_").removesuffix("_text") in {child.name for child in known}
 
 
-def _safetensors_header(path: Path) -> list[_Tensor]:
+def safetensors_header(path: Path) -> tuple[int, dict[str, _Tensor]]:
+    """Where the data starts, and the tensors by name."""
     with opened(path) as (file, size):
         length = int.from_bytes(file.read(8), "little")
         if length > MAX_JSON_BYTES:
@@ -206,15 +207,15 @@ def _safetensors_header(path: Path) -> list[_Tensor]:
         try:
             entries = msgspec.json.decode(file.read(length), type=dict[str, msgspec.Raw])
             entries.pop("__metadata__", None)
-            tensors = [_TENSOR.decode(entry) for entry in entries.values()]
+            tensors = {name: _TENSOR.decode(entry) for name, entry in entries.items()}
         except (ValueError, RecursionError):
             raise FormatError("is not a safetensors file") from None
-        end = max((tensor.data_offsets[1] for tensor in tensors), default=0)
+        end = max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
         if 8 + length + end != size:
             raise CutOffError
         if not tensors:
             raise FormatError("holds no weights")
-    return tensors
+    return 8 + length, tensors
 
 
 def _check_tokenizer(path: Path) -> None:

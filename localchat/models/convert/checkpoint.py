@@ -3,14 +3,12 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
 from localchat.errors import ModelError
+from localchat.models.weights import examine, safetensors_header
 
 Floats = NDArray[np.float32]
 
@@ -35,32 +33,15 @@ class StoredTensor:
         return raw.astype(np.float32, copy=False).reshape(stop - start, *self.shape[1:])
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
-    except (OSError, ValueError) as error:
-        raise ModelError(f"Cannot read {path}: {error}. Download the model again.") from error
-
-
 def read_tensors(folder: Path) -> dict[str, StoredTensor]:
-    index = folder / "model.safetensors.index.json"
-    files = set(read_json(index).get("weight_map", {}).values()) if index.exists() else {"model.safetensors"}
-    return {name: tensor for file in sorted(files) for name, tensor in _read_header(folder / file).items()}
-
-
-def _read_header(path: Path) -> dict[str, StoredTensor]:
-    try:
-        safe_open(path, "numpy")  # checks every offset against the shapes and the file's size
-        with path.open("rb") as file:
-            size = int.from_bytes(file.read(8), "little")
-            header = msgspec.json.decode(file.read(size))
-    except (OSError, SafetensorError) as error:
-        raise ModelError(f"{path} is missing, cut off or not safetensors ({error}). Download it again.") from error
-    header.pop("__metadata__", None)
-    for name, entry in header.items():
-        if entry["dtype"] not in _STORED_AS:
-            raise ModelError(f"{path} holds {name} as {entry['dtype']}. Start from the full-size model instead.")
-    return {
-        name: StoredTensor(path, 8 + size + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
-        for name, entry in header.items()
-    }
+    tensors = {}
+    for path in map(Path, examine(folder).files):
+        data_start, entries = safetensors_header(path)
+        for name, entry in entries.items():
+            if entry.dtype not in _STORED_AS:
+                raise ModelError(f"{path} holds {name} as {entry.dtype}. Start from the full-size model instead.")
+            start, end = entry.data_offsets
+            if end - start != math.prod(entry.shape) * np.dtype(_STORED_AS[entry.dtype]).itemsize:
+                raise ModelError(f"{path} is damaged: {name} is not the size of its shape. Download it again.")
+            tensors[name] = StoredTensor(path, data_start + start, entry.dtype, tuple(entry.shape))
+    return tensors

@@ -16,9 +16,9 @@ from llama_cpp._ctypes_extensions import load_shared_library
 from numpy.typing import NDArray
 
 from localchat.errors import ModelError
-from localchat.hardware import default_threads
 from localchat.messages import Progress
 from localchat.models.convert.checkpoint import Floats
+from localchat.models.isolated import work_threads
 
 _BUFFER_BYTES = 256 * 2**20  # llama.cpp would otherwise hold a whole embedding table as float32
 
@@ -36,7 +36,7 @@ def encode_rows(values: Floats, encoding: GGMLQuantizationType, out: NDArray[np.
 def requantize(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
     """Make a type that mixes encodings from a full-size GGUF file. This cannot be interrupted, only killed."""
     params = llama_cpp.llama_model_quantize_default_params()
-    params.ftype, params.nthread, params.max_buf_size = file_type(quant), default_threads(), _BUFFER_BYTES
+    params.ftype, params.nthread, params.max_buf_size = file_type(quant), work_threads(), _BUFFER_BYTES
     log: list[str] = []
     listener = llama_cpp.llama_log_callback(lambda _level, text, _data: log.append(text.decode(errors="replace")))
     llama_cpp.llama_log_set(listener, None)

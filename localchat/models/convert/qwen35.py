@@ -38,7 +38,8 @@ def metadata(config: dict[str, Any]) -> dict[str, Any]:
     return {
         "rope.dimension_sections": [*config["mrope_section"], 0][:4],
         "full_attention_interval": interval,
-        "attention.recurrent_layers": recurrent or [bool((i + 1) % interval) for i in range(config["num_hidden_layers"])],
+        "attention.recurrent_layers": recurrent
+        or [bool((i + 1) % interval) for i in range(config["num_hidden_layers"])],
         "ssm.conv_kernel": config["linear_conv_kernel_dim"],
         "ssm.state_size": config["linear_key_head_dim"],
         "ssm.group_count": config["linear_num_key_heads"],

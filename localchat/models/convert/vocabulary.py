@@ -8,8 +8,8 @@ from gguf import TokenType
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
 from localchat.backends.folder_text import read_text
-from localchat.models.convert.checkpoint import read_json
 from localchat.models.convert.families import unsupported
+from localchat.models.files import read_json
 
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -29,7 +29,9 @@ SPLITS = {
     "minicpm5": [r"\p{N}{1,3}", _words(r"\p{L}", r"\p{N}+")],
     "qwen2": [_words(r"\p{L}", r"\p{N}")],
     "qwen35": [_words(r"\p{L}\p{M}", r"\p{N}")],
-    "tekken": [rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"],
+    "tekken": [
+        rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+    ],
 }
 # No two of them split this text alike.
 _TELLING_TEXT = "It's I'LL camelCase (x)   1234567 a1.\n/b;\r\n\n  नमस्ते 你好，世界 \t end  "
@@ -39,12 +41,16 @@ _SAMPLING_KEYS = {"temperature": "temp", "top_p": "top_p", "min_p": "min_p", "re
 
 def text_metadata(folder: Path, size: int) -> dict[str, Any]:
     """For a model with `size` embeddings."""
+    if not (folder / "tokenizer.json").exists():
+        raise unsupported("a model without a tokenizer.json")
     text = read_text(folder)
     keys = _vocabulary(folder, size)
     ids = {spelling: token for token, spelling in enumerate(keys["tokens"])}
     eos = ids.get(text.tokenizer.eos)
     # GGUF has three places for end tokens. llama.cpp knows the usual further ones by their spelling.
-    ends = sorted((token for token in text.tokenizer.end_tokens if token < size), key=lambda token: (token != eos, token))
+    ends = sorted(
+        (token for token in text.tokenizer.end_tokens if token < size), key=lambda token: (token != eos, token)
+    )
     keys |= dict(zip(("eos_token_id", "eot_token_id", "eom_token_id"), ends, strict=False))
     keys |= {"bos_token_id": ids.get(text.tokenizer.bos, eos), "add_bos_token": text.tokenizer.adds_bos}
     metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}

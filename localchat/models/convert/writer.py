@@ -6,23 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGML_QUANT_VERSION, GGMLQuantizationType, GGUFValueType, GGUFWriter
 from numpy.typing import NDArray
 
 from localchat.errors import ModelError
-from localchat.hardware import default_threads
 from localchat.messages import Progress
 from localchat.models.convert import ggml
-from localchat.models.convert.checkpoint import Floats, StoredTensor, read_json, read_tensors
+from localchat.models.convert.checkpoint import Floats, StoredTensor, read_tensors
 from localchat.models.convert.families import Config, Edit, Family, describe, llama3_rope_divisors, model_metadata
 from localchat.models.convert.vocabulary import text_metadata
+from localchat.models.files import read_json
+from localchat.models.isolated import work_threads
+from localchat.models.quants import UNIFORM_TYPES
 
 _BLOCK_VALUES = 2**19  # small enough to stay in a core's cache between decoding and encoding
-# The types whose matrices are all encoded alike. The others mix encodings, by llama.cpp's own rules.
-_UNIFORM_TYPES = ("f32", "f16", "bf16", "q8_0")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def convert(source: Path, quant: str, target: Path, report: Callable[[Progress],
     tensors = _tensors(stored, family, config)
     metadata = {f"{family.architecture}.{key}": value for key, value in model_metadata(family, config).items()}
     metadata |= text_metadata(source, config["vocab_size"])
-    if quant in _UNIFORM_TYPES:
+    if quant in UNIFORM_TYPES:
         write_gguf(target, family.architecture, metadata, tensors, quant, report)
     else:
         full = target.with_suffix(".full")
@@ -62,7 +61,7 @@ def write_gguf(
 ) -> None:
     encodings = {name: _encoding(name, tensor.shape, quant) for name, tensor in tensors.items()}
     sizes = {name: _row_bytes(math.prod(tensor.shape), encodings[name]) for name, tensor in tensors.items()}
-    with closing(GGUFWriter(target, architecture)) as writer, ThreadPoolExecutor(default_threads()) as pool:
+    with closing(GGUFWriter(target, architecture)) as writer, ThreadPoolExecutor(work_threads()) as pool:
         writer.add_file_type(ggml.file_type(quant))
         writer.add_quantization_version(GGML_QUANT_VERSION)
         for key, value in metadata.items():

@@ -1,0 +1,47 @@
+"""Finds the model that a command should use, and gets one if there is none."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from localchat.cli.terminal import StatusLine, interactive, say
+from localchat.config import load_settings
+from localchat.errors import ModelNotFoundError
+from localchat.messages import ModelSpec
+from localchat.models import catalog
+from localchat.models.names import parse
+from localchat.models.resolve import is_on_hub, resolve
+
+if TYPE_CHECKING:
+    from localchat.models.plan import Plan
+
+
+def model_to_use(name: str | None) -> ModelSpec:
+    """Only a first run downloads without asking, and only the starter model."""
+    try:
+        return resolve(name)
+    except ModelNotFoundError:
+        name = name or load_settings().model
+        if name and not (interactive() and not name.startswith("@") and is_on_hub(parse(name))):
+            raise
+    from localchat.cli.pull import tell_result
+    from localchat.models import pull
+
+    with StatusLine() as status:
+        if name:
+            say(f"{name} is not installed.")
+            model = pull.pull(name, status.show, agree=_agree)
+        elif interactive():
+            say("No model is installed yet. Looking for the best one for this machine.")
+            model = pull.pull_recommended(status.show, agree=_agree)
+        else:
+            say(
+                f"No model is installed, so the small {catalog.STARTER} is fetched. `localchat search` has better ones."
+            )
+            model = pull.pull(catalog.STARTER, status.show)
+    tell_result(model, may_ask=False)
+    return model.spec
+
+
+def _agree(_plan: "Plan") -> bool:
+    return click.confirm("Get it?", default=True, err=True)

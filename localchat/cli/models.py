@@ -1,0 +1,169 @@
+"""`list`, `show` and `search`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+from msgspec import structs
+
+from localchat.cli.options import json_option, window_option
+from localchat.cli.terminal import print_json, print_table, say
+from localchat.config import load_settings
+from localchat.errors import UsageError
+from localchat.text import human_size
+
+if TYPE_CHECKING:
+    from localchat.models.memory import Fit
+    from localchat.models.store import Installed
+
+_HUB_RESULTS = 15
+_MAX_SEARCH_CHARS = 200
+# By KL: the most that each of these is said of.
+_LOSSES = ((0.02, "hardly any loss"), (0.1, "a small loss"), (0.3, "a noticeable loss"), (float("inf"), "a large loss"))
+
+
+@click.command("list")
+@json_option
+def list_models(as_json: bool) -> None:
+    """List the models on this machine."""
+    from localchat.models.store import candidates, survey
+
+    models, damaged = survey(candidates())
+    models.sort(key=lambda model: model.record.id.casefold())
+    for entry in damaged:
+        if entry.record.is_own:
+            say(f"{entry.record.id} is damaged: {entry.problem} `localchat pull {entry.record.id}` does that.")
+    if as_json:
+        print_json([_summary(model) for model in models])
+    elif models:
+        print_table([("MODEL", "SIZE", "BACKEND", "KIND", "MAX WINDOW", "KL", "SOURCE"), *map(_row, models)])
+    else:
+        say("No model is installed. `localchat search` shows those that suit this machine.")
+
+
+@click.command()
+@click.argument("model")
+@window_option
+@json_option
+def show(model: str, window: int | None, as_json: bool) -> None:
+    """Show an installed model's size, memory needs and quality."""
+    from localchat.models.names import parse
+    from localchat.models.resolve import locate
+
+    if model.startswith("@"):
+        raise UsageError(f"{model} runs on another machine. See `localchat remote list`.")
+    found = locate(parse(model))
+    if as_json:
+        print_json(details(found, window))
+        return
+    rows = [
+        ("model", found.record.id),
+        ("path", found.weights.path),
+        ("source", found.source + (f", from {found.record.origin[:12]}" if found.record.origin else "")),
+        ("runs on", f"{found.spec.backend}, as {found.weights.quant}, for {found.weights.kind}"),
+        ("size", human_size(found.size)),
+        ("max window", f"{found.max_window:,} tokens"),
+        ("memory", _fit(found, window).describe()),
+    ]
+    print_table([*rows, ("quality", tradeoff(found))] if found.source == "quantized" else rows)
+
+
+@click.command()
+@click.argument("text", nargs=-1)
+@json_option
+def search(text: tuple[str, ...], as_json: bool) -> None:
+    """Find models in the catalog and on Hugging Face. With no TEXT, show the catalog."""
+    from localchat.models import catalog
+
+    words = " ".join(text).casefold().split()
+    if len(" ".join(words)) > _MAX_SEARCH_CHARS:
+        raise UsageError(f"A search can be {_MAX_SEARCH_CHARS} characters long. Give a few words of the model's name.")
+    best = catalog.recommend()[0]
+    found: list[dict[str, Any]] = [
+        {
+            "id": pick.model,
+            "source": "catalog",
+            "name": pick.entry.name,
+            "about": pick.entry.about,
+            "download": pick.download,
+            "size": pick.size,
+            "suits": pick.suits,
+            "recommended": pick == best,
+            "tested": pick.entry.run,
+        }
+        for pick in catalog.picks()
+        if all(word in " ".join([pick.entry.name, pick.entry.about, *pick.entry.repos]).casefold() for word in words)
+    ]
+    on_hub = _search_hub(" ".join(words)) if words else []
+    if as_json:
+        print_json(found + on_hub)
+        return
+    if found:
+        print_table([("NAME", "DOWNLOAD", "SIZE", "HERE", "TESTED", "ABOUT"), *map(_catalog_row, found)])
+    if on_hub:
+        print(end="\n" if found else "")
+        rows = [(hit["id"], hit["format"], f"{hit['downloads']:,}") for hit in on_hub]
+        print_table([("ON HUGGING FACE", "FORMAT", "DOWNLOADS"), *rows])
+    say("Get one with `localchat pull NAME`." if found or on_hub else "Nothing was found. Try fewer words.")
+
+
+def details(model: "Installed", window: int | None = None) -> dict[str, Any]:
+    """What `show --json` prints."""
+    fit = _fit(model, window)
+    return _summary(model) | {
+        "memory": {"window": fit.window, "needed": fit.needed, "limit": fit.limit, "fits": fit.fits}
+    }
+
+
+def tradeoff(model: "Installed") -> str:
+    """What quantizing gained and lost, in a sentence."""
+    original, measured = model.record.original_size or model.size, model.record.quality
+    gained = f"{human_size(model.size)}, {model.size / original:.0%} of the original's {human_size(original)}"
+    if measured is None:
+        return f"{gained}. Its loss was not measured."
+    loss = next(words for limit, words in _LOSSES if measured.kl <= limit)
+    return f"{gained}, with {loss}: KL {measured.kl:.4f}, and the same top token {measured.top1:.1%} of the time."
+
+
+def _summary(model: "Installed") -> dict[str, Any]:
+    record = model.record
+    return structs.asdict(model.spec) | {
+        "size": model.size,
+        "max_window": model.max_window,
+        "source": record.source,
+        "original_size": record.original_size,
+        "quality": record.quality,
+    }
+
+
+def _fit(model: "Installed", window: int | None) -> "Fit":
+    from localchat import hardware
+    from localchat.models.memory import footprint_of, judge
+
+    window = load_settings().updated(window=window).window
+    return judge(footprint_of(model.weights), model.size, window, hardware.detect())
+
+
+def _row(model: "Installed") -> tuple[str, ...]:
+    spec, measured = model.spec, model.record.quality
+    kl = f"{measured.kl:.3f}" if measured else "-"
+    return spec.id, human_size(model.size), spec.backend, spec.kind, f"{model.max_window:,}", kl, model.source
+
+
+def _catalog_row(pick: dict[str, Any]) -> tuple[str, ...]:
+    here = "recommended" if pick["recommended"] else "suits" if pick["suits"] else "too heavy"
+    sizes = human_size(pick["download"]), human_size(pick["size"])
+    return pick["name"], *sizes, here, "yes" if pick["tested"] else "no", pick["about"]
+
+
+def _search_hub(text: str) -> list[dict[str, Any]]:
+    from localchat.models import hub
+
+    try:
+        listings = hub.search(text, _HUB_RESULTS)
+    except hub.HubError as error:
+        say(f"Only the catalog was searched. {error}")
+        return []
+    return [
+        {"id": m.id, "source": "hub", "format": "gguf" if "gguf" in m.tags else "safetensors", "downloads": m.downloads}
+        for m in listings
+    ]

@@ -1,0 +1,108 @@
+"""`pull`, `quantize` and `rm`: the commands that change which models are installed."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from localchat.cli.models import details, tradeoff
+from localchat.cli.options import json_option, load_options
+from localchat.cli.terminal import StatusLine, interactive, print_json, say
+from localchat.config import load_settings
+from localchat.errors import LocalchatError, UsageError
+from localchat.text import human_size, printable
+
+if TYPE_CHECKING:
+    from localchat.models.store import Installed
+
+force_option = click.option("--force", is_flag=True, help="Go on even if it seems too large for the memory or disk.")
+
+
+@click.command()
+@click.argument("model")
+@force_option
+@load_options
+@json_option
+def pull(model: str, force: bool, as_json: bool, **flags: Any) -> None:
+    """Download a model, and quantize it if need be.
+
+    MODEL is a catalog name or a Hugging Face id, with an optional @REVISION and :QUANT.
+    """
+    from localchat.models.pull import pull
+
+    _apply(flags)
+    with StatusLine() as status:
+        installed = pull(model, status.show, force=force)
+    _finish(installed, as_json)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("quant")
+@force_option
+@load_options
+@json_option
+def quantize(model: str, quant: str, force: bool, as_json: bool, **flags: Any) -> None:
+    """Make smaller weights from a model's full-size ones.
+
+    QUANT is int8 or int4, for torch, or a llama.cpp type such as q8_0, q4_k_m or q4_0.
+    """
+    from localchat.models.pull import make
+
+    _apply(flags)
+    with StatusLine() as status:
+        installed = make(model, quant, status.show, force=force)
+    _finish(installed, as_json)
+
+
+@click.command("rm")
+@click.argument("model")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+def remove(model: str, yes: bool) -> None:
+    """Delete a model that localchat fetched or made."""
+    from localchat import client
+    from localchat.models.remove import plan_removal, remove
+
+    removal = plan_removal(model)
+    say(removal.describe())
+    if not yes and not interactive():
+        raise UsageError("Nothing was removed. Add --yes to remove it without being asked.")
+    if yes or click.confirm("Remove it?", err=True):
+        client.unload(removal.id)
+        remove(removal)
+        say("Removed.")
+
+
+def tell_result(model: "Installed", may_ask: bool) -> None:
+    """Say what quantizing gained and lost, and offer to drop the download that it started from."""
+    from localchat.models.names import split_tag
+    from localchat.models.remove import plan_removal, remove
+
+    if model.source != "quantized":
+        return
+    say(tradeoff(model))
+    try:
+        full = plan_removal(f"{split_tag(model.record.id)[0]}:full")
+    except LocalchatError:
+        return
+    if full.folders or not full.size:  # it was pulled for its own sake, or others use its files
+        return
+    spare = f"The full-size download ({human_size(full.size)}) is only needed to make other variants."
+    if not may_ask:
+        say(f"{spare} `localchat rm {full.id}` deletes it.")
+    elif click.confirm(f"{spare} Delete it?", err=True):
+        remove(full)
+
+
+def _apply(flags: dict[str, Any]) -> None:
+    """The work is done in other processes, which read their settings from the environment."""
+    load_settings().updated(**flags)
+    os.environ.update({f"LOCALCHAT_{name.upper()}": str(value) for name, value in flags.items() if value is not None})
+
+
+def _finish(model: "Installed", as_json: bool) -> None:
+    tell_result(model, may_ask=interactive() and not as_json)
+    if as_json:
+        print_json(details(model))
+    else:
+        print(printable(model.record.id))

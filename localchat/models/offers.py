@@ -1,0 +1,130 @@
+"""What a repo or a folder has to offer, found without downloading any weights."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from localchat.backends.loading import has_gguf, require_gguf
+from localchat.errors import ModelError
+from localchat.models import catalog, gguf_header, hub
+from localchat.models.files import MAX_JSON_BYTES, parse_json, read_json
+from localchat.models.hub import Repo, RepoFile
+from localchat.models.names import Name, gguf_by_tag, split_parts, split_tag
+from localchat.models.records import fingerprint
+from localchat.models.shape import Shape, shape_from_config, shape_from_gguf
+from localchat.models.store import Installed
+from localchat.models.weights import INDEX, SINGLE, Kind, config_kind, config_quant, gguf_kind, shard_names
+
+_SETTINGS = (
+    *("config.json", "generation_config.json", "chat_template.jinja", "chat_template.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
+)
+# Needed only where there is no tokenizer.json.
+_OLD_TOKENIZERS = (
+    *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
+    *("vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"),
+)
+_GGUF_START_BYTES = 2**18  # a model's sizes come before its vocabulary
+
+
+@dataclass(frozen=True)
+class Offer:
+    base: str  # the model's id, without a tag
+    origin: str
+    kind: Kind
+    shape: Shape
+    sizes: dict[str, int]  # of the variants that are ready to use
+    # Of full-size safetensors, from which other variants can be made.
+    config: dict[str, Any] | None = None
+    parameters: int = 0
+    # Either on this machine, or on the hub.
+    folder: Path | None = None
+    repo: Repo | None = None
+    paths: dict[str, list[str]] = field(default_factory=dict)  # each ready variant's files, with the weights last
+
+    def files(self, quant: str) -> list[RepoFile]:
+        """What to download for a variant, whether ready or to be made."""
+        if self.repo is None:
+            return []
+        paths = self.paths.get(quant) or self.paths["full"]
+        if missing := [path for path in paths if path not in self.repo.files]:
+            raise ModelError(f"{self.base} lacks {missing[0]} on the hub. Choose another tag, or another copy of it.")
+        return [self.repo.files[path] for path in paths]
+
+
+def folder_offer(full: Installed) -> Offer:
+    folder, weights = Path(full.weights.path), full.weights
+    return Offer(
+        base=split_tag(full.record.id)[0],
+        origin=full.record.origin or fingerprint(folder),
+        kind=weights.kind,
+        shape=weights.shape,
+        sizes={"full": weights.size},
+        config=read_json(folder / "config.json"),
+        parameters=weights.parameters,
+        folder=folder,
+    )
+
+
+def hub_offer(name: Name, ready_gguf: bool = True) -> Offer:
+    """A repo's GGUF files if they have what was asked for, and otherwise its safetensors."""
+    entry = None if "/" in name.base else catalog.lookup(name.base)
+    repo_id = entry.repo_for(name.tag if ready_gguf else "full", has_gguf()) if entry else name.base
+    repo = hub.find_repo(repo_id, name.revision)
+    base = Name(repo.id, revision=name.revision).untagged
+    ready = gguf_by_tag(repo.files)
+    wanted = ready_gguf and (name.tag in ready if name.tag else has_gguf())
+    if ready and (wanted or not {SINGLE, INDEX} & repo.files.keys()):
+        return _gguf_offer(base, repo, ready, name.tag)
+    if "config.json" not in repo.files:
+        raise ModelError(f"{base} has no config.json and no .gguf file, so it is not a model. Try `localchat search`.")
+    return _safetensors_offer(base, repo)
+
+
+def _gguf_offer(base: str, repo: Repo, ready: dict[str, str], tag: str | None) -> Offer:
+    require_gguf()
+    paths = {tag: split_parts(first) for tag, first in ready.items()}
+    sizes = {tag: _total(repo, parts) for tag, parts in paths.items()}
+    first = ready.get(tag or "") or ready[max(sizes, key=sizes.__getitem__)]
+    if first not in repo.files:
+        raise ModelError(f"{base} lacks {first} on the hub. Choose another tag, or another copy of it.")
+    try:
+        header = gguf_header.read_start(hub.read_start(repo, first, _GGUF_START_BYTES))
+    except gguf_header.FormatError as error:
+        raise ModelError(f"{first} in {base} {error}. Choose another copy of the model.") from None
+    if gguf_kind(header, f"{first} in {base}") == "embedding":
+        raise ModelError(f"{base} is an embedding model, and those run on torch only. Pull its safetensors instead.")
+    return Offer(base, repo.commit, "chat", shape_from_gguf(header), sizes, repo=repo, paths=paths)
+
+
+def _safetensors_offer(base: str, repo: Repo) -> Offer:
+    config = _read_json(repo, "config.json")
+    kind, quant = config_kind(config, repo.files, base), config_quant(config, base)
+    index = _read_json(repo, INDEX) if INDEX in repo.files and SINGLE not in repo.files else None
+    shards = shard_names(index, repo.files, base)
+    small = [*_SETTINGS, *(() if "tokenizer.json" in repo.files else _OLD_TOKENIZERS), *([INDEX] if index else ())]
+    size = _total(repo, shards)
+    is_wide = "float32" in (config.get("dtype"), config.get("torch_dtype"))
+    return Offer(
+        base=base,
+        origin=repo.commit,
+        kind=kind,
+        shape=shape_from_config(config),
+        sizes={quant: size},
+        config=config if quant == "full" else None,
+        parameters=size // (4 if is_wide else 2),
+        repo=repo,
+        paths={quant: [*(path for path in small if path in repo.files), *shards]},
+    )
+
+
+def _read_json(repo: Repo, path: str) -> dict[str, Any]:
+    try:
+        return parse_json(hub.read_start(repo, path, MAX_JSON_BYTES))
+    except gguf_header.FormatError as error:
+        raise ModelError(f"{path} in {repo.id} {error}. Choose another copy of the model.") from None
+
+
+def _total(repo: Repo, paths: list[str]) -> int:
+    return sum(repo.files[path].size for path in paths if path in repo.files)

@@ -1,0 +1,173 @@
+"""From a name to an installed model: plan, download, quantize, check, record."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from localchat import hardware
+from localchat.config import folder, load_settings
+from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
+from localchat.messages import Notice, Progress
+from localchat.models import catalog, hub_cache, quality
+from localchat.models.download import download
+from localchat.models.files import children, delete_tree
+from localchat.models.hub import HubError, RefusedError
+from localchat.models.locks import holding
+from localchat.models.names import Name, backend_for, parse, split_tag
+from localchat.models.offers import Offer, folder_offer, hub_offer
+from localchat.models.plan import Plan, TooLargeError, make_plan
+from localchat.models.quantize import check_tokenizer, quantize
+from localchat.models.records import RECORD, Record, read_record, record_folder, write_record
+from localchat.models.remove import unused_files
+from localchat.models.resolve import is_on_hub, locate
+from localchat.models.store import Installed, survey
+
+Report = Callable[[Progress | Notice], None]
+Agree = Callable[[Plan], bool]
+
+
+class DeclinedError(ModelNotFoundError):
+    """`agree` said no."""
+
+
+def pull(
+    name: str, report: Report, *, force: bool = False, window: int | None = None, agree: Agree | None = None
+) -> Installed:
+    """Install a model, or bring it up to date. `report` may raise to cancel; `agree` is asked once the plan is told."""
+    wanted = _parse(name)
+    found = _look_up(wanted, report)
+    if isinstance(found, Installed):
+        return found
+    return _install(found, wanted.tag or _installed_tag(found), report, force, window, agree)
+
+
+def make(name: str, quant: str, report: Report, *, force: bool = False, window: int | None = None) -> Installed:
+    """Quantize a model's full-size weights. The hub is only asked if they are not on this machine."""
+    full = structs.replace(_parse(name), tag="full")
+    try:
+        offer = folder_offer(locate(full))
+    except ModelNotFoundError:
+        if not is_on_hub(full):
+            raise
+        offer = hub_offer(full, ready_gguf=False)
+    return _install(offer, quant.lower().removeprefix(":"), report, force, window, None)
+
+
+def pull_recommended(report: Report, *, agree: Agree | None = None) -> Installed:
+    """The best model for a first run on this machine that the hub will give out."""
+    *others, last = catalog.recommend()
+    for pick in others:
+        try:
+            return pull(pick.model, report, agree=agree)
+        except (RefusedError, TooLargeError) as error:
+            report(Notice(f"{str(error).partition('. ')[0]}. Trying the next model."))
+    return pull(last.model, report, agree=agree)
+
+
+def _parse(name: str) -> Name:
+    if name.startswith("@"):
+        raise UsageError(f"{name} runs on another machine, so there is nothing to fetch. See `localchat remote list`.")
+    return parse(name)
+
+
+def _look_up(name: Name, report: Report) -> Offer | Installed:
+    if not is_on_hub(name):
+        return _on_disk(name)
+    report(Progress(f"looking up {name.untagged}"))
+    try:
+        return hub_offer(name)
+    except HubError as error:
+        try:
+            found = _on_disk(name)
+        except LocalchatError:
+            raise error from None
+        report(Notice(f"{str(error).partition('. ')[0]}. Using the copy on this machine."))
+        return found
+
+
+def _on_disk(name: Name) -> Offer | Installed:
+    if name.tag not in (None, "full"):
+        with suppress(LocalchatError):
+            return folder_offer(locate(structs.replace(name, tag="full")))
+    return locate(name)
+
+
+def _installed_tag(offer: Offer) -> str | None:
+    with suppress(LocalchatError):
+        if (record := locate(parse(offer.base)).record).is_own:
+            return split_tag(record.id)[1]
+    return None
+
+
+def _install(
+    offer: Offer, quant: str | None, report: Report, force: bool, window: int | None, agree: Agree | None
+) -> Installed:
+    plan = make_plan(offer, quant, load_settings().updated(window=window).window, hardware.detect())
+    current = _current(plan)
+    if current and (plan.is_made or not plan.download):
+        report(Notice(f"{plan.id} is up to date."))
+    else:
+        report(Notice(plan.describe()))
+        if plan.refusal and not force:
+            raise TooLargeError(plan.refusal)
+    if agree and not agree(plan):
+        raise DeclinedError("Nothing was downloaded. `localchat search` shows models to choose from.")
+    lock = folder("state") / "locks" / record_folder(plan.id).name
+    with holding(lock, lambda: report(Progress(f"waiting for another pull of {plan.id}"))):
+        if plan.is_made:
+            return _current(plan) or _made(plan, _fetch(plan, report), report)
+        return _ready(plan, _fetch(plan, report))
+
+
+def _current(plan: Plan) -> Installed | None:
+    record = read_record(record_folder(plan.id))
+    return next(iter(survey([record])[0]), None) if record and record.origin == plan.offer.origin else None
+
+
+def _fetch(plan: Plan, report: Report) -> Path:
+    """The folder that holds the plan's source."""
+    offer, files = plan.offer, plan.offer.files(plan.quant)
+    if offer.repo is None:
+        assert offer.folder
+        return offer.folder
+    if plan.is_made and plan.download:
+        small = [file for file in files if not file.path.endswith(".safetensors")]
+        check_tokenizer(download(offer.repo, small, report), plan.quant)
+    return download(offer.repo, files, report)
+
+
+def _ready(plan: Plan, source: Path) -> Installed:
+    if plan.offer.repo is None:
+        return locate(parse(plan.id))
+    path = source / plan.offer.paths[plan.quant][0] if backend_for(plan.quant) == "gguf" else source
+    model = Installed.of(Record(plan.id, str(path), "downloaded", plan.offer.origin))
+    old = read_record(record_folder(plan.id))
+    write_record(model.record)
+    if old and (snapshot := hub_cache.snapshot_of(Path(old.path))) and snapshot != source:
+        with suppress(OSError):  # Windows keeps a file that a worker has open
+            hub_cache.delete(unused_files([snapshot], plan.quant))
+    return model
+
+
+def _made(plan: Plan, source: Path, report: Report) -> Installed:
+    """The record is written last, so weights that are unfinished or unchecked are never listed."""
+    place, original = record_folder(plan.id), Installed.of(Record(plan.offer.base, str(source), "path")).weights
+    target = place / f"{plan.offer.origin[:12]}{'.gguf' if backend_for(plan.quant) == 'gguf' else ''}"
+    if (old := read_record(place)) and old.path == str(target):
+        (place / RECORD).unlink()
+    try:
+        quantize(source, plan.quant, target, report)
+        measured = quality.check(original, target, plan.quant, report)
+        record = Record(plan.id, str(target), "quantized", plan.offer.origin, original.size, measured)
+        write_record(record)
+    finally:
+        kept = read_record(place)
+        for child in children(place):
+            if not kept or str(child) not in (kept.path, str(place / RECORD)):
+                with suppress(OSError):
+                    delete_tree(child)
+        with suppress(OSError):
+            place.rmdir()
+    return Installed.of(record)
