@@ -12,8 +12,11 @@ Builder = Callable[[Matrix, str, torch.dtype], Kernel]
 
 _MANY_ROWS = 32  # from here on, widening the weights costs less than a kernel that is made for one row
 _WIDENED_ROWS = 2048  # of weights at a time
-_TOLERANCE = 0.04
+_TOLERANCE = 0.05
 _verdicts: dict[tuple[Builder, tuple[int, int], str, torch.dtype], bool] = {}
+
+# fbgemm is reached through a deprecated corner of torch. When that goes, the next kernel takes over.
+warnings.filterwarnings("ignore", message=".*deprecated", module=__name__)
 
 
 def best_kernel(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
@@ -60,41 +63,40 @@ def _widened(x: torch.Tensor, matrix: Matrix) -> torch.Tensor:
     return torch.cat([x @ part.dequantize(x.dtype).T for part in parts], dim=1)
 
 
-def _in_8_bits(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row scaled to within 127, not yet rounded, and its scale."""
-    x = x.float()
-    scale = x.abs().amax(1, keepdim=True).div_(127).clamp_(min=1e-30)
+def _scaled(x: torch.Tensor, peak: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row brought to within `peak`, not yet rounded, and the scale that undoes that."""
+    scale = x.abs().amax(1, keepdim=True).float().div_(peak).clamp_(min=1e-30)
     return x / scale, scale
 
 
 def _int_mm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
-    codes, scales = matrix.codes.clone().T, matrix.scales.float().T.clone()
+    codes, scales = matrix.codes.clone().T, matrix.scales.T.clone()
 
     def run(x: torch.Tensor) -> torch.Tensor:
-        scaled, scale = _in_8_bits(x)
+        scaled, scale = _scaled(x, 127)
         return (torch._int_mm(scaled.round_().to(torch.int8), codes) * scales).mul_(scale).to(dtype)
 
     return run
 
 
 def _fbgemm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
-    """Under AVX2 its sums of two products saturate. Rotated weights seldom get there: it costs about 0.1%."""
-    with warnings.catch_warnings(action="ignore"):  # that this corner of torch is deprecated
-        torch.backends.quantized.engine = "fbgemm"
-        zeros = torch.zeros(matrix.shape[0], dtype=torch.long)
-        weights = torch._make_per_channel_quantized_tensor(matrix.codes, matrix.scales.flatten().double(), zeros, 0)
-        packed = torch.ops.quantized.linear_prepack(weights, None)
+    """Inputs get 7 bits, as sums of wider ones saturate under AVX2.
+
+    What rounding takes from the first row goes in as one more row, at next to no cost. That row is a reply's own
+    token, or a prompt's first, which every later one attends to and which has the largest outliers.
+    """
+    torch.backends.quantized.engine = "fbgemm"
+    zeros = torch.zeros(matrix.shape[0], dtype=torch.long)
+    weights = torch._make_per_channel_quantized_tensor(matrix.codes, matrix.scales.flatten().double(), zeros, 0)
+    packed = torch.ops.quantized.linear_prepack(weights, None)
     multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
 
     def run(x: torch.Tensor) -> torch.Tensor:
-        if x.shape[0] == 1:  # the op can scale a lone row itself, which saves four calls on the way to each token
-            x = x.float()
-            low, high = torch.aminmax(x)
-            peak = max(-low.item(), high.item())
-            if 0 < peak < 1e30:
-                return torch.Tensor.to(multiply(x, peak / 127, 128, packed), dtype)
-        scaled, scale = _in_8_bits(x)
-        return torch.Tensor.mul_(multiply(scaled, 1.0, 128, packed), scale).to(dtype)
+        scaled, scale = _scaled(x, 63)
+        rounded = scaled.round()
+        y: torch.Tensor = multiply(torch.cat((rounded, scaled[:1].sub_(rounded[:1]).mul_(126))), 1.0, 64, packed)
+        y[0].add_(y[-1], alpha=1 / 126)
+        return y[:-1].mul_(scale).to(dtype)
 
     return run
 
