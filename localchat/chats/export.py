@@ -1,7 +1,9 @@
 """Chats as Markdown to read, and as JSON that `importing` reads back with nothing lost."""
 
+import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -9,6 +11,7 @@ from msgspec import Struct, structs
 
 from localchat.chats.records import Chat, SavedMessage
 from localchat.chats.store import ChatStore
+from localchat.errors import UsageError
 
 VERSION = 1
 
@@ -42,6 +45,20 @@ def as_markdown(store: ChatStore, chat: Chat, attachments: bool = True) -> str:
     for message in store.branch(chat.id):
         blocks += [f"## {message.role.capitalize()}{' (pinned)' * message.pinned}", *_body(message, attachments)]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def write_new(path: Path, text: str) -> None:
+    """A private file. It never replaces another, and is not left half written."""
+    try:
+        file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    except FileExistsError:
+        raise UsageError(f"{path} exists already. Remove it, or choose another name.") from None
+    try:
+        with file:
+            file.write(text.encode())
+    except OSError:
+        path.unlink()
+        raise
 
 
 def local_time(seconds: float) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from localchat.chats.export import as_json as export_json
-from localchat.chats.export import as_markdown, local_time
+from localchat.chats.export import as_markdown, local_time, write_new
 from localchat.chats.importing import MAX_IMPORT_BYTES, parse_chats, save_chats
 from localchat.chats.records import Chat
 from localchat.chats.store import ChatNotFoundError, ChatStore
@@ -16,7 +16,7 @@ from localchat.cli.options import json_option
 from localchat.cli.terminal import interactive, print_json, print_table, say
 from localchat.documents.decoding import decode
 from localchat.documents.refusal import reading
-from localchat.errors import InputError, UsageError
+from localchat.errors import InputError
 from localchat.text import plural, printable
 
 _LIMIT = click.IntRange(1, 2**31)
@@ -90,11 +90,7 @@ def export(chat_ids: tuple[str, ...], everything: bool, kind: str | None, output
     if output is None:
         sys.stdout.buffer.write((text if as_json else printable(text)).encode())
         return
-    try:
-        with open(output, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(text.encode())
-    except FileExistsError:
-        raise UsageError(f"{output} exists already. Remove it, or choose another name.") from None
+    write_new(output, text)
     say(f"Wrote {plural(len(chosen), 'chat')} to {output}.")
 
 

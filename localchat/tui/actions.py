@@ -22,6 +22,11 @@ class Action(NamedTuple):
         return "/" + self.id.replace("_", "-")
 
 
+class Call(NamedTuple):
+    argument: str = ""
+    at: int | None = None  # the index of the message that is selected or was clicked
+
+
 GROUPS = {
     "Replies": (
         Action("stop", "Stop the reply", "escape"),
@@ -68,6 +73,21 @@ DEFAULT_KEYS = {
     **PROMPT_KEYS,
     **{action.id: action.keys for action in ACTIONS},
     **{f"turn_{action.id}": action.turn_keys for action in ACTIONS if action.turn_keys},
+}
+# The bottom row, by what the user is doing: a name from DEFAULT_KEYS or else a fixed key, and its label.
+HINTS = {
+    "typing": (
+        *(("send", "send"), ("newline", "new line"), ("new", "new chat"), ("palette", "commands"), ("help", "help")),
+        *(("model", "model"), ("chats", "chats"), ("shift+tab", "messages"), ("quit", "quit")),
+    ),
+    "replying": (("stop", "stop"), ("send", "send next"), ("pgup", "scroll"), ("new", "new chat"), ("help", "help")),
+    "editing": (("send", "send as a new branch"), ("newline", "new line"), ("stop", "cancel")),
+    "messages": (
+        *(("↑↓", "select"), ("←→", "branch"), ("turn_copy", "copy"), ("turn_code", "code"), ("turn_retry", "retry")),
+        *(("turn_edit", "edit"), ("turn_pin", "pin"), ("stop", "back"), ("turn_fold", "fold")),
+    ),
+    "search": (("↑↓", "select"), ("enter", "open"), ("tab", "to the list"), ("stop", "back")),
+    "list": (("↑↓", "select"), ("enter", "open"), ("r", "rename"), ("d", "delete"), ("stop", "back")),
 }
 _SHORT_NAMES = {"escape": "esc", "question_mark": "?", "left": "←", "right": "→", "ctrl+up": "ctrl+↑"}
 

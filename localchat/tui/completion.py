@@ -27,14 +27,18 @@ def suggest(before_cursor: str, choices: Mapping[str, Sequence[str]]) -> list[Su
     if not space:
         actions = [action for action in ACTIONS if action.slash.startswith(command)]
         return [
-            Suggestion(0, action.slash + " " * bool(action.argument), f"{action.slash} {action.argument}", action.title, True)
+            Suggestion(
+                0, action.slash + " " * bool(action.argument), f"{action.slash} {action.argument}", action.title, True
+            )
             for action in sorted(actions, key=lambda action: action.slash != command)
         ]
     start = len(command) + 1
     if command == "/attach":
         return [Suggestion(start, path, path, runs=path[-1] != "/") for path in complete_path(typed)[:_MAX_SUGGESTIONS]]
     names = [name for name in choices.get(command, ()) if typed.casefold() in name.casefold()]
-    return [Suggestion(start, name, name, runs=name[-1] != " ") for name in sorted(names, key=lambda name: name != typed)]
+    return [
+        Suggestion(start, name, name, runs=name[-1] != " ") for name in sorted(names, key=lambda name: name != typed)
+    ]
 
 
 def _path(start: int, path: str) -> Suggestion:

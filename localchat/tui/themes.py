@@ -1,6 +1,11 @@
-"""The app's own two themes. Textual's are offered too."""
+"""The app's own two themes, and the one last chosen. Textual's are offered too."""
+
+from contextlib import suppress
 
 from textual.theme import Theme
+
+from localchat.config import folder
+from localchat.models.files import write_atomically
 
 DARK = Theme(
     name="localchat-dark",
@@ -29,3 +34,15 @@ LIGHT = Theme(
     panel="#e0e3e9",
     dark=False,
 )
+
+
+def last_theme() -> str:
+    try:
+        return (folder("state") / "theme").read_text(encoding="utf-8", errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def remember_theme(name: str) -> None:
+    with suppress(OSError):
+        write_atomically(folder("state") / "theme", name.encode())

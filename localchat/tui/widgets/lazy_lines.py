@@ -124,8 +124,10 @@ class LazyLines(ScrollView):
     def _strip(self, line: Line, y: int, selected: tuple[int, int] | None = None) -> Strip:
         content = line.content
         if selected:
-            content = content.stylize(Style.from_styles(self.screen.get_component_styles("screen--selection")), *selected)
-        pieces = content.render(self.visual_style, end="", parse_style=Style.parse)
+            content = content.stylize(
+                Style.from_styles(self.screen.get_component_styles("screen--selection")), *selected
+            )
+        pieces = content.render(self.visual_style, end="", parse_style=self.app.stylesheet.parse_style)
         return Strip([Segment(text, style.rich_style) for text, style in pieces]).apply_offsets(0, y)
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:

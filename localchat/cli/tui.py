@@ -1,0 +1,27 @@
+"""`localchat` with no command: the chat app."""
+
+import sys
+from typing import Any
+
+import click
+
+from localchat.chats.store import ChatStore
+from localchat.config import load_settings
+from localchat.errors import UsageError
+
+
+def open_tui(resume: bool, chat: str | None, flags: dict[str, Any]) -> None:
+    """What is wrong with the settings or the database is reported before the screen is taken over."""
+    if resume and chat is not None:
+        raise UsageError("Give -c or --chat, not both.")
+    settings = load_settings().updated(**flags)
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
+        raise UsageError("The chat app needs a terminal. In a pipe or a script, use `localchat ask`.")
+    from localchat.tui.app import ChatApp
+
+    with ChatStore() as store:
+        opened = store.get(chat) if chat is not None else store.latest() if resume else None
+        app = ChatApp(store, settings, opened, flags)
+        app.run()
+    if app.return_code:
+        raise click.exceptions.Exit(app.return_code)

@@ -1,0 +1,107 @@
+"""The application: themes, keys, the clipboard, and ending without losing anything."""
+
+import asyncio
+import signal
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from textual.app import App
+from textual.binding import Binding, BindingType
+from textual.notifications import SeverityLevel
+
+from localchat.chats.records import Chat
+from localchat.chats.store import ChatStore
+from localchat.config import Settings
+from localchat.errors import UsageError
+from localchat.text import plural, printable
+from localchat.tui.actions import DEFAULT_KEYS, Keys
+from localchat.tui.desktop import copy_natively
+from localchat.tui.library import Library
+from localchat.tui.screens.chat import ChatScreen
+from localchat.tui.themes import DARK, LIGHT, last_theme
+from localchat.tui.threads import in_thread
+
+_AGAIN_SECONDS = 2.0
+_READ_CHARS_PER_SECOND = 15
+
+
+class ChatApp(App[None], inherit_bindings=False):
+    TITLE = "localchat"
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False  # ours lists the same actions as the help and the slash commands
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(DEFAULT_KEYS["quit"], "quit", priority=True, id="quit"),
+        Binding("ctrl+c", "interrupt"),  # reached when there is no selection to copy
+    ]
+
+    def __init__(
+        self, store: ChatStore, settings: Settings, chat: Chat | None = None, flags: Mapping[str, Any] | None = None
+    ) -> None:
+        """`flags` are in `settings` already. They are given again because they also beat what a chat has saved."""
+        super().__init__()
+        self.animation_level = "none"  # frames cost the model CPU time
+        self._keys = Keys(settings.keys)
+        self._library = Library(store, settings, flags or {})
+        self._first = self._library.first(chat)
+        self._interrupted_at = -_AGAIN_SECONDS
+        self.register_theme(DARK)
+        self.register_theme(LIGHT)
+        if settings.theme and settings.theme not in self.available_themes:
+            raise UsageError(f"There is no theme {settings.theme!r}. Choose from: {', '.join(self.available_themes)}.")
+        wanted = settings.theme or last_theme()
+        self.theme = wanted if wanted in self.available_themes else DARK.name
+
+    def get_default_screen(self) -> ChatScreen:
+        self.chat = ChatScreen(self._library, self._first, self._keys)
+        return self.chat
+
+    def on_mount(self) -> None:
+        self.set_keymap(self._keys.remapped)
+        if sys.platform != "win32" and not self.is_headless:  # so that `kill` leaves the terminal usable
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.call_later, self.action_quit)
+
+    def on_app_focus(self) -> None:
+        self.chat.list_chats()  # another terminal may have added some
+
+    def notify(
+        self,
+        message: str,
+        *,
+        title: str = "",
+        severity: SeverityLevel = "information",
+        timeout: float | None = None,
+        markup: bool = False,
+    ) -> None:
+        """Always as text, and for long enough to read."""
+        timeout = timeout or 2 + len(message) / _READ_CHARS_PER_SECOND
+        super().notify(printable(message), title=title, severity=severity, timeout=timeout, markup=False)
+
+    def copy_to_clipboard(self, text: str) -> None:
+        """By OSC 52, which works over SSH, and natively. Pasted into a shell, control characters would be obeyed."""
+        text = printable(text)
+        super().copy_to_clipboard(text)
+        if not self.is_headless:
+            in_thread(copy_natively, text)
+        self.notify(f"Copied {plural(len(text), 'character')}.")
+
+    async def action_interrupt(self) -> None:
+        if self.chat.conversation.busy:
+            self.chat.conversation.stop()
+        elif time.monotonic() - self._interrupted_at < _AGAIN_SECONDS:
+            await self.action_quit()
+        else:
+            self._interrupted_at = time.monotonic()
+            self.notify("Press ctrl+c again to quit.", timeout=_AGAIN_SECONDS)
+
+    async def action_quit(self) -> None:
+        await self.chat.wind_up()
+        self.exit()
+
+    def _fatal_error(self) -> None:
+        """The stock report prints every local variable, and so the user's chats."""
+        from rich.traceback import Traceback
+
+        self._exit_renderables.append(Traceback())
+        self._close_messages_no_wait()

@@ -1,0 +1,160 @@
+"""One message of the transcript."""
+
+from typing import NamedTuple
+
+from textual.content import Content
+
+from localchat.chats.records import SavedMessage
+from localchat.messages import Progress
+from localchat.text import plural
+from localchat.tui.render.lines import FAINT, MUTED, Line, button, dotted, indent, one_line, panel, plain, spread, wrap
+from localchat.tui.render.markdown import StreamedMarkdown
+from localchat.tui.render.status import progress_line, short_name
+
+_FOLDED_LINES = 10
+_FOLDED_CHARS = 2000
+_MAX_SHOWN_CHARS = 200_000  # laying out a pasted log of any size would freeze the screen
+_QUOTE_CHARS = 200
+_STATUS = {"partial": "unfinished", "stopped": "stopped", "failed": "failed"}
+
+
+class Shown(NamedTuple):
+    """All that decides how a message looks."""
+
+    message: SavedMessage
+    live: bool = False
+    progress: Progress | None = None
+    dropped: bool = False
+    out_of_view: int = 0  # on the first message after the cut: how many were dropped
+    quotes: tuple[tuple[int, str], ...] = ()  # the index and the text of each message that this reply recalled
+    unfolded: bool = False
+    selected: bool = False
+
+
+class MessageBlock:
+    def __init__(self, shown: Shown) -> None:
+        self.shown = shown
+        self._markdown = StreamedMarkdown()
+        self._laid_for: tuple[Shown, int] | None = None
+        self._lines: list[Line] = []
+
+    def lines(self, width: int) -> list[Line]:
+        if self._laid_for != (self.shown, width):
+            self._laid_for = self.shown, width
+            self._lines = self._lay_out(width - 1)
+        return self._lines
+
+    def _lay_out(self, width: int) -> list[Line]:
+        shown = self.shown
+        if shown.message.role == "assistant":
+            body = self._reply(width - 4)
+            body = indent(body, plain(" ▎ ", "$accent") if shown.selected else Content("   "))
+        else:
+            color = "$accent" if shown.selected else "$foreground" if shown.dropped else "$primary"
+            body = panel(_question(shown, width - 4), width - 2, f"on {color} {20 if shown.selected else 10}%")
+            body = indent(body, " " + plain("▎", f"{color} on {color} {20 if shown.selected else 10}%"))
+        return [Line(), *_divider(shown.out_of_view, width), *body]
+
+    def _reply(self, width: int) -> list[Line]:
+        shown, message = self.shown, self.shown.message
+        lines = _reasoning(shown, width)
+        if text := message.content.strip("\n"):
+            lines += self._markdown.lines(_capped(text), width)
+        for call in message.tool_calls:
+            lines += wrap(plain(_capped(f"{call.name}({call.arguments})"), "$text-secondary"), width)
+        if shown.live:
+            waiting = progress_line(shown.progress) if shown.progress else plain("●", "$accent")
+            return [*lines, _decoration(waiting, width)]
+        return [*lines, *_cuts(shown, width), _decoration(_footer(message, width), width)]
+
+
+def _decoration(content: Content, width: int) -> Line:
+    """One row that the mouse does not select."""
+    return Line.of(content.truncate(width, ellipsis=True))._replace(end=0)
+
+
+def _capped(text: str) -> str:
+    if len(text) <= _MAX_SHOWN_CHARS:
+        return text
+    return f"{text[:_MAX_SHOWN_CHARS]}\n\n… and {plural(len(text) - _MAX_SHOWN_CHARS, 'character')} more."
+
+
+def _divider(dropped: int, width: int) -> list[Line]:
+    if not dropped:
+        return []
+    label = f" The model's view starts here · {plural(dropped, 'earlier message')} dropped "
+    return [_decoration(" " + plain(label.center(width - 1, "─"), "$text-warning"), width), Line()]
+
+
+def _question(shown: Shown, width: int) -> list[Line]:
+    message, text = shown.message, shown.message.shown.strip("\n")
+    start = _capped(text) if shown.unfolded else text[:_FOLDED_CHARS]
+    lines = wrap(plain(start, MUTED if shown.dropped else ""), width) if text else []
+    notes = [one_line(f"+ {name}", "$text-secondary") for name in message.files]
+    if len(lines) > _FOLDED_LINES or len(text) > _FOLDED_CHARS:
+        lines = lines if shown.unfolded else lines[:_FOLDED_LINES]
+        notes.append(button("▾ fold" if shown.unfolded else f"▸ show all {len(text):,} characters", "fold"))
+    if not message.files and (piped := len(message.content) - len(message.shown)):
+        notes.append(plain(f"+ {plural(piped, 'character')} of input", "$text-secondary"))
+    if message.role != "user":
+        notes.append(plain(message.role, MUTED))
+    if message.pinned:
+        notes.append(button("◆ pinned", "pin", style="$text-warning"))
+    if marks := dotted([*notes, _branches(message)]):
+        lines += [line._replace(end=0) for line in wrap(marks, width)]
+    return lines or [Line()]
+
+
+def _reasoning(shown: Shown, width: int) -> list[Line]:
+    message = shown.message
+    if not (thoughts := message.reasoning.strip()):
+        return []
+    thinking = shown.live and not message.content
+    label = f"{'▾' if shown.unfolded else '▸'} {'Thinking…' if thinking else 'Reasoning'}"
+    head = dotted([button(label, "fold", style="$text-accent"), plain(plural(len(thoughts.split()), "word"), MUTED)])
+    text = _capped(thoughts) if shown.unfolded else " ".join(thoughts[-width // 2 :].split()) * thinking
+    body = indent(wrap(plain(text, f"{MUTED} italic"), width - 2), plain("│ ", FAINT)) if text else []
+    return [_decoration(head, width), *body, *[Line()] * bool(message.content)]
+
+
+def _cuts(shown: Shown, width: int) -> list[Line]:
+    lines = [
+        _decoration(
+            button("↑ recalled ", "reveal", str(index), "$text-secondary")
+            + button(" ".join(text[:_QUOTE_CHARS].split()), "reveal", str(index), f"{MUTED} italic"),
+            width,
+        )
+        for index, text in shown.quotes
+    ]
+    stats = shown.message.stats
+    if stats and stats.fit.shortened:
+        lines += wrap(plain(stats.context.describe(), "$text-warning"), width)
+    if stats and stats.timings and stats.timings.why:
+        lines += wrap(plain(f"Took longer: {'; '.join(stats.timings.why)}.", MUTED), width)
+    return lines
+
+
+def _footer(message: SavedMessage, width: int) -> Content:
+    stats, facts = message.stats, []
+    if stats and stats.timings and stats.usage and stats.engine:
+        first_token = stats.timings.fit_s + stats.timings.queue_s + stats.timings.prompt_s
+        facts = [
+            f"{stats.timings.reply_tok_s:.1f} tok/s" if stats.timings.reply_tok_s else "",
+            plural(stats.usage.completion_tokens, "token"),
+            f"first in {first_token:.1f} s",
+            short_name(stats.engine.model),
+        ]
+    ending = "cut at the token limit" if stats and stats.finish_reason == "length" else _STATUS.get(message.status, "")
+    left = [_branches(message), plain(ending, "$text-warning")]
+    right = button("copy", "copy") + "  " + button("retry", "retry")
+    for fact in facts:
+        if dotted(left).cell_length + len(fact) + 4 < width - right.cell_length:
+            left.append(one_line(fact, MUTED))
+    return spread(dotted(left), right, width)
+
+
+def _branches(message: SavedMessage) -> Content:
+    if len(message.siblings) < 2:
+        return Content()
+    place = plain(f"{message.siblings.index(message.id) + 1}/{len(message.siblings)}", "$text-primary")
+    return button("‹ ", "previous", style="$text-primary") + place + button(" ›", "next", style="$text-primary")

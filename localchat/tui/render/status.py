@@ -1,0 +1,54 @@
+"""The one-line parts of the screen: the model, the gauge, progress and key hints."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from textual.content import Content
+
+from localchat.messages import ModelSpec, Progress
+from localchat.text import human_size, human_time
+from localchat.tui.render.lines import FAINT, MUTED, button, dotted, one_line, plain
+
+_BAR_CELLS = 10
+_NEARLY_FULL = 0.75
+
+
+def short_name(model_id: str) -> str:
+    return model_id if model_id.startswith("@") else re.split(r"[/\\]", model_id)[-1]
+
+
+def host_of(model: ModelSpec | None) -> str:
+    """Where the text goes, if it leaves this machine."""
+    return urlsplit(model.path).netloc if model and model.backend == "remote" else ""
+
+
+def meter(share: float, color: str, cells: int = _BAR_CELLS) -> Content:
+    full = min(cells, max(round(share * cells), share > 0))
+    return plain("━" * full, color) + plain("━" * (cells - full), FAINT)
+
+
+def gauge(used: int, window: int) -> Content:
+    if not window:
+        return Content()
+    color = "$warning" if used / window > _NEARLY_FULL else "$primary"
+    return meter(used / window, color) + plain(f" {used:,} / {window:,}", MUTED)
+
+
+def progress_line(progress: Progress, seconds_left: float | None = None, cells: int = _BAR_CELLS) -> Content:
+    if not progress.total:
+        return one_line(f"{progress.phase}…", MUTED)
+    share = progress.done / progress.total
+    amount = f"{human_size(progress.done)} of {human_size(progress.total)}" if progress.unit == "bytes" else ""
+    parts = [f"{share:.0%}", amount, "" if seconds_left is None else f"{human_time(seconds_left)} left", progress.phase]
+    return meter(share, "$accent", cells) + " " + dotted(one_line(part, MUTED) for part in parts)
+
+
+def hints(entries: Iterable[tuple[str, str, str]], width: int) -> Content:
+    """As many as fit, of a key, its label and the action that a click runs."""
+    line = Content()
+    for key, label, action in entries:
+        hint = button(key, action, style="bold $text-primary") + button(f" {label}", action)
+        if key and line.cell_length + hint.cell_length <= width:
+            line += hint + "  "
+    return line

@@ -1,0 +1,45 @@
+"""Every key and command."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.widgets import Static
+
+from localchat.tui.actions import GROUPS, Keys
+from localchat.tui.render.lines import MUTED, plain
+from localchat.tui.screens.dialogs import Dialog
+
+
+class Help(Dialog[None]):
+    KEYS: ClassVar[dict[str, str]] = {"↑↓": "scroll"}
+
+    def __init__(self, keys: Keys) -> None:
+        super().__init__("Help")
+        self._keys = keys
+
+    def body(self) -> ComposeResult:
+        with VerticalScroll():
+            yield Static(Content("\n").join(self._rows()))
+
+    def _rows(self) -> Iterator[Content]:
+        label = self._keys.label
+        yield plain("Basics", "bold $text-accent")
+        yield _row(label("send"), "Send the message")
+        yield _row(label("newline"), "Start a new line")
+        yield _row("↑ ↓", "Go through what you sent before")
+        yield _row("@", "Attach a file or folder, or drag one in")
+        yield _row("pgup pgdn", "Scroll the chat")
+        yield _row("shift+tab", "Select a message; the keys in (brackets) act on it")
+        for group, actions in GROUPS.items():
+            yield plain(f"\n{group}", "bold $text-accent")
+            for action in actions:
+                on_message = label(f"turn_{action.id}")
+                keys = f"{label(action.id)} {f'({on_message})' if on_message else ''}".strip()
+                yield _row(keys, f"{action.title:<41}") + plain(action.slash, MUTED)
+
+
+def _row(keys: str, text: str) -> Content:
+    return plain(f"{keys:<12} ", "bold $text-primary") + plain(text)

@@ -1,0 +1,92 @@
+"""The model screen, which is also the first run's welcome."""
+
+from typing import ClassVar, Literal, NamedTuple
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import Static
+
+from localchat import hardware
+from localchat.messages import ModelSpec
+from localchat.models import catalog
+from localchat.models.remotes import list_remotes
+from localchat.models.store import installed
+from localchat.text import human_size, plural
+from localchat.tui.render.lines import MUTED, dotted, one_line, plain
+from localchat.tui.render.status import short_name
+from localchat.tui.screens.dialogs import Choice, Picker
+
+_INSTALLED = "Installed"
+_WELCOME = "localchat runs a language model on this machine. Enter downloads the one that suits it best."
+
+
+class Wish(NamedTuple):
+    verb: Literal["use", "pull", "remove"]
+    name: str | None  # None pulls the recommended model, or the next best if the hub refuses it
+
+
+class Survey(NamedTuple):
+    machine: hardware.Machine
+    choices: list[Choice[Wish]]
+    first_run: bool
+
+
+def usable_models() -> list[Choice[Wish]]:
+    """This blocks, as `survey` does."""
+    local = [
+        Choice(Wish("use", model.spec.id), short_name(model.spec.id), model.source, human_size(model.size), _INSTALLED)
+        for model in installed()
+        if model.spec.kind == "chat"
+    ]
+    return local + [
+        Choice(Wish("use", remote.id), remote.id, remote.url, "", "Remote: your text leaves this machine")
+        for remote in list_remotes()
+    ]
+
+
+def survey() -> Survey:
+    machine, choices = hardware.detect(), usable_models()
+    have = {choice.value.name for choice in choices}
+    best = catalog.recommend(machine)[0]
+    first_run = not choices
+    if first_run:
+        choices.append(_offer(best, "Recommended")._replace(value=Wish("pull", None)))
+        have.add(best.model)
+    others = [pick for pick in catalog.picks(machine) if pick.entry.kind == "chat" and pick.model not in have]
+    choices += [_offer(pick, "Download") for pick in others if pick.suits]
+    choices += [_offer(pick, "Large for this machine") for pick in others if not pick.suits]
+    return Survey(machine, choices, first_run)
+
+
+def _offer(pick: catalog.Pick, group: str) -> Choice[Wish]:
+    return Choice(Wish("pull", pick.model), pick.entry.name, pick.entry.about, human_size(pick.download), group)
+
+
+class ModelPicker(Picker[Wish]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+d", "remove", priority=True)]
+    KEYS: ClassVar[dict[str, str]] = {"enter": "use or download", "ctrl+d": "remove"}
+
+    def __init__(self, found: Survey, current: ModelSpec | None) -> None:
+        in_use = Wish("use", current.id) if current else None
+        choices = [choice._replace(detail="in use") if choice.value == in_use else choice for choice in found.choices]
+        super().__init__("Welcome" if found.first_run else "Models", choices, in_use)
+        self.filter.placeholder = "Type to filter, or give a Hugging Face id or a path"
+        self._found = found
+
+    def body(self) -> ComposeResult:
+        machine = self._found.machine
+        gpu = f"{machine.gpu.name}, {human_size(machine.gpu.total_memory)}" if machine.gpu else "no GPU"
+        facts = [machine.cpu, plural(machine.threads, "core"), f"{human_size(machine.total_memory)} of memory", gpu]
+        if self._found.first_run:
+            yield Static(plain(_WELCOME))
+        yield Static(dotted(one_line(fact, MUTED) for fact in facts), id="machine")
+        yield from super().body()
+
+    def matching(self, typed: str) -> list[Choice[Wish]]:
+        name = typed.strip()
+        as_typed = [Choice(Wish("use", name), name, "use or download", group="As typed")] if name else []
+        return super().matching(typed) + as_typed
+
+    def action_remove(self) -> None:
+        if (wish := self.highlighted) and wish.verb == "use" and not (wish.name or "").startswith("@"):
+            self.action_answer(wish._replace(verb="remove"))
