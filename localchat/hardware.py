@@ -55,7 +55,12 @@ def devices_to_try(wanted: str, usable: Sequence[str], engine: str) -> list[str]
 
 def default_threads() -> int:
     """One thread for each fast physical core that this process may keep busy."""
-    limits = [_performance_cores() or psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    return min(_performance_cores() or psutil.cpu_count(logical=False) or usable_cpus(), usable_cpus())
+
+
+def usable_cpus() -> int:
+    """Every logical core, fast or slow, that this process may keep busy."""
+    limits = [os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
     quotas = [text.split() for text in _cgroup_values("", "cpu.max")]

@@ -160,7 +160,7 @@ class Progress(Struct, frozen=True, tag=True):
     phase: str  # words to show, such as "loading the model"
     done: int = 0
     total: int = 0  # 0 when unknown
-    unit: Literal["", "tokens", "bytes"] = ""
+    unit: Literal["", "tokens", "bytes", "rows"] = ""
 
 
 class Notice(Struct, frozen=True, tag=True):

@@ -86,4 +86,7 @@ class StatusLine:
         first, started = self._first
         gained = event.done - first.done
         left = f", {human_time((now - started) / gained * (event.total - event.done))} left" if gained > 0 else ""
+        if gained > 0 and event.unit == "rows":
+            rate = gained / max(now - started, 1e-3)
+            amount += f", {rate:,.1f} a second" if rate >= 1 else f", {60 * rate:.1f} a minute"
         return f"{event.phase}: {amount}{left}"

@@ -18,7 +18,6 @@ from localchat.messages import (
     Logprobs,
     Reasoning,
     Request,
-    Text,
     Timings,
     TokenChance,
     ToolCall,

@@ -1,0 +1,55 @@
+"""The needle map: one grid for each truncation mode, side by side where the terminal is wide enough."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from localchat.jobs.needle import Cell
+
+_COLOURS = (167, 173, 179, 143, 71)  # of 256: red through amber to green
+_LABEL, _GAP = 9, "   "
+
+
+def print_heat_map(cells: Sequence["Cell"], window: int) -> None:
+    modes = list(dict.fromkeys(cell.truncation for cell in cells))
+    lengths, depths = sorted({cell.length for cell in cells}), sorted({cell.depth for cell in cells})
+    at = {(cell.truncation, cell.length, cell.depth): cell for cell in cells}
+    width = max(5, *(len(_text(cell)) + 1 for cell in cells))
+    grid = max(width * len(depths), len("disabled 100%"))
+    abreast = max((shutil.get_terminal_size((120, 24)).columns - _LABEL) // (grid + len(_GAP)), 1)
+
+    def line(label: str, parts: list[str]) -> None:
+        padded = (part + " " * (grid - len(click.unstyle(part))) for part in parts)
+        click.echo(_GAP.join([label.rjust(_LABEL), *padded]).rstrip(), color=False if os.getenv("NO_COLOR") else None)
+
+    click.echo(f"Facts found, by the text's length and the fact's depth in it. The window is {window:,} tokens.")
+    for start in range(0, len(modes), abreast):
+        shown = modes[start : start + abreast]
+        click.echo()
+        line("", [_title(mode, [cell for cell in cells if cell.truncation == mode]) for mode in shown])
+        line("tokens", ["".join(f"{depth}%".center(width) for depth in depths)] * len(shown))
+        for length in lengths:
+            line(f"{length:,}", ["".join(_painted(at[mode, length, d], width) for d in depths) for mode in shown])
+    keys = ["- refused as too long"] * any(cell.refused for cell in cells)
+    keys += ["! some trials failed, and count as misses"] * any(cell.failed for cell in cells)
+    if keys:
+        click.echo(f"\n{'; '.join(keys)}")
+
+
+def _title(mode: str, cells: list["Cell"]) -> str:
+    return f"{click.style(mode, bold=True)} {sum(cell.found for cell in cells) / sum(c.trials for c in cells):.0%}"
+
+
+def _text(cell: "Cell") -> str:
+    return "-" if cell.refused == cell.trials else f"{cell.found}/{cell.trials}{'!' * bool(cell.failed)}"
+
+
+def _painted(cell: "Cell", width: int) -> str:
+    text = _text(cell).center(width)
+    if cell.refused == cell.trials:
+        return click.style(text, dim=True)
+    return click.style(text, fg=16, bg=_COLOURS[round(cell.found / cell.trials * (len(_COLOURS) - 1))])

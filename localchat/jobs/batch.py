@@ -1,0 +1,118 @@
+"""`batch`: lines in OpenAI's batch format, or plain prompts."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from localchat.config import Settings
+from localchat.errors import InputError, LocalchatError
+from localchat.jobs.model_job import ModelJob
+from localchat.jobs.rows import Json, Row
+from localchat.jobs.runner import Report, names_of
+from localchat.messages import Done, ModelSpec, Sampling
+from localchat.models.resolve import resolve
+from localchat.server.port.body import decode
+from localchat.server.port.wire.base import Translation
+from localchat.server.port.wire.chat import Chat
+from localchat.server.port.wire.completions import Completions
+from localchat.server.port.wire.embeddings import Embeddings
+
+_CHAT = "/v1/chat/completions"
+_ROUTES: dict[str, type[Translation[Any]]] = {_CHAT: Chat, "/v1/completions": Completions, "/v1/embeddings": Embeddings}
+_DEFAULTED = (*Sampling.__struct_fields__, "max_tokens", "think_budget")
+_THINK_SWITCHES = ("think", "reasoning_effort", "reasoning", "chat_template_kwargs")
+# A data set's other columns are not taken for parts of a request.
+_PLAIN_FIELDS = ("messages", "max_tokens", "temperature", "seed", "stop", "response_format")
+_NAMED_MODELS = 5
+
+
+class Batch(ModelJob):
+    def __init__(self, rows: Iterable[Row], model: ModelSpec, settings: Settings, workers: int, report: Report) -> None:
+        super().__init__("batch", model, settings, workers, report)
+        self.rows = rows
+        self.cut = 0  # rows of this run whose prompts did not fit the window
+        self._named: set[str] = set()
+
+    def read(self, row: Row) -> Translation[Any]:
+        return self._translate(row.parse())
+
+    def answer(self, row: Row) -> Json:
+        fields = row.parse()
+        translation = self._translate(fields)
+        self._mind_name(translation.model)
+        translation.model = self.model.id
+        for work, answer in zip(translation.work, translation.answers, strict=True):
+            answer.events = self.run(work)
+        body = translation.whole()
+        self.cut += bool(translation.cut())
+        if "body" in fields:
+            response = {"status_code": 200, "request_id": f"req_{translation.id}", "body": body}
+            names = {"id": f"batch_req_{translation.id}", "custom_id": fields.get("custom_id")}
+            return names | {"response": response, "error": None}
+        message, done = body["choices"][0]["message"], translation.answers[0].last(Done)
+        result = names_of(fields) | {"text": message["content"] or ""}
+        if reasoning := message.get("reasoning_content"):
+            result["reasoning"] = reasoning
+        return result | {"finish_reason": done.finish_reason, "usage": body["usage"], "context": done.context.summary()}
+
+    def _translate(self, fields: Json) -> Translation[Any]:
+        url, body = (fields.get("url") or _CHAT, fields["body"]) if "body" in fields else (_CHAT, _plain_body(fields))
+        if not isinstance(url, str) or url not in _ROUTES:
+            raise InputError(f"Its url must be one of {', '.join(_ROUTES)}.")
+        if not isinstance(body, dict):
+            raise InputError("Its body must be a JSON object.")
+        kind = _ROUTES[url]
+        checked = decode(msgspec.json.encode(self._with_defaults(body)), kind.body_type)
+        return kind(checked, self.user_settings.truncation or "auto")
+
+    def _with_defaults(self, given: Json) -> Json:
+        """What a line leaves open comes from the flags and settings."""
+        settings = self.user_settings
+        body = {name: getattr(settings, name) for name in _DEFAULTED}
+        body |= {name: value for name, value in given.items() if value is not None}
+        if not any(switch in body for switch in _THINK_SWITCHES):
+            body["think"] = settings.think
+        messages = body.get("messages")
+        if settings.system and isinstance(messages, list) and messages and not any(map(_is_system, messages)):
+            body["messages"] = [{"role": "system", "content": settings.system}, *messages]
+        return body
+
+    def _mind_name(self, name: str) -> None:
+        if name and name not in self._named and len(self._named) < _NAMED_MODELS:
+            self._named.add(name)
+            if _installed(name) != self.model:
+                self.tell(f"Lines that name the model {name} are answered by {self.model.id}.")
+
+
+def model_named_in(rows: Iterable[Row]) -> ModelSpec | None:
+    """That of the first line, if it is installed."""
+    with suppress(InputError):
+        for row in rows:
+            body = row.parse().get("body")
+            return _installed(body.get("model")) if isinstance(body, dict) else None
+    return None
+
+
+def _installed(name: object) -> ModelSpec | None:
+    try:
+        return resolve(name) if name and isinstance(name, str) else None
+    except LocalchatError:
+        return None
+
+
+def _plain_body(fields: Json) -> Json:
+    body = {name: fields[name] for name in _PLAIN_FIELDS if name in fields}
+    if body.get("messages") is None:
+        prompt = fields.get("prompt")
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise InputError('It has no text in "prompt", and no "messages" or "body". Add one of them.')
+        body["messages"] = [{"role": "user", "content": prompt}]
+    if fields.get("system") and isinstance(body["messages"], list):
+        body["messages"] = [{"role": "system", "content": fields["system"]}, *body["messages"]]
+    return body
+
+
+def _is_system(message: object) -> bool:
+    return isinstance(message, dict) and message.get("role") in ("system", "developer")
