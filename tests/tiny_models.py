@@ -99,14 +99,14 @@ def save_random(model, path) -> Path:
     return path
 
 
-def write_tokenizer(path, splits="smollm"):
+def write_tokenizer(path, splits="smollm", corpus=CORPUS, size=VOCAB_SIZE):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = byte_level_splitter(SPLITS[splits]), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=VOCAB_SIZE - 12, special_tokens=CONTROLS, initial_alphabet=alphabet, show_progress=False
+        vocab_size=size - 12, special_tokens=CONTROLS, initial_alphabet=alphabet, show_progress=False
     )
-    tokenizer.train_from_iterator(CORPUS, trainer)
+    tokenizer.train_from_iterator(corpus, trainer)
     tokenizer.save(str(path / "tokenizer.json"))
     settings = {"bos_token": CONTROLS[1], "eos_token": CONTROLS[2], "chat_template": TEMPLATE}
     (path / "tokenizer_config.json").write_text(json.dumps(settings))

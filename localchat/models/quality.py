@@ -22,7 +22,7 @@ from localchat.models.weights import Weights, examine
 
 TEXT_TOKENS = 384
 # Each tells some of llama.cpp's ways of splitting text from the others.
-_PROBES = (
+PROBES = (
     "Hello, world! It's 2024, and I'LL pay $1234567.89 for camelCase.",
     "def f(x):\n    return x**2  # squared\n\n\tprint(f(10))\r\n",
     "naïve café, Привет, 你好，世界, नमस्ते 🙂",
@@ -72,7 +72,7 @@ def measure(original: Weights, model: ModelSpec, scratch: Path, report: Callable
 
 def probe_tokenizer(source: Path, model: ModelSpec, _report: Callable[[Progress], None]) -> None:
     wanted, made = read_text(source).tokenizer, loading.open_text(model).tokenizer
-    for probe in (*_PROBES, f"a{wanted.eos}"):
+    for probe in (*PROBES, f"a{wanted.eos}"):
         if made.encode_prompt(probe) != wanted.encode_prompt(probe):
             raise ModelError(
                 f"The converted tokenizer splits {probe!r} differently from the original, so the result was thrown "

@@ -1,0 +1,91 @@
+"""The model commands, and the first run, against a hub on loopback."""
+
+import json
+
+import click
+import pytest
+
+from localchat.cli import first_model
+from localchat.errors import ModelNotFoundError
+from localchat.models import catalog
+from localchat.models.store import installed
+from tests import mock_hub
+from tests.conftest import run
+from tests.fake_weights import gguf_bytes
+
+REPO = "acme/chat-GGUF"
+
+
+@pytest.fixture(autouse=True)
+def hub(tmp_path, monkeypatch):
+    for hub in mock_hub.serve(tmp_path, monkeypatch):
+        hub.add(REPO, {"chat-Q8_0.gguf": gguf_bytes()})
+        yield hub
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """A person at a terminal, who gives these answers."""
+    given = []
+    monkeypatch.setattr(first_model, "interactive", lambda: True)
+    monkeypatch.setattr(click, "confirm", lambda *_, **__: given.pop(0))
+    return given
+
+
+def test_from_pull_to_an_answer_to_rm(hub, tmp_path):
+    from tests.tiny_models import tiny_model
+
+    hub.add("acme/tiny", mock_hub.files_of(tiny_model("llama", tmp_path)))
+    pulled = run("pull", "acme/tiny", "--threads", "1")
+    assert (pulled.returncode, pulled.stdout) == (0, "acme/tiny:q8_0\n")
+    for words in ("download", "memory", "fits", "KL 0.000", "`localchat rm acme/tiny:full`"):
+        assert words in pulled.stderr
+    shown = json.loads(run("show", "tiny", "--json").stdout)
+    assert shown["path"].endswith(".gguf") and set(shown["quality"]) == {"kl", "top1"} and shown["memory"]["fits"]
+    assert [model["id"] for model in json.loads(run("list", "--json").stdout)] == ["acme/tiny:full", "acme/tiny:q8_0"]
+
+    hub.requests.clear()
+    answer = json.loads(run("ask", "hi", "--json", "--max-tokens", "2", "--threads", "1").stdout)
+    assert answer["engine"]["model"] == "acme/tiny:q8_0" and hub.requests == []
+
+    refused = run("rm", "tiny")
+    assert refused.returncode == 2 and "frees" in refused.stderr and len(installed()) == 2
+    assert run("rm", "tiny", "--yes").returncode == 0
+    assert installed() == [] and json.loads(run("ps", "--json").stdout)["models"] == []
+
+
+def test_search_covers_the_catalog_and_the_hub_and_survives_the_hub(hub):
+    hub.add("acme/Qwen-\x1b[31mtuned", {})
+    found = run("search", "QWEN")
+    assert "qwen3.5-4b" in found.stdout and "acme/Qwen-" in found.stdout and "\x1b" not in found.stdout
+    hub.down = True
+    alone = run("search", "qwen", "--json")
+    assert {hit["source"] for hit in json.loads(alone.stdout)} == {"catalog"}
+    assert alone.returncode == 0 and "Only the catalog was searched" in alone.stderr
+
+
+def test_off_a_terminal_a_first_run_fetches_the_starter(hub, capsys):
+    hub.add(catalog.STARTER, {"starter-Q8_0.gguf": gguf_bytes()})
+    assert first_model.model_to_use(None).id == f"{catalog.STARTER}:q8_0"
+    shown = capsys.readouterr()
+    assert shown.out == "" and "No model is installed" in shown.err
+
+
+def test_off_a_terminal_a_named_model_is_never_fetched(hub):
+    with pytest.raises(ModelNotFoundError, match=f"localchat pull {REPO}"):
+        first_model.model_to_use(REPO)
+    assert hub.requests == []
+
+
+def test_on_a_terminal_a_named_model_is_offered(answers):
+    answers += [False, True]
+    with pytest.raises(ModelNotFoundError, match="Nothing was downloaded"):
+        first_model.model_to_use(REPO)
+    assert first_model.model_to_use(REPO).id == f"{REPO}:q8_0"
+
+
+def test_on_a_terminal_a_first_run_offers_the_best_that_the_hub_has(hub, answers):
+    repo, _, tag = catalog.recommend()[-1].model.partition(":")
+    hub.add(repo, {f"m-{tag}.gguf": gguf_bytes(tag)})
+    answers.append(True)
+    assert first_model.model_to_use(None).id == f"{repo}:{tag}" and answers == []

@@ -1,0 +1,40 @@
+import os
+import threading
+
+import psutil
+import pytest
+
+from localchat.errors import ModelError
+from localchat.messages import Progress
+from localchat.models.isolated import run_isolated
+from tests.conftest import ROOT
+
+
+@pytest.fixture(autouse=True)
+def importable(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+def crash(report):
+    print("out of luck", flush=True)
+    os._exit(9)
+
+
+def hang(report):
+    report(Progress("hanging", os.getpid()))
+    threading.Event().wait()
+
+
+def test_a_crash_becomes_an_error(told):
+    with pytest.raises(ModelError, match="Failed while testing: out of luck"):
+        run_isolated("tests.models.test_isolated:crash", phase="testing", report=told)
+
+
+def test_cancelling_ends_the_process():
+    def cancel(progress):
+        if progress.done:
+            raise KeyError(progress.done)
+
+    with pytest.raises(KeyError) as cancelled:
+        run_isolated("tests.models.test_isolated:hang", phase="testing", report=cancel)
+    assert not psutil.pid_exists(cancelled.value.args[0])

@@ -1,0 +1,67 @@
+import pytest
+
+from localchat.hardware import Gpu
+from localchat.models import catalog
+from localchat.models.memory import estimate, judge
+from localchat.models.shape import shape_from_config
+from tests.fake_weights import CONFIG
+
+PLAIN = CONFIG | {"num_hidden_layers": 12, "num_attention_heads": 8, "head_dim": 64}
+LAYER = 2 * 8 * 64 * 2  # bytes of 16-bit keys and values for one token
+
+
+def growth(config, machine, start, end):
+    needs = estimate(shape_from_config(config), "q8_0", 10**9, 10**9, machine)
+    return (needs.total(end) - needs.total(start)) / (end - start)
+
+
+@pytest.mark.parametrize(
+    ("changes", "layers"),
+    [
+        ({}, 12),
+        ({"num_key_value_heads": 2}, 3),
+        ({"sliding_window": 512}, 0),
+        ({"sliding_window": 512, "use_sliding_window": False}, 12),
+        ({"sliding_window": 512, "model_type": "gemma3_text"}, 2),
+        ({"layer_types": ["linear_attention", "full_attention"] * 6, "linear_num_value_heads": 4}, 6),
+        ({"linear_num_value_heads": 4}, 3),
+    ],
+)
+def test_a_long_window_costs_only_what_full_attention_layers_keep(machine, changes, layers):
+    assert growth(PLAIN | changes, machine(16), 8192, 16384) == layers * LAYER
+    assert growth({"text_config": PLAIN | changes}, machine(16), 8192, 16384) == layers * LAYER
+
+
+def test_sliding_layers_count_until_they_are_full(machine):
+    assert growth(PLAIN | {"sliding_window": 512}, machine(16), 128, 512) == 12 * LAYER
+
+
+def test_with_no_window_given_a_shorter_one_is_accepted(machine):
+    small = machine(2)
+    needs = estimate(shape_from_config(PLAIN | {"num_hidden_layers": 48}), "q8_0", 10**9, 10**9, small)
+    assert (judge(needs, 10**9, None, small).window, judge(needs, 10**9, None, small).fits) == (4096, True)
+    assert judge(needs, 10**9, 8192, small).verdict == "too large"
+
+
+def mac(gb):
+    return Gpu("mps", "Apple M2", gb * 2**30 * 2 // 3, gb * 2**29)
+
+
+@pytest.mark.parametrize(
+    ("gb", "threads", "gpu", "gguf", "name"),
+    [
+        (16, 8, mac(16), True, "qwen3.5-9b"),
+        (64, 8, mac(64), True, "qwen3.5-9b"),  # the next one up is over 6 GB
+        (8, 4, mac(8), True, "qwen3.5-4b"),
+        (16, 8, None, True, "qwen3.5-4b"),
+        (8, 4, None, True, "minicpm5-2b"),
+        (32, 2, None, True, "minicpm5-2b"),
+        (2, 1, None, True, "smollm2-360m"),
+        (16, 8, mac(16), False, "minicpm5-2b"),
+        (0.25, 1, None, False, "smollm2-135m"),
+    ],
+)
+def test_the_recommendation_follows_the_machine_and_the_install(machine, gb, threads, gpu, gguf, name):
+    best = catalog.recommend(machine(gb, threads, gpu), gguf)[0]
+    assert best.entry.name == name and best.download <= 6e9
+    assert best.model.rpartition(":")[2].startswith("q" if gguf else "int")
