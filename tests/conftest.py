@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 for variable in [name for name in os.environ if name.startswith("LOCALCHAT_")]:
     del os.environ[variable]
 
-pytest_plugins = ["tests.real_models"]
+pytest_plugins = ["tests.mock_remote", "tests.real_models"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,152 @@
+"""A remote engine on loopback that answers as vLLM, llama-server, Ollama or a bare OpenAI-compatible server does.
+
+Its tokens are runs of up to six letters, and other signs one by one. Like the real ones, all but Ollama refuse a
+prompt that is over the window. It replies "echo: " and the last message's last 40 characters, unless given a script.
+"""
+
+import json
+import re
+import threading
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from localchat.models.remotes import add_remote
+
+
+def tokens_of(text):
+    return [zlib.crc32(piece.encode()) % 50_000 for piece in re.findall(r" ?[A-Za-z]{1,6}|.", text, re.DOTALL)]
+
+
+def rendered(body):
+    if "messages" not in body:
+        return body.get("prompt", body.get("content"))
+    return json.dumps(body.get("tools", "")) + "".join(f"<{m['role']}>{m['content']}\n" for m in body["messages"])
+
+
+def chunk(finish_reason=None, **delta):
+    return {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+
+
+class MockRemote(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def __init__(self, flavor="vllm", window=512, key=None, models=("org/big",)):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.flavor, self.window, self.key, self.models = flavor, window, key, models
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests = []  # (path, body)
+        self.loaded = False  # Ollama's model
+        # Given a path and a body, `fault` may return a status and a message to answer with, or "drop".
+        self.fault = lambda path, body: None
+        self.script = None  # given a body, the chunks to stream; "drop" among them cuts the connection
+        self.hung_up = threading.Event()
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    @property
+    def generations(self):
+        return [body for path, body in self.requests if path.endswith("completions")]
+
+    def close(self):
+        self.fault = lambda path, body: "drop"
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        self.hung_up.set()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        server, path = self.server, self.path.partition("?")[0]
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+        server.requests.append((path, body))
+        if server.key and (given := self.headers.get("Authorization")) != f"Bearer {server.key}":
+            self.answer({"error": f"Unauthorized: {given}"}, 401)
+        elif (fault := server.fault(path, body)) == "drop":
+            self.close_connection = True
+        elif fault:
+            self.refuse(*fault)
+        elif path.endswith("completions"):
+            self.generate(body)
+        elif (value := self.route(path, body)) is not None:
+            self.answer(value)
+        else:
+            self.answer({"detail": "Not Found"}, 404)
+
+    do_POST = do_GET
+
+    def route(self, path, body):
+        server = self.server
+        match server.flavor, path:
+            case flavor, "/v1/models":
+                more = {"vllm": {"owned_by": "vllm", "max_model_len": server.window}, "llama-server": {"owned_by": "llamacpp"}}
+                return {"object": "list", "data": [{"id": name, **more.get(flavor, {})} for name in server.models]}
+            case "vllm", "/tokenize":
+                tokens = tokens_of(rendered(body))
+                return {"count": len(tokens), "max_model_len": server.window, "tokens": tokens, "token_strs": None}
+            case "llama-server", "/tokenize":
+                return {"tokens": tokens_of(body.get("content", ""))}
+            case "llama-server", "/apply-template":
+                return {"prompt": rendered(body)}
+            case "llama-server", "/props":
+                return {"default_generation_settings": {"n_ctx": server.window}}
+            case "ollama", "/api/ps":
+                return {"models": [{"name": name, "context_length": server.window} for name in server.models] * server.loaded}
+            case "ollama", "/api/generate":
+                server.loaded = True
+                return {"done": True, "done_reason": "load"}
+        return None
+
+    def generate(self, body):
+        server, size = self.server, len(tokens_of(rendered(body)))
+        if server.flavor != "ollama" and size + body.get("max_tokens", 1) > server.window:
+            self.refuse(400, f"This model's maximum context length is {server.window} tokens.")
+            return
+        if "messages" in body:
+            chunks = [chunk(role="assistant"), chunk(content="echo: "), chunk("stop", content=body["messages"][-1]["content"][-40:])]
+        else:
+            chunks = [{"choices": [{"text": " and so on", "finish_reason": "length"}]}]
+        usage = {"choices": [], "usage": {"prompt_tokens": min(size, server.window), "completion_tokens": 2}}
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        for each in server.script(body) if server.script else [*chunks, usage]:
+            if each == "drop":
+                return
+            self.wfile.write(f": ping\r\n\r\ndata: {json.dumps(each, ensure_ascii=False)}\r\n\r\n".encode())
+        self.wfile.write(b"data: [DONE]\n\n")
+
+    def refuse(self, status, message):
+        self.answer({"error": {"message": message, "code": status}}, status)
+
+    def answer(self, value, status=200):
+        data = json.dumps(value).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.send_header("Retry-After", "0")  # so that a test never waits out a backoff
+        self.end_headers()
+        self.wfile.write(data)
+
+
+@pytest.fixture
+def start_remote():
+    """Starts a mock, and adds it as @box."""
+    started = []
+
+    def start(flavor="vllm", added=None, **options):
+        started.append(server := MockRemote(flavor, **options))
+        add_remote("box", server.url, **(added or {}))
+        return server
+
+    yield start
+    for server in started:
+        server.close()
