@@ -15,6 +15,7 @@ from localchat.prompt.tool_syntax import Syntax
 # Free whitespace would let a small model emit it for ever.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
 _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+_PLAIN_OBJECT = {"type", "properties", "required", "title", "description", "default", "$schema", "$defs", "definitions"}
 
 
 class Grammar:
@@ -60,7 +61,10 @@ class Grammars:
 
     def _call_rules(self, number: int, tool: Tool, syntax: Syntax) -> list[str]:
         before = self._literal(syntax.before_arguments.replace("NAME", tool.name))
-        schema = {"type": "object"} | tool.parameters if tool.parameters else _NO_ARGUMENTS
+        takes_none = (
+            not any(map(tool.parameters.get, ("properties", "required"))) and tool.parameters.keys() <= _PLAIN_OBJECT
+        )
+        schema = _NO_ARGUMENTS if takes_none else tool.parameters | {"type": "object"}
         return [
             f"call{number}: {before} arguments{number} {self._literal(syntax.after_arguments)}",
             f"arguments{number}: {_json_rule(schema)}",
@@ -87,7 +91,26 @@ class _Vocabulary:
 
 
 def _json_rule(schema: dict[str, Any]) -> str:
-    return f"%json {json.dumps(schema | {'x-guidance': _LAYOUT})}"
+    closed = schema if '"allOf"' in json.dumps(schema) else _closed(schema)  # there, each part names only some keys
+    return f"%json {json.dumps(closed | {'x-guidance': _LAYOUT})}"
+
+
+def _closed(schema: Any) -> Any:
+    """Where an object lists its keys and is silent on others, allow no others: small models invent them for ever."""
+    if isinstance(schema, list):
+        return [_closed(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    closed, named, required = dict(schema), schema.get("properties"), schema.get("required", [])
+    for key, value in schema.items():
+        if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
+            closed[key] = {name: _closed(item) for name, item in value.items()}
+        elif key in ("items", "prefixItems") or (key in ("anyOf", "oneOf") and named is None):
+            closed[key] = _closed(value)
+    plain = isinstance(named, dict) and named and isinstance(required, list) and schema.keys() <= _PLAIN_OBJECT
+    if plain and all(str(key) in schema["properties"] for key in required):
+        closed["additionalProperties"] = False
+    return closed
 
 
 def _refusal(error: str) -> UsageError:

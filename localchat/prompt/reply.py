@@ -4,11 +4,12 @@ import codecs
 import json
 import os
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from localchat.messages import Reasoning, Text, Tool, ToolCall
 from localchat.prompt.tokenizer import Tokenizer
 from localchat.prompt.tool_syntax import BARE, Syntax
+from localchat.text import well_formed
 
 Part = Text | Reasoning | ToolCall
 
@@ -129,14 +130,11 @@ class ReplyParser:
         closer = found if syntax.closer else ""
         self._held, self._state = rest if closer else found + rest, "answer"
         try:
-            calls = syntax.read(body, self._form.tools)
+            calls = [(name, _as_json(arguments)) for name, arguments in syntax.read(body, self._form.tools)]
         except ValueError:
             return [Text(syntax.opener + body + closer)]  # what cannot be read as a call is still shown
         self.calls += len(calls)
-        return [
-            ToolCall(f"call_{os.urandom(12).hex()}", name, json.dumps(arguments, ensure_ascii=False))
-            for name, arguments in calls
-        ]
+        return [ToolCall(f"call_{os.urandom(12).hex()}", well_formed(name), arguments) for name, arguments in calls]
 
     def _take_until(self, markers: Sequence[str], final: bool) -> tuple[str, str | None]:
         """The text that is surely before any marker, and the first marker if one is complete."""
@@ -150,6 +148,11 @@ class ReplyParser:
         self._held = held[safe:]
         self._spoke |= safe > 0
         return held[:safe], None
+
+
+def _as_json(arguments: dict[str, Any]) -> str:
+    """Python reads NaN and half a surrogate pair, which no client could."""
+    return well_formed(json.dumps(arguments, ensure_ascii=False, allow_nan=False))
 
 
 def _partial_start(text: str, marker: str) -> int:

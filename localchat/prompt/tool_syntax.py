@@ -4,12 +4,15 @@ import ast
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from localchat.messages import Tool
 
 Call = tuple[str, dict[str, Any]]  # a name and its arguments
 
+_CALL_END_CHARS = 60  # after its last argument, in any syntax
+_GLM_PARAMETER = re.compile(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
 _QWEN_PARAMETER = re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _MINICPM_PARAMETER = re.compile(r'<param name="([^"]+)">(<!\[CDATA\[.*?\]\]>|.*?)</param>', re.DOTALL)
 _GEMMA_PART = re.compile(r'<\|"\|>(.*?)<\|"\|>|("(?:[^"\\]|\\.)*")|(?<=[{,])\s*([^\s{}\[\],:"<]+)(?=:)', re.DOTALL)
@@ -25,22 +28,26 @@ class Syntax(NamedTuple):
     parallel: bool = True
 
 
-def syntax_of(template: str) -> Syntax:
-    signs = (
-        ("<|tool_call>", GEMMA),
-        ("<function name=", MINICPM),
-        ("[ARGS]", MISTRAL),
-        ("[TOOL_CALLS]", MISTRAL_LIST),
-        ("<tool_call>", TAGGED),
-        ('"parameters": ', BARE),
-    )
-    return next((syntax for sign, syntax in signs if sign in template), TAGGED)
+def syntax_of(rendered: str, call: Call) -> Syntax | None:
+    """The syntax that reads `call` back from a prompt which holds it, if any does."""
+    name, arguments = call
+    at = rendered.find(next(iter(arguments.values())))
+    for syntax in (GEMMA, MINICPM, MISTRAL if "[ARGS]" in rendered else MISTRAL_LIST, TAGGED, BARE):
+        before, found, _ = rendered[: max(at, 0)].rpartition(syntax.opener)
+        # Other templates hold such JSON too, inside tags that we do not know. Only Llama's opens the turn with it.
+        if not found or (syntax is BARE and not before.rstrip().endswith("<|end_header_id|>")):
+            continue
+        for end in range(at, at + _CALL_END_CHARS):
+            with suppress(ValueError):
+                if syntax.read(rendered[len(before + found) : end], [Tool(name)]) == [call]:
+                    return syntax
+    return None
 
 
 def _read_json(body: str, _tools: Sequence[Tool]) -> list[Call]:
     value = _loose_value(body)
     calls = []
-    for entry in value if isinstance(value, list) else [value]:
+    for entry in value if isinstance(value, list) and value else [value]:
         if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
             raise ValueError("not a call")
         calls.append((entry["name"], _object(entry.get("arguments", entry.get("parameters")) or {})))
@@ -50,6 +57,8 @@ def _read_json(body: str, _tools: Sequence[Tool]) -> list[Call]:
 def _read_tagged(body: str, tools: Sequence[Tool]) -> list[Call]:
     if function := re.match(r"\s*<function=([^>]+)>", body):
         return [(function[1], _typed(function[1], _QWEN_PARAMETER.findall(body), tools))]
+    if named := re.match(r"\s*([\w.:/-]+)\s*(?:<arg_key>|$)", body):
+        return [(named[1], _typed(named[1], _GLM_PARAMETER.findall(body), tools))]
     return _read_json(body, tools)
 
 
@@ -59,7 +68,9 @@ def _read_minicpm(body: str, tools: Sequence[Tool]) -> list[Call]:
         raise ValueError("no name")
     if rest.lstrip().startswith("{"):
         return [(name, _object(rest))]
-    pairs = [(key, re.sub(r"(?s)^<!\[CDATA\[(.*)\]\]>$", r"\1", text)) for key, text in _MINICPM_PARAMETER.findall(rest)]
+    pairs = [
+        (key, re.sub(r"(?s)^<!\[CDATA\[(.*)\]\]>$", r"\1", text)) for key, text in _MINICPM_PARAMETER.findall(rest)
+    ]
     return [(name, _typed(name, pairs, tools))]
 
 
@@ -70,7 +81,7 @@ def _read_gemma(body: str, _tools: Sequence[Tool]) -> list[Call]:
 
 
 def _read_mistral(body: str, tools: Sequence[Tool]) -> list[Call]:
-    if named := re.fullmatch(r"\s*([\w.-]+)(?:\[CALL_ID\]\w*)?\[ARGS\](.*)", body, re.DOTALL):
+    if named := re.fullmatch(r"\s*([\w.:/-]+)(?:\[CALL_ID\]\w*)?\[ARGS\](.*)", body, re.DOTALL):
         return [(named[1], _object(named[2]))]
     return _read_json(body, tools)
 
@@ -99,7 +110,8 @@ def _typed(name: str, pairs: list[tuple[str, str]], tools: Sequence[Tool]) -> di
 def _takes_text(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return False
-    return "string" in str(schema.get("type")) or any(map(_takes_text, schema.get("anyOf") or ()))
+    choices = schema.get("anyOf")
+    return "string" in str(schema.get("type")) or (isinstance(choices, list) and any(map(_takes_text, choices)))
 
 
 def _object(value: Any) -> dict[str, Any]:

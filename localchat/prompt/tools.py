@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -27,11 +28,16 @@ class ToolFormat:
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
         one, two = self._probe(calls=1), self._probe(calls=2)
-        self._shows_tools = _PROBE_TOOL.name in self._probe(calls=0)
-        self._shows_calls = self._shows_tools and "argument 0" in one
+        offer = self._probe(calls=0)
+        own = syntax_of(one, (_PROBE_TOOL.name, {"text": "argument 0"}))
+        # A template that teaches a syntax which we cannot read is not given the tools: the generic form is used.
+        self._shows_tools = _PROBE_TOOL.name in offer and bool(
+            own or (TAGGED.opener in offer and "argument 0" not in one)
+        )
+        self._shows_calls = self._shows_tools and own is not None
         self._shows_results = self._shows_tools and "result 0" in one
         self._shows_parallel = "argument 1" in two
-        self.syntax = syntax_of(template.source) if self._shows_tools else TAGGED
+        self.syntax = own if own and self._shows_tools else TAGGED
 
     def _probe(self, calls: int) -> str:
         made = tuple(ToolCall(f"{n:09}", _PROBE_TOOL.name, f'{{"text": "argument {n}"}}') for n in range(calls))
@@ -44,6 +50,7 @@ class ToolFormat:
 
     def prepare(self, messages: Sequence[Message], tools: Sequence[Tool]) -> tuple[list[Message], Sequence[Tool]]:
         """What to give the template. What it would lose is written out as text, in a generic form."""
+        tools = [structs.replace(tool, parameters=_with_properties(tool.parameters)) for tool in tools]
         prepared = [_with_short_ids(message) for message in messages]
         if not self._shows_calls:
             prepared = [_calls_as_text(message) for message in prepared]
@@ -56,6 +63,11 @@ class ToolFormat:
         listed = "\n".join(json.dumps(structs.asdict(tool), ensure_ascii=False) for tool in tools)
         system = [prepared.pop(0).content] if prepared[0].role == "system" else []
         return [Message("system", "\n\n".join([*system, _INSTRUCTIONS.format(tools=listed)])), *prepared], ()
+
+
+def _with_properties(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Templates loop over them without looking, even for a tool that takes no arguments."""
+    return parameters if "properties" in parameters else {"type": "object", **parameters, "properties": {}}
 
 
 def _with_short_ids(message: Message) -> Message:
