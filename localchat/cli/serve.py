@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -113,7 +112,7 @@ def _show_log() -> None:
 
 
 def _choose(settings: Settings, aliases: dict[str, str]) -> "Directory":
-    from localchat.models.resolve import resolve as model_to_use
+    from localchat.cli.first_model import model_to_use
     from localchat.server.port.directory import Directory
 
     return Directory(model_to_use(settings.model), {name: model_to_use(model) for name, model in aliases.items()})
@@ -124,10 +123,11 @@ def _announce(models: "Directory", url: str, api_key: str | None) -> None:
     import shlex
     import subprocess
 
-    route, body = "chat/completions", {"messages": [{"role": "user", "content": "Hello!"}]}
-    request = ("embeddings", {"input": "Hello!"}) if models.served.kind == "embedding" else (route, body)
-    words = ["curl", f"{url}/{request[0]}", "-d", json.dumps({"model": models.served_id, **request[1]})]
+    embeds = models.served.kind == "embedding"
+    body = {"input": "Hello!"} if embeds else {"messages": [{"role": "user", "content": "Hello!"}]}
+    route = "embeddings" if embeds else "chat/completions"
+    words = ["curl", f"{url}/{route}", "-d", json.dumps({"model": models.served_id, **body})]
     if api_key:
         words += ["-H", "Authorization: Bearer KEY"]
     line = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-    print(printable(f"{models.served_id} is ready at {url}. Try it:\n{line}"), file=sys.stdout, flush=True)
+    print(printable(f"{models.served_id} is ready at {url}. Try it:\n{line}"), flush=True)

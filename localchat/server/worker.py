@@ -71,7 +71,7 @@ class Worker:
         )
 
     def describe(self) -> LoadedModel:
-        pid, memory = self._process and self._process.pid, 0
+        pid, memory = self._process.pid if self._process else None, 0
         if pid:
             with contextlib.suppress(psutil.Error):
                 memory = psutil.Process(pid).memory_info().rss
@@ -82,7 +82,8 @@ class Worker:
     def attend(self) -> Iterator[tuple[int, Inbox]]:
         """An id to send work under, and its events. Leaving cancels whatever is left of that work."""
         request_id, inbox = next(self._ids), Inbox()
-        for event in [self.ready] if self.ready else [*self._notices, self.progress]:
+        so_far: list[Event] = [self.ready] if self.ready else [*self._notices, self.progress]
+        for event in so_far:
             inbox.put_nowait(event)
         self._inboxes[request_id] = inbox
         try:

@@ -38,7 +38,7 @@ class Exchange:
         self._receive, self._send = receive, send
         self._unread = True  # the body
         self._stream: Streamed[Any] | None = None
-        self._open = self._begun = False  # the stream's headers have gone out; its first event has
+        self._open = self._begun = self._ended = False  # the headers have gone out; the first event; the last byte
         self._outcome = "the client left"
         self._sent_at = time.monotonic()
 
@@ -154,9 +154,9 @@ class Exchange:
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def _write(self, data: bytes, more: bool = True) -> None:
-        if data or not more:
+        if (data or not more) and not self._ended:
             self._sent_at = time.monotonic()
-            self._open &= more
+            self._ended = not more
             await self._send({"type": "http.response.body", "body": data, "more_body": more})
 
 

@@ -1,0 +1,87 @@
+"""Translations that need no running model."""
+
+import json
+
+import pytest
+
+from localchat.errors import ContextLengthError, UsageError
+from localchat.messages import Message, ToolCall, Vectors
+from localchat.server.port.body import decode
+from localchat.server.port.wire.anthropic import Messages
+from localchat.server.port.wire.chat import Chat
+from localchat.server.port.wire.embeddings import Embeddings
+from localchat.server.port.wire.responses import Responses
+from tests.server.harness import user
+
+CALLS = (ToolCall("a", "f", '{"x":1}'), ToolCall("b", "g", "{}"))
+ROUND_TRIP = (
+    Message("user", "Go."),
+    Message("assistant", "Looking.", CALLS),
+    Message("tool", "one", tool_call_id="a"),
+    Message("tool", "two", tool_call_id="b"),
+    Message("user", "Well?"),
+)
+
+
+def translate(kind, **body):
+    return kind(decode(json.dumps(body).encode(), kind.body_type), "auto")
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "think"),
+    [
+        (Chat, {}, False),
+        (Chat, {"reasoning_effort": "high"}, True),
+        (Chat, {"reasoning_effort": "none"}, False),
+        (Chat, {"reasoning": {"effort": "low"}}, True),
+        (Chat, {"chat_template_kwargs": {"enable_thinking": True}}, True),
+        (Chat, {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "high"}, False),
+        (Chat, {"think": True}, True),
+        (Responses, {"reasoning": {"effort": "medium"}}, True),
+        (Responses, {"reasoning": {"effort": "minimal"}}, False),
+        (Messages, {"thinking": {"type": "enabled", "budget_tokens": 50}}, True),
+        (Messages, {"thinking": {"type": "disabled"}}, False),
+    ],
+)
+def test_the_switches_of_reasoning(kind, fields, think):
+    request = translate(kind, messages=user("hi"), input="hi", **fields).work[0].request
+    assert (request.think, request.origin) == (think, "port")
+
+
+def test_calls_of_one_turn_stay_together_in_responses():
+    items = [
+        *user("Go."),
+        {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "hm"}]},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Looking."}]},
+        *({"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments} for c in CALLS),
+        {"type": "function_call_output", "call_id": "a", "output": "one"},
+        {"type": "function_call_output", "call_id": "b", "output": [{"type": "input_text", "text": "two"}]},
+        *user("Well?"),
+    ]
+    assert translate(Responses, input=items).work[0].request.messages == ROUND_TRIP
+
+
+def test_anthropic_results_come_before_the_text_beside_them():
+    uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": json.loads(c.arguments)} for c in CALLS]
+    said = [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "Looking."}, *uses]
+    results = [
+        {"type": "tool_result", "tool_use_id": "a", "content": "one"},
+        {"type": "tool_result", "tool_use_id": "b", "content": [{"type": "text", "text": "two"}]},
+        {"type": "text", "text": "Well?"},
+    ]
+    turns = [*user("Go."), {"role": "assistant", "content": said}, *user(results)]
+    assert translate(Messages, messages=turns).work[0].request.messages == ROUND_TRIP
+
+
+def test_embeddings_state_a_cut_or_refuse_it():
+    def answered(**fields):
+        translation = translate(Embeddings, input="long", **fields)
+        translation.answers[0].events.append(Vectors([bytes(8)], 256, shortened=1))
+        return translation
+
+    assert answered().cut() == "To fit the window, cut the end off 1 input."
+    assert answered(dimensions=2).whole()["data"][0]["embedding"] == (0, 0)
+    with pytest.raises(ContextLengthError):
+        answered(truncation="disabled").whole()
+    with pytest.raises(UsageError, match="dimensions"):
+        answered(dimensions=1).whole()

@@ -1,0 +1,120 @@
+"""When workers come and go."""
+
+import asyncio
+
+import pytest
+
+from localchat import hardware
+from localchat.engine.protocol import Generate
+from localchat.errors import ModelError
+from localchat.messages import LoadOptions, Message, Notice, Progress, Request, Text
+from localchat.server import memory
+from localchat.server.pool import Pool
+from localchat.server.worker import Worker
+from tests.scripted import scripted_model, set_script
+from tests.server.harness import LONG
+
+
+@pytest.fixture
+async def pool(scripted):
+    pool = Pool(3600, LoadOptions())
+    yield pool
+    await pool.stop(ModelError("The test has ended."))
+
+
+def start(pool, model, text="say:ok", **options):
+    return pool.run(model, LoadOptions(**options), Generate(0, Request((Message("user", text),))))
+
+
+async def rest(events):
+    return [event async for event in events]
+
+
+async def until(events, wanted):
+    while not wanted(await anext(events)):
+        pass
+
+
+async def replying(pool, model):
+    set_script(model.path, step_seconds=0.05)
+    events = start(pool, model, LONG)
+    await until(events, lambda event: isinstance(event, Text))
+    return events
+
+
+def notices(events):
+    return [event.text for event in events if isinstance(event, Notice)]
+
+
+def loaded(pool):
+    return [model.model for model in pool.describe() if model.state == "ready"]
+
+
+async def test_other_options_reload_a_model_after_its_replies(pool, scripted):
+    first, second = await replying(pool, scripted), start(pool, scripted, window=512)
+    assert await anext(second) == Notice(f"Reloading {scripted.id} with window = 512.")
+    await until(second, lambda event: "finish its replies" in event.phase)
+    assert [model.pid is not None for model in pool.describe()] == [True, False]
+    set_script(scripted.path)
+    assert (await rest(first))[-1].context.window == 4096
+    assert (await rest(second))[-1].context.window == 512
+    open_minded = await rest(start(pool, scripted))
+    assert open_minded[-1].context.window == 512 and open_minded[-1].timings.load_s == 0
+
+
+async def test_models_make_room_for_each_other_but_finish_their_replies(pool, scripted, tmp_path, monkeypatch):
+    other = scripted_model(tmp_path / "other")
+    monkeypatch.setattr(memory, "has_room", lambda newcomer, loaded: False)
+    first, second = await replying(pool, scripted), start(pool, other)
+    await until(second, lambda event: event == Notice(f"Unloading {scripted.id} to make room for {other.id}."))
+    assert await anext(second) == Progress(f"waiting for {scripted.id} to finish its replies")
+    set_script(scripted.path)
+    assert [events[-1].finish_reason for events in await asyncio.gather(rest(first), rest(second))] == ["stop"] * 2
+    assert loaded(pool) == [other.id]
+
+
+async def test_a_model_is_unloaded_when_idle_but_never_in_mid_reply(pool, scripted):
+    pool.idle_seconds = 0
+    events = await replying(pool, scripted)
+    pool.tidy()
+    assert loaded(pool) == [scripted.id]
+    await events.aclose()
+    while loaded(pool):
+        pool.tidy()
+        await asyncio.sleep(0)
+    set_script(scripted.path)
+    assert (await rest(start(pool, scripted)))[-1].timings.why[0] == "loaded the model"
+
+
+async def test_when_memory_runs_short_the_idlest_model_goes_and_its_user_is_told(pool, scripted, tmp_path, monkeypatch):
+    other = scripted_model(tmp_path / "other")
+    for model in (scripted, other):
+        await rest(start(pool, model))
+    with monkeypatch.context() as patch:
+        patch.setattr(hardware, "free_memory", lambda: 0)
+        pool.tidy()
+        pool.tidy()
+    assert loaded(pool) == [other.id]
+    await pool.unload(scripted.id)
+    assert "Memory ran short" in notices(await rest(start(pool, scripted)))[0]
+
+
+async def test_a_failed_load_is_remembered_until_one_works(pool, scripted):
+    set_script(scripted.path, fault="load")
+    with pytest.raises(ModelError, match="cannot load"):
+        await rest(start(pool, scripted))
+    await pool.unload(scripted.id)
+    assert "cannot load" in pool.obstacle(scripted)
+    set_script(scripted.path)
+    await rest(start(pool, scripted))
+    assert pool.obstacle(scripted) is None
+
+
+def test_room_is_judged_by_free_memory_and_by_what_is_loaded(scripted, monkeypatch):
+    from localchat.models.memory import footprint
+
+    worker, size = Worker(scripted, LoadOptions()), footprint(scripted).total(4096)
+    for free, total, room in [(size, 3 * size, True), (size - 1, 3 * size, False), (size, 2 * size, False)]:
+        monkeypatch.setattr(hardware, "free_memory", lambda free=free: free)
+        monkeypatch.setattr(hardware, "total_memory", lambda total=total: total)
+        assert memory.has_room(worker, [worker]) == room
