@@ -64,7 +64,9 @@ class Database:
         self._lock = threading.RLock()
         self._create_private()
         with self._explained():
-            self._sql = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._sql = sqlite3.connect(
+                _address(path), _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            )
             try:
                 self._prepare()
             except BaseException:
@@ -170,6 +172,12 @@ class Database:
         return StorageError(
             f"Cannot use the chat database {self.path}: {cause}. Check the free space and permissions there."
         )
+
+
+def _address(path: Path) -> str:
+    """Even to read, SQLite makes side files. Where it cannot, and no log is pending, it can do without."""
+    frozen = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
+    return f"{path.absolute().as_uri()}?immutable=1" if frozen else str(path.absolute())
 
 
 def _code(error: sqlite3.Error) -> int:

@@ -31,9 +31,12 @@ def exported(store: ChatStore, chat: Chat) -> ExportedChat:
         return ExportedChat(**structs.asdict(store.get(chat.id)), messages=tuple(store.messages(chat.id)))
 
 
+def as_export(store: ChatStore, chats: Iterable[Chat]) -> Export:
+    return Export("localchat", VERSION, [exported(store, chat) for chat in chats])
+
+
 def as_json(store: ChatStore, chats: Iterable[Chat]) -> str:
-    export = Export("localchat", VERSION, [exported(store, chat) for chat in chats])
-    return msgspec.json.format(msgspec.json.encode(export)).decode() + "\n"
+    return msgspec.json.format(msgspec.json.encode(as_export(store, chats))).decode() + "\n"
 
 
 def as_markdown(store: ChatStore, chat: Chat, attachments: bool = True) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from localchat.chats.export import as_json as export_json
-from localchat.chats.export import as_markdown, local_time, write_new
+from localchat.chats.export import as_export, as_markdown, local_time, write_new
 from localchat.chats.importing import MAX_IMPORT_BYTES, parse_chats, save_chats
 from localchat.chats.records import Chat
 from localchat.chats.store import ChatNotFoundError, ChatStore
@@ -86,9 +86,12 @@ def export(chat_ids: tuple[str, ...], everything: bool, kind: str | None, output
     as_json = as_json or kind == "json" or (not kind and output is not None and output.suffix.lower() == ".json")
     with ChatStore() as store:
         chosen = store.chats() if everything else [store.get(chat_id) for chat_id in chat_ids] or [_latest(store)]
+        if as_json and output is None:
+            print_json(as_export(store, chosen))
+            return
         text = export_json(store, chosen) if as_json else "\n".join(as_markdown(store, chat) for chat in chosen)
     if output is None:
-        sys.stdout.buffer.write((text if as_json else printable(text)).encode())
+        sys.stdout.buffer.write(printable(text).encode())
         return
     write_new(output, text)
     say(f"Wrote {plural(len(chosen), 'chat')} to {output}.")

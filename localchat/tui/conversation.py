@@ -165,6 +165,8 @@ class Conversation:
             self.problem = error
             self.branch = [*self.branch, self.live]  # it stays on the screen, to be copied
         self.live = self.progress = None
+        if not self.problem:
+            in_thread(make_default, model)
         return not (self.problem or self.stopped)
 
     def stop(self) -> None:
@@ -224,6 +226,14 @@ class Conversation:
                 self.live = structs.replace(self.live, reasoning=self.live.reasoning + text)
             case Context():
                 self.live = structs.replace(self.live, stats=Stats.of(event))
+
+
+def make_default(model: ModelSpec) -> None:
+    """For the next start. A new chat never leaves this machine just because an earlier one did."""
+    from localchat.models.resolve import remember
+
+    if model.backend != "remote":
+        remember(model)
 
 
 def _resolve(name: str | None) -> ModelSpec:

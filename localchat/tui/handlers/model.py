@@ -8,8 +8,9 @@ from localchat import client
 from localchat.config import Preset, config_path
 from localchat.errors import ModelNotFoundError, UsageError
 from localchat.messages import ModelSpec
-from localchat.models.resolve import remember, resolve
+from localchat.models.resolve import resolve
 from localchat.tui.actions import Call
+from localchat.tui.conversation import make_default
 from localchat.tui.download import Download
 from localchat.tui.screens.dialogs import Choice, Confirm, Picker
 from localchat.tui.screens.models import ModelPicker, Wish, survey
@@ -51,9 +52,9 @@ async def _use_or_offer(screen: "ChatScreen", name: str) -> None:
 async def _use(screen: "ChatScreen", model: ModelSpec) -> None:
     if model.kind != "chat":
         raise UsageError(f"{model.id} makes embeddings, and cannot chat. Choose another model.")
-    if model.backend != "remote":  # a new chat never leaves this machine because an earlier one did
+    if model.backend != "remote":
         screen.library.defaults = screen.library.defaults.updated(model=model.id)
-        await in_thread(remember, model)
+    await in_thread(make_default, model)
     await _configure(screen, structs.replace(screen.conversation.own, model=model.id))
 
 

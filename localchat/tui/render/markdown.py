@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from markdown_it.tree import SyntaxTreeNode as Node
 
 _INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline", "image": "underline"}
+_MAX_DEPTH = 24
 _CODE = ("fence", "code_block")
 
 
@@ -66,9 +67,14 @@ def _parser() -> "MarkdownIt":
 
 
 def _parse(text: str) -> "list[Node]":
+    """Text that is nested deeper than anyone means it is shown as it is: the parser would drop it, or overflow."""
+    from markdown_it.token import Token
     from markdown_it.tree import SyntaxTreeNode
 
-    return SyntaxTreeNode(_parser().parse(text)).children
+    tokens = _parser().parse(text)
+    if any(part.level > _MAX_DEPTH for token in tokens for part in (token, *(token.children or ()))):
+        tokens = [Token("text", "", 0, content=text)]
+    return SyntaxTreeNode(tokens).children
 
 
 def _blocks(nodes: "Sequence[Node]", width: int, tight: bool = False) -> list[Line]:

@@ -21,7 +21,7 @@ from localchat.tui.library import Library
 from localchat.tui.render.lines import dotted, plain
 from localchat.tui.render.status import hints, host_of, progress_line
 from localchat.tui.threads import in_thread
-from localchat.tui.widgets.bars import Bar, StatusLine, TitleBar
+from localchat.tui.widgets.bars import Bar, StatusLine
 from localchat.tui.widgets.prompt import Prompt, Suggestions
 from localchat.tui.widgets.sidebar import Sidebar
 from localchat.tui.widgets.transcript import Transcript
@@ -50,7 +50,7 @@ class ChatScreen(Screen[None]):
         self.transcript = Transcript(keys, conversation)
         self.sidebar = Sidebar()
         self.writer = Writer(self)
-        self._title_bar, self._status = TitleBar(), StatusLine()
+        self._status = StatusLine()
         self._download_bar, self._hints = Bar("download"), Bar("hints")
         self._prompt_title = Content()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -59,8 +59,8 @@ class ChatScreen(Screen[None]):
     def compose(self) -> ComposeResult:
         with Horizontal():
             yield self.sidebar
-            with Vertical(id="chat"):
-                yield from (self._title_bar, self.transcript, self.suggestions, self._download_bar, self.prompt)
+            with Vertical():
+                yield from (self.transcript, self.suggestions, self._download_bar, self.prompt)
         yield from (self._status, self._hints)
 
     def on_mount(self) -> None:
@@ -155,7 +155,6 @@ class ChatScreen(Screen[None]):
             return
         conversation, download = self.conversation, self.download
         self.transcript.show()
-        self._title_bar.describe(conversation)
         self._status.describe(conversation)
         self._download_bar.display = download is not None
         if download:
@@ -182,7 +181,6 @@ class ChatScreen(Screen[None]):
     def _place_sidebar(self) -> None:
         """On a narrow screen it is open only while it has the focus."""
         narrow = self.app.size.width < _WIDE
-        self.set_class(narrow, "narrow")
         self.show_sidebar(self.sidebar.has_focus_within or (self.sidebar_wanted and not narrow))
 
     def show_sidebar(self, shown: bool) -> None:

@@ -139,7 +139,7 @@ class LineDialog(Dialog[str]):
 
 
 class Confirm(Dialog[bool]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("y,enter", "answer(True)"), Binding("n", "answer(None)")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "answer(True)"), Binding("n", "answer(None)")]
     KEYS: ClassVar[dict[str, str]] = {"y": "yes", "n": "no"}
 
     def __init__(self, title: str, question: str) -> None:

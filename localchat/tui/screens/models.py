@@ -67,17 +67,19 @@ class ModelPicker(Picker[Wish]):
     KEYS: ClassVar[dict[str, str]] = {"enter": "use or download", "ctrl+d": "remove"}
 
     def __init__(self, found: Survey, current: ModelSpec | None) -> None:
+        self._machine, self._welcomes = found.machine, found.first_run and current is None
         in_use = Wish("use", current.id) if current else None
         choices = [choice._replace(detail="in use") if choice.value == in_use else choice for choice in found.choices]
-        super().__init__("Welcome" if found.first_run else "Models", choices, in_use)
+        if current and in_use and all(choice.value != in_use for choice in choices):  # it was named by its path
+            choices.insert(0, Choice(in_use, short_name(current.id), "in use", group=_INSTALLED))
+        super().__init__("Welcome" if self._welcomes else "Models", choices, in_use)
         self.filter.placeholder = "Type to filter, or give a Hugging Face id or a path"
-        self._found = found
 
     def body(self) -> ComposeResult:
-        machine = self._found.machine
+        machine = self._machine
         gpu = f"{machine.gpu.name}, {human_size(machine.gpu.total_memory)}" if machine.gpu else "no GPU"
         facts = [machine.cpu, plural(machine.threads, "core"), f"{human_size(machine.total_memory)} of memory", gpu]
-        if self._found.first_run:
+        if self._welcomes:
             yield Static(plain(_WELCOME))
         yield Static(dotted(one_line(fact, MUTED) for fact in facts), id="machine")
         yield from super().body()

@@ -1,4 +1,4 @@
-"""The rows above and below the chat."""
+"""The rows below the chat."""
 
 from textual.content import Content
 from textual.widget import Widget
@@ -26,16 +26,6 @@ class Bar(Widget):
 
     def render(self) -> Content:
         return spread(self._left, self._right, self.size.width)
-
-
-class TitleBar(Bar):
-    def describe(self, conversation: Conversation) -> None:
-        chat, settings = conversation.chat, conversation.settings
-        title = one_line(chat.title or "Untitled", "bold") if chat else plain("New chat", MUTED)
-        marks = ["system text" * bool(settings.system), "reasoning" * bool(settings.think)]
-        if settings.temperature is not None:
-            marks.append(f"temperature {settings.temperature:g}")
-        self.show(title, dotted(button(mark, "settings") for mark in marks))
 
 
 class StatusLine(Bar):

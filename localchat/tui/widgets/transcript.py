@@ -11,6 +11,7 @@ from textual.message import Message
 from localchat.chats.records import SavedMessage, Stats
 from localchat.tui.actions import Keys, turn_bindings
 from localchat.tui.conversation import Conversation
+from localchat.tui.render.lines import MUTED, dotted, one_line, plain
 from localchat.tui.render.message import MessageBlock, Shown
 from localchat.tui.render.notes import Problem, Queued, Welcome
 from localchat.tui.render.status import host_of
@@ -40,6 +41,7 @@ class Transcript(LazyLines, can_focus=True):
         self._conversation = conversation
         self._messages: list[MessageBlock] = []
         self._built_from: tuple[object, ...] = ()
+        self._labelled_for: tuple[object, ...] = ()
 
     def open(self, conversation: Conversation) -> None:
         self._conversation, self._messages, self._built_from = conversation, [], ()
@@ -49,6 +51,9 @@ class Transcript(LazyLines, can_focus=True):
         """While a reply streams, only its own block is made again."""
         conversation = self._conversation
         live, problem = conversation.live, conversation.problem
+        if (conversation.chat, conversation.own) != self._labelled_for:
+            self._labelled_for = conversation.chat, conversation.own
+            self._label()
         built_from = conversation.branch, conversation.stats, live is None
         if built_from != self._built_from:
             self._built_from = built_from
@@ -62,6 +67,14 @@ class Transcript(LazyLines, can_focus=True):
         if not (self._messages or notes):
             notes.append(Welcome(self._keys, host_of(conversation.model), self.size.height))
         self.set_blocks([*self._messages, *notes])
+
+    def _label(self) -> None:
+        chat, settings = self._conversation.chat, self._conversation.settings
+        marks = ["system text" * bool(settings.system), "reasoning" * bool(settings.think)]
+        if settings.temperature is not None:
+            marks.append(f"temperature {settings.temperature:g}")
+        self.border_title = one_line(chat.title or "Untitled", "bold") if chat else plain("New chat", MUTED)
+        self.border_subtitle = dotted(plain(mark, MUTED) for mark in marks)
 
     def _rebuild(self, messages: Sequence[SavedMessage]) -> None:
         has_system, stats = bool(self._conversation.settings.system), self._conversation.stats
@@ -117,7 +130,8 @@ class Transcript(LazyLines, can_focus=True):
     def on_click(self, event: events.Click) -> None:
         if action := event.style.meta.get("action"):
             event.stop()
-            self.post_message(self.Pressed(action, event.style.meta["argument"], self.block_at(event.y)))
+            at = self.block_at(event.get_content_offset_capture(self).y)
+            self.post_message(self.Pressed(action, event.style.meta["argument"], at))
 
 
 def _shift(stats: Stats | None, messages: Sequence[SavedMessage], has_system: bool) -> int:

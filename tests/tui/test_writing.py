@@ -1,0 +1,146 @@
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+
+from localchat.chats.records import SavedMessage
+from tests.tui.user import saved_chat
+
+pytestmark = pytest.mark.usefixtures("scripted")
+
+
+async def test_a_paste_never_sends_and_holds_no_escapes(start, store):
+    async with start() as user:
+        await user.paste("one\r\ntwo\x1b[2J\n")
+        await user.until(lambda: user.typed == "one\ntwo␛[2J\n")
+        assert store.chats() == []
+
+
+async def test_history_outlives_the_app_and_spares_the_draft(start):
+    async with start() as user:
+        await user.ask("first")
+    async with start() as user:
+        await user.until(lambda: user.screen.prompt.sent)
+        await user.press("x", "up")
+        assert user.typed == "first"
+        await user.press("down")
+        assert user.typed == "x"
+
+
+async def test_slash_commands_complete_and_a_wrong_one_is_kept(start):
+    async with start() as user:
+        await user.press("/", "t", "h", "i")
+        await user.sees("Turn reasoning on or off")
+        await user.press("enter")
+        await user.until(lambda: user.screen.conversation.settings.think)
+        await user.send("/nonsense")
+        await user.is_told("/nonsense is not a command")
+        assert user.typed == "/nonsense"
+        assert (await user.ask("/etc/hosts is what?")).content == "You said: /etc/hosts is what?"
+
+
+async def test_a_mentioned_file_is_read_ahead_and_attached(start, requests):
+    Path("my notes.txt").write_bytes("café at noon\r\n".encode("utf-16"))
+    async with start() as user:
+        await user.press("@", "m")
+        await user.sees("my notes.txt")
+        await user.press("tab")
+        await user.sees("+ my notes.txt")
+        [ahead] = await user.until(lambda: requests)
+        await user.ask(user.typed + "when?")
+        question = user.screen.conversation.branch[0]
+    assert question.content == '<file name="my notes.txt">\ncafé at noon\n</file>\n\n@"my notes.txt" when?'
+    assert (
+        ahead.read_ahead
+        and question.content.startswith(ahead.messages[-1].content)
+        and "café" in ahead.messages[-1].content
+    )
+
+
+async def test_a_dragged_in_binary_file_is_refused_by_name_and_the_text_kept(start, store):
+    Path("a b.png").write_bytes(b"\x89PNG\r\n")
+    async with start() as user:
+        await user.paste(f"'{Path('a b.png').absolute()}'")
+        await user.sees("Cannot read")
+        text = user.typed + "what is this?"
+        await user.send(text)
+        await user.is_told("a b.png: it is an image")
+        assert user.typed == text and store.chats() == []
+
+
+async def test_a_mistyped_path_is_pointed_out(start):
+    async with start() as user:
+        await user.ask("read @nots.txt and tell @bob.")
+        assert [note.message for note in user.app._notifications] == [
+            "@nots.txt names no file, so it was sent as text."
+        ]
+
+
+async def test_editing_a_question_from_ask_keeps_its_input(start, store):
+    chat = saved_chat(store, SavedMessage("user", "piped log\n\nwhy?", "why?", ("stdin",)), "Because.")
+    async with start(chat) as user:
+        await user.press("ctrl+up")
+        await user.sees("Editing")
+        await user.ask("when?")
+        assert user.screen.conversation.branch[0].content == "piped log\n\nwhen?"
+
+
+async def test_the_editor_writes_the_message(start, monkeypatch):
+    Path("edit.py").write_text("import sys; open(sys.argv[1], 'a').write(' and more\\n')")
+    async with start() as user:
+        monkeypatch.setattr(user.app, "suspend", nullcontext)
+        monkeypatch.setenv("VISUAL", f"{sys.executable} edit.py")
+        await user.press("a", "ctrl+g")
+        await user.until(lambda: user.typed == "a and more")
+        monkeypatch.setenv("VISUAL", "./no-such-editor")
+        await user.press("ctrl+g")
+        await user.is_told("Cannot edit with './no-such-editor'")
+        assert user.typed == "a and more"
+
+
+async def test_options_system_text_and_presets_belong_to_one_chat(start, store, home, requests):
+    (home / "config.toml").write_text('[presets.terse]\nsystem = "Be terse."\ntop_k = 3\n')
+    async with start() as user:
+        await user.send("/set temperature hot")
+        await user.is_told("temperature: expected float")
+        await user.send("/preset terse")
+        await user.press("ctrl+s")
+        await user.sees("Be terse.")
+        await user.press("tab", "x", "enter")
+        await user.sees("temperature: expected float")
+        await user.press("backspace", "0", "enter")
+        await user.sees("temperature 0")
+        await user.ask("one")
+        chat = store.latest()
+        await user.press("ctrl+n")
+        await user.sees("New chat")
+        await user.ask("two")
+    async with start(chat) as user:
+        await user.ask("three")
+    asked = [(r.messages[0].content, r.sampling.temperature, r.sampling.top_k) for r in requests if not r.read_ahead]
+    assert asked == [("Be terse.", 0, 3), ("two", None, None), ("Be terse.", 0, 3)]
+
+
+async def test_keys_can_be_remapped(start, home):
+    (home / "config.toml").write_text('[keys]\nsend = "ctrl+j"\nnewline = "enter"\nthink = "f5"\nhelp = "f9"\n')
+    async with start() as user:
+        await user.press("a", "enter", "b", "f5", "f1", "ctrl+j")
+        await user.sees("You said: a", "ctrl+j send", "f9 help")
+        assert user.screen.conversation.branch[0].content == "a\nb" and user.screen.conversation.settings.think
+
+
+async def test_the_palette_runs_an_action_and_the_theme_is_remembered(start):
+    async with start() as user:
+        await user.press("ctrl+p")
+        await user.sees("Commands")
+        await user.press(*"them", "enter")
+        await user.sees("localchat-light")
+        await user.press("down")
+        await user.until(lambda: user.app.theme == "localchat-light")
+        await user.press("escape")
+        await user.until(lambda: user.app.theme == "localchat-dark")
+        await user.send("/theme nord")
+        await user.until(lambda: user.app.theme == "nord")
+    async with start() as user:
+        assert user.app.theme == "nord"
