@@ -36,7 +36,7 @@ def open_backend(model: ModelSpec, setup: Setup, window: int, threads: int) -> B
         require_gguf()
         from localchat.backends.gguf.backend import GgufBackend
 
-        return GgufBackend(Path(model.path), setup, window, threads)
+        return GgufBackend(Path(model.path), model.quant, setup, window, threads)
     from localchat.backends.torch.backend import TorchBackend
 
     return TorchBackend(Path(model.path), setup, window, threads)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,20 @@ from localchat.errors import EngineError, ModelError
 
 _PARTIAL_ONLY = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: the recurrent and sliding-window parts of a state
 _NO_DEVICES = (ctypes.c_void_p * 1)()
+# llama.cpp repacks the other types for the CPU's kernels.
+_USED_AS_STORED = ("f32", "f16", "bf16", *(["q8_0"] if platform.machine() in ("x86_64", "AMD64") else []))
 
 
 class GgufBackend(Backend):
     can_batch = True
 
-    def __init__(self, path: Path, setup: Setup, window: int, threads: int) -> None:
+    def __init__(self, path: Path, quant: str, setup: Setup, window: int, threads: int) -> None:
         params = lib.llama_model_default_params()
         params.n_gpu_layers = -1
         if setup.device == "cpu":
             params.n_gpu_layers, params.devices = 0, ctypes.addressof(_NO_DEVICES)
+            if quant not in _USED_AS_STORED:
+                params.load_mode = lib.LLAMA_LOAD_MODE_NONE  # or the mapped file stays resident beside its copy
         self._model = model = load_weights(path, params)
         self.text = read_text(model)
         self.window = window
