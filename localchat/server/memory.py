@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from localchat import hardware
+from localchat.errors import ModelError
 from localchat.messages import ModelSpec
 from localchat.server.worker import Worker
 
@@ -37,4 +38,9 @@ def _footprint(worker: Worker) -> int:
     from localchat.models.memory import footprint
 
     window = worker.ready.window if worker.ready else likely_window(worker.model, worker.options.window)
-    return footprint(worker.model).total(window)
+    try:
+        return footprint(worker.model).total(window)
+    except ModelError:
+        if worker.ready:  # its files were deleted while it was loaded, which must not keep other models out
+            return 0
+        raise
