@@ -271,6 +271,4 @@ class Failure(Struct, frozen=True, tag=True):
         return error_from_code(self.code, self.message)
 
 
-Event = (
-    Progress | Notice | Ready | Context | Logprobs | Text | Reasoning | ToolCall | Done | Tokens | Vectors | Failure
-)
+Event = Progress | Notice | Ready | Context | Logprobs | Text | Reasoning | ToolCall | Done | Tokens | Vectors | Failure

@@ -16,7 +16,10 @@ _MAKERS = ["localchat/models/convert", "localchat/models/torch"]
 def _download(repo):
     from huggingface_hub import snapshot_download
 
-    files = {"allow_patterns": ["*.safetensors", "*.json", "*.txt"], "ignore_patterns": ["onnx/*", "runs/*", "openvino/*"]}
+    files = {
+        "allow_patterns": ["*.safetensors", "*.json", "*.txt"],
+        "ignore_patterns": ["onnx/*", "runs/*", "openvino/*"],
+    }
     try:
         path = Path(snapshot_download(repo, local_files_only=True, **files))
         if (path / "model.safetensors").exists() and (path / "tokenizer.json").exists():
@@ -68,3 +71,18 @@ def real_model(request):
 @pytest.fixture(scope="session")
 def embedding_model():
     return _spec(_download("sentence-transformers/all-MiniLM-L6-v2"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the ModelSpec of a tiny random float32 model, by family and backend."""
+    from tests.tiny_models import tiny_gguf
+
+    folder = tmp_path_factory.mktemp("tiny")
+
+    def get(family, backend):
+        if not (folder / f"{family}.gguf").exists():
+            tiny_gguf(family, folder)
+        return _spec(folder / (family if backend == "torch" else f"{family}.gguf"))
+
+    return get

@@ -30,7 +30,9 @@ def scripted_model(folder, template=TEMPLATE, window=4096, added=(), **script) -
     """Write a folder that localchat takes for a model. `added` are whole tokens; `script` goes to `set_script`."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    tokenizer = Tokenizer(models.BPE({char: n for n, char in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
+    tokenizer = Tokenizer(
+        models.BPE({char: n for n, char in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, [])
+    )
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(CONTROLS)
@@ -99,9 +101,13 @@ class ScriptedBackend(Backend):
         if not found:  # a plain completion: it counts to nine, then ends
             digit = text[-1:]
             return 258 if digit == b"9" else self._pieces.index(b"%d" % (int(digit) + 1 if digit.isdigit() else 1))
-        last = before.decode(errors="replace").rpartition("<|im_start|>")[2].partition("\n")[2].partition("<|im_end|>")[0]
+        last = (
+            before.decode(errors="replace").rpartition("<|im_start|>")[2].partition("\n")[2].partition("<|im_end|>")[0]
+        )
         default = last.partition("say:")[2] if "say:" in last else f"You said: {last[-60:]}"
         reply = next((reply for key, reply in (script["replies"] or {}).items() if key in last), default)
+        if b"</think>" in so_far and "</think>" not in reply:  # the engine closed a thought that would not end
+            reply, so_far = "Done thinking.", so_far.partition(b"</think>")[2].lstrip()
         rest = (script["preamble"] + reply).encode()[len(so_far) :] + b"<|im_end|>"
         return next(token for token in self._longest_first if rest.startswith(self._pieces[token]))
 

@@ -62,8 +62,13 @@ def read_text(folder: Path, inner: Any = None) -> ModelText:
             inner = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         except Exception as error:  # the library raises plain Exception
             raise ModelError(f"Cannot read {folder / 'tokenizer.json'}: {error}. Download the model again.") from None
-    config, generation = read_optional_json(folder / "config.json"), read_optional_json(folder / "generation_config.json")
-    tokenizer_config = read_optional_json(folder / "special_tokens_map.json") | read_optional_json(folder / "tokenizer_config.json")
+    config, generation = (
+        read_optional_json(folder / "config.json"),
+        read_optional_json(folder / "generation_config.json"),
+    )
+    tokenizer_config = read_optional_json(folder / "special_tokens_map.json") | read_optional_json(
+        folder / "tokenizer_config.json"
+    )
     end_tokens: set[int] = set()
     for source in (config, config.get("text_config") or {}, generation):
         named = source.get("eos_token_id")
@@ -79,7 +84,9 @@ def read_text(folder: Path, inner: Any = None) -> ModelText:
 def _read_template(folder: Path, tokenizer_config: dict[str, Any]) -> str | None:
     if (path := folder / "chat_template.jinja").exists():
         return path.read_text("utf-8-sig", "replace")
-    template = tokenizer_config.get("chat_template") or read_optional_json(folder / "chat_template.json").get("chat_template")
+    template = tokenizer_config.get("chat_template") or read_optional_json(folder / "chat_template.json").get(
+        "chat_template"
+    )
     if isinstance(template, list):
         template = next((entry.get("template") for entry in template if entry.get("name") == "default"), None)
     return template if isinstance(template, str) else None

@@ -31,6 +31,7 @@ COMMANDS = {
 }
 INTERRUPTED = 130
 _CLEAN_UP_SECONDS = 0.6
+_COMPLETE = "_LOCALCHAT_COMPLETE"
 
 
 class Interrupted(BaseException):
@@ -68,6 +69,10 @@ def _run() -> int:
 
     try:
         group = _group()
+        if instruction := os.environ.get(_COMPLETE):
+            from click.shell_completion import shell_complete
+
+            return shell_complete(group, {}, "localchat", _COMPLETE, instruction)
         with group.make_context("localchat", sys.argv[1:]) as context:
             group.invoke(context)
         sys.stdout.flush()

@@ -39,7 +39,9 @@ class PrefixCache:
         if chat and not any(slot.chat == chat for slot in self._slots):
             self._load(chat, prompt, tokens, self.reusable(request, prompt, tokens))
         offers = self._offers(request, prompt, tokens)
-        source, reuse = max(offers, key=lambda o: (o[1].length, _continues(o[0], chat, prompt)), default=(None, Reuse(0)))
+        source, reuse = max(
+            offers, key=lambda o: (o[1].length, _continues(o[0], chat, prompt)), default=(None, Reuse(0))
+        )
         if source is None or not reuse.length:
             slot = self._new_slot(_is_public(request))
         elif self._may_take(source, reuse, chat, prompt):

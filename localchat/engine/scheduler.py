@@ -118,7 +118,7 @@ class Scheduler:
         replying = [(j, s) for j, s in running if j.generation.generated and len(j.tokens) - len(s.tokens) <= _DECODING]
         may_guess = len(running) == 1 or not self._backend.can_batch
         moves = [self._reply_move(job, slot, may_guess, MAX_STEP_LOGITS // len(running)) for job, slot in replying]
-        chunk = self._pace.shared_chunk if replying or running[:1] and running[0][0].background else self._pace.chunk
+        chunk = self._pace.shared_chunk if replying or (running[:1] and running[0][0].background) else self._pace.chunk
         chunk = min(chunk, MAX_STEP_TOKENS - sum(len(move.step.tokens) for move in moves))
         for job, slot in running:
             if chunk > 0 and (job, slot) not in replying:

@@ -21,11 +21,11 @@ _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
         """a about above after again all also am an and answer any are as at attached be been before below briefly
-        bullet but by can content could d describe did do document does earlier explain file following for from gist
+        bullet but by can content could d describe did do document does dr earlier explain file following for from gist
         give had has have he her here him his how i idea ideas if in into is it its just key know ll m main me mention
         mentioned more my no not now of on one only or our over overview paragraph please point points question re
         recall remember remind reply s said say says sentence sentences she short should so some summarise summarize
-        summary t tell text than thank thanks that the their them then there these they this those tldr to told us ve
+        summary t tell text than thank thanks that the their them then there these they this those tl tldr to told us ve
         was we were what when where which who whole whom why will with would you your""",
     )
 )

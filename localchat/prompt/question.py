@@ -8,6 +8,9 @@ _SHORT = 400
 _SENTENCE_END = re.compile(r"\n|[.!:](?=\s)|[。！]")
 # Not the ? of a URL or of code.
 _QUESTION_MARK = re.compile(r"(?<=\S) ?\?(?=[\s\"')*]|$)|[？؟]")
+_ASKS_FOR_THE_GIST = re.compile(
+    r"\W*(?:\w+\W+){0,4}(?:summari[sz]e|(?:a|short|brief) summary|tl;?dr|the gist)\b.{0,60}\s*", re.IGNORECASE
+)
 _ASKED_SENTENCE = re.compile(r"(?<![^\n.!?。！？])[^\n.!?。！？]*[?？]")
 
 
@@ -20,17 +23,21 @@ class Question(NamedTuple):
 
 
 def find_question(text: str) -> Question:
-    """An end with a question mark wins. Otherwise either end may be an instruction, so both are taken."""
+    """An end with a question mark, or that asks for a summary, wins.
+
+    Otherwise either end may be an instruction, so both are taken.
+    """
     reach = min(_REACH, len(text) // 2)
     offset = len(text) - reach
     head, tail = text[:reach], text[offset:]
     head_end, tail_start = _first_block_end(head), _last_block_start(tail)
-    asks_first = _QUESTION_MARK.search(head, 0, head_end)
+    asks_first = _QUESTION_MARK.search(head, 0, head_end) or _ASKS_FOR_THE_GIST.fullmatch(head, 0, head_end)
     asks_last = [*_QUESTION_MARK.finditer(tail)]
     if asks_last and asks_last[-1].start() < tail_start:
         # Choices or an answer format follow the question, or it belongs to the document. Either way both ends count.
         starts = [found.end() for found in _SENTENCE_END.finditer(tail, 0, asks_last[-1].start())]
         return Question(head_end, offset + (starts[-1] if starts else max(asks_last[-1].start() - _SHORT // 2, 0)))
+    asks_last = asks_last or [*filter(None, [_ASKS_FOR_THE_GIST.fullmatch(tail, tail_start)])]
     if asks_last and not asks_first:
         return Question(0, offset + tail_start)
     if asks_first and not asks_last:

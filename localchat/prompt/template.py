@@ -117,7 +117,11 @@ def _as_dict(message: Message, call_names: dict[str, str]) -> dict[str, Any]:
     fields: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.tool_calls:
         fields["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments_object(call.arguments)}}
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": arguments_object(call.arguments)},
+            }
             for call in message.tool_calls
         ]
     if message.role == "tool":

@@ -62,7 +62,8 @@ def tokenizer(tmp_path_factory):
 
 def template_with(call, offer="{{ tools | tojson }}"):
     return (
-        f"{{% if tools %}}{offer}{{% endif %}}{{% for m in messages %}}{{{{ m.role }}}}<|end_header_id|>{{{{ m.content }}}}"
+        f"{{% if tools %}}{offer}{{% endif %}}"
+        "{% for m in messages %}{{ m.role }}<|end_header_id|>{{ m.content }}"
         f"{{% for c in m.tool_calls or [] %}}{{% set f = c.function %}}{call}{{% endfor %}}<|im_end|>{{% endfor %}}"
     )
 

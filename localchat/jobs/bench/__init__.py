@@ -1,0 +1,1 @@
+"""`localchat bench`: the same work, timed on our engine and on another server."""

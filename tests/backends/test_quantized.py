@@ -1,0 +1,98 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from localchat.backends.torch import kernels
+from localchat.backends.torch.matrix import Matrix, rotate
+from localchat.backends.torch.weights import load_model
+from localchat.errors import ModelError
+from localchat.models.torch.quantizer import quantize_matrix, write_quantized
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")),
+]
+
+
+def randn(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def error(found, wanted):
+    return float((found.float().cpu() - wanted).norm() / wanted.norm())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize("shape", [(256, 512), (100, 96)])
+def test_every_kernel_that_is_chosen_matches_plain_arithmetic(monkeypatch, device, dtype, bits, shape):
+    weight = randn(*shape)
+    weight[:, 5] *= 40  # outliers on both sides, which make narrow sums saturate
+    matrix, choices = quantize_matrix(weight, bits), kernels.builders(bits, device)
+    for first in range(len(choices) + 1):
+        monkeypatch.setattr(kernels, "builders", lambda *_, first=first: choices[first:])
+        kernel = kernels.best_kernel(matrix, device, dtype)
+        for rows in (1, 5, 40):
+            x = randn(rows, shape[1])
+            x[:, 5] *= 40
+            found = kernel(rotate(x).to(device, dtype))
+            assert found.dtype == dtype
+            assert error(found, rotate(x) @ matrix.dequantize(torch.float32).T) < 0.025
+
+
+def test_a_kernel_that_is_silently_wrong_or_missing_is_passed_over(monkeypatch):
+    def wrong(matrix, device, dtype):
+        return lambda x: kernels.plain(matrix, device, dtype)(x) * 1.1
+
+    def missing(matrix, device, dtype):
+        return torch.ops.quantized.gone_in_this_version
+
+    monkeypatch.setattr(kernels, "builders", lambda *_: [wrong, missing])
+    weight, x = randn(64, 64), randn(2, 64)
+    assert error(kernels.best_kernel(quantize_matrix(weight, 8), "cpu", torch.float32)(rotate(x)), x @ weight.T) < 0.02
+
+
+def test_int4_beats_plain_rounding():
+    weight = randn(64, 256) * randn(1, 256).exp()
+    groups = weight.view(-1, 32)
+    scales = groups.gather(1, groups.abs().argmax(1, keepdim=True)) / -8
+    rounded = ((groups / scales).round().clamp(-8, 7) * scales).view_as(weight)
+    assert error(rotate(quantize_matrix(weight, 4).dequantize(torch.float32)), weight) < 0.85 * error(rounded, weight)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_rows_of_zeros_stay_zeros(bits):
+    assert not quantize_matrix(torch.zeros(4, 64), bits).dequantize(torch.float32).any()
+
+
+def test_version_1_of_the_stored_format_keeps_its_meaning():
+    nibbles = Matrix(torch.tensor([[0x9F] + [0x88] * 15], dtype=torch.uint8), torch.tensor([[0.5]]).bfloat16())
+    assert nibbles.dequantize(torch.float32)[0, :3].tolist() == [0.5, 3.5, 0]
+    signs = rotate(torch.eye(384)[[129]])[0] * 128**0.5
+    assert signs.round().tolist() == [0] * 128 + [1, -1] * 64 + [0] * 128
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", ["llama", "smollm3", "qwen2", "qwen3_5", "gemma"])
+@pytest.mark.parametrize(("quant", "tolerance"), [("int8", 0.2), ("int4", 0.8)])
+def test_a_quantized_folder_computes_what_its_source_does(tiny, tmp_path, device, family, quant, tolerance):
+    source, ids = Path(tiny(family, "torch").path), torch.arange(3, 40)[None]
+    write_quantized(source, quant, tmp_path / "made", lambda progress: None)
+    with torch.inference_mode():
+        wanted = load_model(source, "cpu", torch.float32)(ids).logits
+    found = load_model(tmp_path / "made", device, torch.float32)(ids.to(device)).logits
+    assert 0 < error(found, wanted) < tolerance
+    assert (tmp_path / "made" / "tokenizer.json").read_bytes() == (source / "tokenizer.json").read_bytes()
+
+
+def test_a_newer_format_is_refused(tiny, tmp_path):
+    write_quantized(Path(tiny("llama", "torch").path), "int8", tmp_path / "made", lambda progress: None)
+    config = json.loads((tmp_path / "made" / "config.json").read_text())
+    config["localchat_quant"]["version"] += 1
+    (tmp_path / "made" / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ModelError, match="newer localchat"):
+        load_model(tmp_path / "made", "cpu", torch.float32)

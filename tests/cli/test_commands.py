@@ -1,0 +1,69 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from localchat import __version__
+from localchat.backends.builds import Build
+from localchat.cli.doctor import build_problems
+from localchat.cli.main import COMMANDS
+from localchat.config import Settings
+from localchat.hardware import Gpu, Machine
+from tests.conftest import LOCALCHAT, run
+
+
+def test_help_version_and_completion():
+    shown = run("--help").stdout
+    assert all(f"\n  {command} " in shown for command in COMMANDS)
+    assert __version__ in run("--version").stdout
+    wanted = {"_LOCALCHAT_COMPLETE": "bash_complete", "COMP_WORDS": "localchat ask --tr", "COMP_CWORD": "2"}
+    assert run(env=os.environ | wanted).stdout == "plain,--truncation\n"
+
+
+def test_config_shows_every_setting(monkeypatch):
+    monkeypatch.setenv("LOCALCHAT_WINDOW", "512")
+    assert {line.split()[0] for line in run("config").stdout.splitlines()[1:]} == set(Settings.__struct_fields__)
+    assert json.loads(run("config", "--json").stdout)["settings"]["window"] == 512
+
+
+def test_doctor_reports_both_engines_and_a_broken_config(home):
+    home.mkdir()
+    (home / "config.toml").write_text("windw = 1")
+    done = run("doctor", "--json")
+    report = json.loads(done.stdout)
+    assert all("cpu" in report["engines"][name]["devices"] for name in ("torch", "llama.cpp"))
+    assert done.returncode == 1
+    assert "line 1" in report["problems"][-1]["problem"]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "usable", "commands"),
+    [
+        ("cuda", ["cpu"], ["download.pytorch.org/whl/cu", "-DGGML_CUDA=on"]),
+        ("mps", ["cpu"], ["--force-reinstall", "-DGGML_METAL=on"]),
+        ("cuda", ["cuda", "cpu"], []),
+        (None, ["cpu"], []),
+    ],
+)
+def test_doctor_gives_the_command_for_a_gpu_that_the_builds_cannot_use(gpu, usable, commands):
+    machine = Machine("any", "any", 4, 1, 1, gpu and Gpu(gpu, "Test GPU", 1, 1))
+    problems = build_problems(machine, {"torch": Build("2", usable), "llama.cpp": Build("0", usable)})
+    assert all(part in found.command for found, part in zip(problems, commands, strict=True))
+
+
+def test_bench_measures_our_engine_beside_another_server(scripted, tmp_path):
+    elsewhere = os.environ | {"LOCALCHAT_HOME": str(tmp_path / "other")}
+    command = [*LOCALCHAT, "serve", "--port", "0", "--window", "1024"]
+    with subprocess.Popen(command, env=elsewhere, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as other:
+        try:
+            url = next(word for line in other.stdout for word in line.split() if word.startswith("http://"))
+            work = [f"--work={kind}" for kind in ("speed", "edit", "crowd", "longchat", "needle")]
+            done = run("bench", "--url", url.rstrip(".,"), "--window", "1024", "--rounds", "1", "--json", *work)
+        finally:
+            other.terminate()
+    result = json.loads(done.stdout)
+    assert set(result["other"]) < set(result["localchat"])
+    assert all(result["ratio"][figure] > 0 for figure in ("prompt_tok_s", "reply_tok_s", "crowd_tok_s", "late_mean_s"))
+    assert all(result["localchat"][figure] > 0 for figure in ("load_s", "peak_memory_mb", "bandwidth_gb_s"))
+    assert "reply, tokens/s" in run("bench", "--rounds", "1", "--work", "speed").stdout

@@ -1,0 +1,94 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from localchat.engine.drafter import Drafter
+from localchat.engine.protocol import Cancel
+from localchat.messages import Done, Progress
+from tests.engines import chat, words
+
+
+def test_concurrent_requests_share_steps(scripted_engine):
+    engine = scripted_engine({"speculate": False})
+    replies = engine.together(*(chat(f"say:{words(n, 8)}") for n in range(16)))
+    assert [reply.text for reply in replies] == [words(n, 8) for n in range(16)]
+    assert max(map(len, engine.backend.steps)) == 16
+
+
+def test_a_common_prefix_is_read_once(scripted_engine):
+    system = words(0, 100)
+    replies = scripted_engine().together(*(chat(f"say:{n}", system=system) for n in range(5)))
+    assert sum(reply.read for reply in replies) < len(system) + 5 * 40
+
+
+def test_a_long_prompt_is_read_between_the_tokens_of_others(scripted_engine):
+    engine = scripted_engine({"speculate": False})
+    short, long = engine.submit(chat(f"say:{words(1, 3)}")), engine.submit(chat(words(2, 400)))
+    engine.run_until(lambda: short.of(Done))
+    assert 0 < long.of(Progress)[-1].done < 2400
+
+
+def test_a_person_goes_before_a_batch_and_reading_ahead(scripted_engine):
+    engine = scripted_engine()
+    others = [engine.submit(chat(words(1, 300), origin="batch")), engine.submit(chat(words(2, 300), read_ahead=True))]
+    engine.run_until(lambda: others[0].of(Progress))
+    before = len(engine.backend.steps)
+    assert engine.ask("say:now").text == "now"
+    assert sum(len(step.tokens) for steps in engine.backend.steps[before:] for step in steps) < 50
+    engine.run_until(lambda: all(reply.of(Done) for reply in others))
+    assert others[0].text.endswith(words(1, 300)[-60:])
+
+
+def test_a_cancelled_request_takes_no_further_step_and_its_reading_is_kept(scripted_engine):
+    engine = scripted_engine()
+    reply = engine.submit(chat(words(1, 400)))
+    engine.run_until(lambda: reply.of(Progress) and reply.of(Progress)[-1].done > 500)
+    engine.engine.inbox.put(Cancel(reply.id))
+    events = len(reply)
+    again = engine.ask(words(1, 400))
+    assert len(reply) == events
+    assert again.done.usage.cached_tokens > 500
+
+
+def test_the_port_never_reuses_the_users_cache(scripted_engine):
+    engine = scripted_engine()
+    engine.ask(words(1, 50))
+    assert engine.ask(words(1, 50), origin="port").done.usage.cached_tokens == 0
+    assert engine.ask(words(1, 50), origin="port").read <= 1
+
+
+@pytest.mark.parametrize("can_rewind", [True, False])
+def test_a_crowd_too_large_for_the_window_all_get_their_own_answers(scripted_engine, can_rewind):
+    engine = scripted_engine(window=512, can_rewind=can_rewind)
+
+    @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 99), st.integers(1, 22)), min_size=1, max_size=9))
+    def check(asks):
+        answers = [words(seed, size) for _, seed, size in asks]
+        origins = ["user", "port", "batch", "port"]
+        requests = [chat(f"say:{words(s, n)}", system=words(k, 8), origin=origins[k]) for k, s, n in asks]
+        assert [reply.text for reply in engine.together(*requests)] == answers
+
+    check()
+
+
+@pytest.mark.parametrize("can_rewind", [True, False])
+def test_guessing_ahead_saves_steps_on_repeated_text(scripted_engine, can_rewind):
+    engine, text = scripted_engine(can_rewind=can_rewind), words(1, 40)
+    edited = text.replace(text[100:105], "CHANGED")
+    engine.backend.steps.clear()
+    scripted_engine(can_rewind=can_rewind, replies={text: edited})
+    assert engine.ask(text).text == edited
+    assert len(engine.backend.steps) < len(edited) / 4
+
+
+def test_guessing_stops_where_it_is_wrong_or_dear():
+    rng = random.Random(0)
+    cheap, dear = Drafter([], [1 + n / 5 for n in range(32)], 0), Drafter([], [1 + n for n in range(32)], 0)
+    guesses = 0
+    for step in range(600):
+        cheap.add(rng.randrange(12))
+        dear.add(step % 20)
+        guesses += len(cheap.guess(31)) + len(dear.guess(31))
+    assert guesses < 20
