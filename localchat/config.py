@@ -69,8 +69,8 @@ class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     disk_cache_gb: Annotated[float, Meta(ge=0, le=1e6)] = 4
     idle_minutes: Annotated[float, Meta(gt=0, le=1e6)] = 15
     theme: str | None = None
-    keys: dict[str, str] = {}
-    presets: dict[str, Preset] = {}
+    keys: dict[str, str] = msgspec.field(default_factory=dict)
+    presets: dict[str, Preset] = msgspec.field(default_factory=dict)
 
     def updated(self, **values: Any) -> "Settings":
         """These settings under `values`, checked. A None changes nothing."""

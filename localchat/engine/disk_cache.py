@@ -28,7 +28,7 @@ class DiskCache:
         """`settings` is whatever else the state depends on."""
         self._backend = backend
         path = Path(model.path)
-        files = sorted(path.glob("*.safetensors")) + [path / "config.json"] if path.is_dir() else [path]
+        files = [*sorted(path.glob("*.safetensors")), path / "config.json"] if path.is_dir() else [path]
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         self._key = hashlib.sha256(ascii((__version__, model.path, stamps, settings)).encode()).hexdigest()[:24]
 

@@ -54,7 +54,7 @@ class Generation:
     def advance(self, logits: Logits) -> None:
         """Add the next token, and after it any that a spent thinking budget forces."""
         grammar = None if self._parser.thinking else self._grammar
-        token = self._sampler.sample(logits, self.tokens, grammar and grammar.allowed())
+        token = self._sampler.sample(logits, self.tokens, grammar.allowed() if grammar else None)
         if token in self._tokenizer.end_tokens:
             self.generated += 1
             self.finish("stop")

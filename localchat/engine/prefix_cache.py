@@ -93,7 +93,7 @@ class PrefixCache:
                     yield slot, reuse
 
     def _may_take(self, slot: Slot, reuse: Reuse, chat: SavedChat | None, prompt: Prompt) -> bool:
-        """Rather than copy. Another chat's slot is only worth rewinding where there is no copying, and little is lost."""
+        """Rather than copy. Another chat's slot is only rewound where there is no copying, and little is lost."""
         if slot.busy:
             return False
         cheap = not self._backend.can_rewind and 2 * reuse.length >= len(slot.tokens)

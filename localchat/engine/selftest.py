@@ -47,7 +47,8 @@ def shifts_soundly(backend: Backend, expected: Logits) -> bool:
 
 
 def measure(backend: Backend) -> Pace:
-    tokens, seconds = _tokens(backend), []
+    tokens = _tokens(backend)
+    seconds: list[float] = []
     for size in _TIMED_SIZES:
         trials: list[float] = []
         # A busy moment would mislead every later reply, so a step that is quick enough is timed again.

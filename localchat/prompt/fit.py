@@ -99,7 +99,7 @@ class _Fitter:
         return fitted if fitted.context.prompt_tokens <= self._limit else self._result(view, _NO_QUOTES)
 
     def _uncut(self) -> Fit | None:
-        """The whole chat, if that is called for. With no token limit the replay decides, so its cuts can be foreseen."""
+        """The whole chat, if called for. With no token limit the replay decides, so its cuts can be foreseen."""
         policy = self._policy
         disabled = policy.mode == "disabled"
         if not disabled and (policy.max_tokens is None or policy.generated):

@@ -16,7 +16,7 @@ _WEAKEST_QUOTE = 0.75  # of the best quote's score
 
 
 class Passage(NamedTuple):
-    index: int  # of its message
+    message: int  # its index
     span: Span
 
 
@@ -48,7 +48,7 @@ def recall(
         repeated = any(_text(messages, passage) == _text(messages, other) for other in chosen)
         if not repeated and count(_quote([*chosen, passage], messages)) <= room:
             chosen.append(passage)
-    return Recall(_quote(chosen, messages) if chosen else "", tuple(sorted({passage.index for passage in chosen})))
+    return Recall(_quote(chosen, messages) if chosen else "", tuple(sorted({passage.message for passage in chosen})))
 
 
 def _with_answers(matches: list[int], passages: list[Passage], messages: Sequence[Message]) -> Iterator[Passage]:
@@ -60,9 +60,9 @@ def _with_answers(matches: list[int], passages: list[Passage], messages: Sequenc
 
 
 def _text(messages: Sequence[Message], passage: Passage) -> str:
-    return messages[passage.index].content[slice(*passage.span)]
+    return messages[passage.message].content[slice(*passage.span)]
 
 
 def _quote(passages: list[Passage], messages: Sequence[Message]) -> str:
-    lines = [f'- {messages[p.index].role}: "{_text(messages, p).strip()}"\n' for p in sorted(passages)]
+    lines = [f'- {messages[p.message].role}: "{_text(messages, p).strip()}"\n' for p in sorted(passages)]
     return f"{_HEADING}{''.join(lines)}\n"

@@ -52,7 +52,7 @@ class View:
 
     @property
     def turns(self) -> list[Turn]:
-        return sorted([*self._pinned, *self._old], key=lambda turn: turn[0].index) + [self._current]
+        return [*sorted([*self._pinned, *self._old], key=lambda turn: turn[0].index), self._current]
 
     @property
     def cost(self) -> int:

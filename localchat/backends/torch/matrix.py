@@ -52,7 +52,7 @@ def hadamard(columns: int, dtype: torch.dtype, device: torch.device) -> torch.Te
     matrix = torch.ones(1, 1, dtype=torch.float64)
     while len(matrix) < math.gcd(columns, _MAX_BLOCK):
         matrix = torch.cat((torch.cat((matrix, matrix), 1), torch.cat((matrix, -matrix), 1)))
-    return (matrix / len(matrix) ** 0.5).to(dtype).to(device)
+    return (matrix / math.sqrt(len(matrix))).to(dtype).to(device)
 
 
 def rotate(x: torch.Tensor) -> torch.Tensor:
