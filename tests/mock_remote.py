@@ -26,7 +26,10 @@ def rendered(body):
 
 
 def chunk(finish_reason=None, **delta):
-    return {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+    return {
+        "object": "chat.completion.chunk",
+        "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}],
+    }
 
 
 class MockRemote(ThreadingHTTPServer):
@@ -87,7 +90,10 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         match server.flavor, path:
             case flavor, "/v1/models":
-                more = {"vllm": {"owned_by": "vllm", "max_model_len": server.window}, "llama-server": {"owned_by": "llamacpp"}}
+                more = {
+                    "vllm": {"owned_by": "vllm", "max_model_len": server.window},
+                    "llama-server": {"owned_by": "llamacpp"},
+                }
                 return {"object": "list", "data": [{"id": name, **more.get(flavor, {})} for name in server.models]}
             case "vllm", "/tokenize":
                 tokens = tokens_of(rendered(body))
@@ -99,7 +105,10 @@ class _Handler(BaseHTTPRequestHandler):
             case "llama-server", "/props":
                 return {"default_generation_settings": {"n_ctx": server.window}}
             case "ollama", "/api/ps":
-                return {"models": [{"name": name, "context_length": server.window} for name in server.models] * server.loaded}
+                return {
+                    "models": [{"name": name, "context_length": server.window} for name in server.models]
+                    * server.loaded
+                }
             case "ollama", "/api/generate":
                 server.loaded = True
                 return {"done": True, "done_reason": "load"}
@@ -111,7 +120,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.refuse(400, f"This model's maximum context length is {server.window} tokens.")
             return
         if "messages" in body:
-            chunks = [chunk(role="assistant"), chunk(content="echo: "), chunk("stop", content=body["messages"][-1]["content"][-40:])]
+            chunks = [
+                chunk(role="assistant"),
+                chunk(content="echo: "),
+                chunk("stop", content=body["messages"][-1]["content"][-40:]),
+            ]
         else:
             chunks = [{"choices": [{"text": " and so on", "finish_reason": "length"}]}]
         usage = {"choices": [], "usage": {"prompt_tokens": min(size, server.window), "completion_tokens": 2}}

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -25,17 +26,14 @@ _MAX_NUMBERS = 32
 out_option = click.option("-o", "--out", type=OUT, metavar="OUT", help="Keep each row's result in this JSONL file.")
 
 
-class Numbers(click.ParamType):
-    name = "N,N,..."
-
-    def __init__(self, low: int, high: int) -> None:
-        self._each = click.IntRange(low, high)
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[int]:
-        numbers = sorted({self._each.convert(part.strip(), param, ctx) for part in value.split(",")})
+def _numbers(low: int, high: int) -> Callable[[str], list[int]]:
+    def convert(text: str) -> list[int]:
+        numbers = sorted({click.IntRange(low, high)(part.strip()) for part in text.split(",")})
         if len(numbers) > _MAX_NUMBERS:
-            self.fail(f"Give at most {_MAX_NUMBERS} numbers.", param, ctx)
+            raise ValueError(f"Give at most {_MAX_NUMBERS} numbers.")
         return numbers
+
+    return convert
 
 
 @click.group("eval")
@@ -44,9 +42,20 @@ def evaluate() -> None:
 
 
 @evaluate.command()
-@click.option("--lengths", type=Numbers(64, 4_000_000), help="Text lengths, in tokens: 0.5, 2, 4 and 10 windows.")
-@click.option("--depths", type=Numbers(0, 100), default="0,25,50,75,100", help="Where the fact is: 0,25,50,75,100 (%).")
-@click.option("--trials", type=click.IntRange(1, 100), default=1, metavar="N", help="Texts for each cell: 1.")
+@click.option(
+    "--lengths",
+    type=_numbers(64, 4_000_000),
+    metavar="N,...",
+    help="Text lengths in tokens. Default: 0.5, 2, 4 and 10 windows.",
+)
+@click.option(
+    "--depths",
+    type=_numbers(0, 100),
+    metavar="N,...",
+    default="0,25,50,75,100",
+    help="The fact's depths in percent. Default: 0,25,50,75,100.",
+)
+@click.option("--trials", type=click.IntRange(1, 100), default=1, metavar="N", help="Texts for each cell. Default: 1.")
 @click.option("--truncation", "mode", type=click.Choice(get_args(Truncation)), help="Only this mode, not all three.")
 @out_option
 @model_job_options

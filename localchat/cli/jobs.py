@@ -41,7 +41,9 @@ def model_job_options(command: F) -> F:
         click.option("--temperature", type=float, help="0 always takes the likeliest token."),
         click.option("--seed", type=int, help="Makes sampling repeatable."),
         click.option("--think/--no-think", default=None, help="Let a reasoning model think first."),
-        click.option("--concurrency", type=click.IntRange(1, 256), default=8, metavar="N", help="Rows at once: 8."),
+        click.option(
+            "--concurrency", type=click.IntRange(1, 256), default=8, metavar="N", help="Rows at once. Default: 8."
+        ),
         load_options,
         json_option,
     ]

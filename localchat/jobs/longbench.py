@@ -20,12 +20,10 @@ _DIRECT = 'Reply with only the letter of the best choice, in the form "Answer: X
 _REASONED = 'Work through the evidence step by step. End with the letter of the best choice, in the form "Answer: X".'
 _ANSWER_TOKENS, _REASONING_TOKENS = 64, 1024
 _GROUPS = {"difficulty": ("easy", "hard"), "length": ("short", "medium", "long")}  # in the order that they are shown
-_MARKUP = r"[\s*_`\"'(\[{$]*(?:\\boxed\{|\\text\{)*"
+_MARKUP = r"(?:[\s*_`\"'(\[{$]|\\boxed|\\text){0,12}"
 _ALONE = r"(?![\w'’]| (?:or|and) [A-D]\b|/)"
-_STATED = re.compile(
-    rf"(?i:\b(?:answer|choice|option)\b(?: is| would be)?[\s*_]*:?{_MARKUP}(?:(?:choice|option) {_MARKUP})?)([A-D]){_ALONE}"
-)
-_CONCLUDED = re.compile(r"(?i:\banswer\b|\b(?:best|correct|right) (?:choice|option)\b)")
+_LEAD = r"\b(?:answer|(?:best|correct|right) (?:choice|option))(?: is| would be)?[\s*_]{0,8}:?"
+_STATED = re.compile(rf"(?i:{_LEAD}{_MARKUP}(?:(?:choice|option) {_MARKUP})?)([A-D]){_ALONE}")
 _BARE = re.compile(rf"{_MARKUP}([A-D])(?:[.):\]}}*]|[ \t]*(?:\n|$))")
 
 
@@ -127,10 +125,9 @@ class LongBench(ModelJob):
 
 
 def chosen_letter(reply: str) -> str | None:
-    """The last letter that is given as the answer, or else one that opens the reply. Choices only discussed do not count."""
-    for found in reversed(list(_STATED.finditer(reply))):
-        if _CONCLUDED.search(reply, max(found.start() - 8, 0), found.end()):
-            return found[1]
+    """The last letter that is given as the answer, or else one that opens the reply."""
+    if stated := _STATED.findall(reply):
+        return str(stated[-1])
     bare = _BARE.match(reply)
     return bare[1] if bare else None
 

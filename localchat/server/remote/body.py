@@ -24,7 +24,7 @@ def prompt_fields(served: Served, request: Request, messages: Sequence[Message])
 def request_body(served: Served, request: Request, room: int) -> dict[str, Any]:
     """For a request that has been fitted, and leaves `room` tokens for its reply."""
     chat = request.prompt is None
-    body = (
+    body: dict[str, Any] = (
         prompt_fields(served, request, request.messages) if chat else {"model": served.model, "prompt": request.prompt}
     )
     body |= {"stream": True, "stream_options": {"include_usage": True}}

@@ -2,8 +2,12 @@
 
 import re
 
-# A short run of letters, a sign, a digit, a space before a digit, a line end, or a stretch of indentation.
-_ASCII_PIECE = re.compile(r"[A-Za-z][a-z]{0,3}|[!-@\[-`{-~\x00-\x1f]| (?![A-Za-z!-/:-@\[-`{-~]) {0,7}")
+_ASCII_PIECE = re.compile(
+    r"(?<![A-Za-z])[A-Za-z][a-z]{0,3}"  # the start of a word
+    r"|[A-Za-z][a-z]?"  # the rest of it: rare and foreign words go two letters at a time
+    r"|[!-@\[-`{-~\x00-\x1f]"  # a digit, a sign or a line end
+    r"| (?![A-Za-z!-/:-@\[-`{-~]) {0,7}"  # spaces, but for one that joins a word or a sign
+)
 
 
 def estimate_tokens(text: str) -> int:
