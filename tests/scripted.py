@@ -80,7 +80,8 @@ class ScriptedBackend(Backend):
 
     def run(self, steps):
         script, results = self.script, []
-        self.steps.append(steps)
+        if __name__ != "__main__":  # in a worker nothing reads them, and the soak would see a leak
+            self.steps.append(steps)
         for step in steps:
             held = self.held.setdefault(step.sequence, [])
             assert not held or step.position == len(held), "the loop and the backend disagree about a length"
