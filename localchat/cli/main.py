@@ -1,6 +1,7 @@
 """The entry point: finds the command, and turns errors and Ctrl-C into one line and an exit status."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -67,6 +68,8 @@ def _run() -> int:
     from localchat.cli.terminal import say
     from localchat.errors import LocalchatError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale, or a pipe on Windows, may not hold every character
+        sys.stdout.reconfigure(errors="replace")
     try:
         group = _group()
         if instruction := os.environ.get(_COMPLETE):
