@@ -30,7 +30,7 @@ def _paragraphs(rng: random.Random) -> Iterator[str]:
         yield from rng.sample(_manual(), len(_manual()))
 
 
-def _text(rng: random.Random, tokens: int) -> list[str]:
+def manual_text(rng: random.Random, tokens: int) -> list[str]:
     chosen, chars, source = [], 0, _paragraphs(rng)
     while chars < tokens * _CHARS_PER_TOKEN:
         chosen.append(next(source))
@@ -48,7 +48,7 @@ def _story(rng: random.Random) -> list[Message]:
 
 def speed(target: Target, rng: random.Random, window: int) -> Figures:
     """An unseen prompt of 500 tokens; then 128 tokens of prose, in which there is nothing to guess from."""
-    read = timed(target, _asked("\n\n".join([*_text(rng, min(500, window // 2)), "Summarize this."])), 1)
+    read = timed(target, _asked("\n\n".join([*manual_text(rng, min(500, window // 2)), "Summarize this."])), 1)
     story = timed(target, _story(rng), 128)
     return {
         "prompt_tok_s": read.usage.prompt_tokens / read.total_s,
@@ -59,7 +59,7 @@ def speed(target: Target, rng: random.Random, window: int) -> Figures:
 
 def edit(target: Target, rng: random.Random, window: int) -> Figures:
     """A reply that mostly repeats its prompt, as in proofreading."""
-    text = " ".join(_text(rng, 150))
+    text = " ".join(manual_text(rng, 150))
     return {
         "edit_tok_s": timed(target, _asked(f"Repeat this text exactly, changing nothing:\n\n{text}"), 128).reply_rate
     }
@@ -89,7 +89,7 @@ def needle(target: Target, rng: random.Random, window: int) -> Figures:
     """The share of five facts that are found, each in a message ten windows long."""
     found = []
     for tenth in (1, 3, 5, 7, 9):
-        text, number = _text(rng, 10 * window), rng.randrange(10_000, 100_000)
+        text, number = manual_text(rng, 10 * window), rng.randrange(10_000, 100_000)
         text.insert(len(text) * tenth // 10, f"The number of the harbour locker is {number}.")
         reply = timed(target, _asked("\n\n".join([*text, "What is the number of the harbour locker?"])), 24)
         found.append(str(number) in reply.text)

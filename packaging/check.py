@@ -1,0 +1,33 @@
+"""Installs what the checks need into .venv, then runs them all. Arguments go to pytest."""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = ROOT / ".venv" / ("Scripts" if sys.platform == "win32" else "bin")
+
+
+def run(program: str, *arguments: str) -> None:
+    print("+", program, *arguments, flush=True)
+    if status := subprocess.run([BIN / program, *arguments], cwd=ROOT).returncode:
+        sys.exit(status)
+
+
+def main() -> None:
+    if not BIN.exists():
+        venv.create(BIN.parent, with_pip=True)
+    os.environ.setdefault("CMAKE_ARGS", "-DLLAVA_BUILD=OFF")  # llama.cpp's vision part only lengthens the compile
+    os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(os.cpu_count() or 1))
+    run("python", "-m", "pip", "install", "--quiet", "--constraint", "packaging/pins.txt", "--editable", ".[gguf,test]")
+    run("ruff", "check", ".")
+    run("ruff", "format", "--check", ".")
+    run("mypy")
+    run("lint-imports")
+    run("pytest", *sys.argv[1:])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+import plistlib
+import runpy
+
+import pytest
+
+from tests.conftest import ROOT
+
+INSTALL = runpy.run_path(str(ROOT / "packaging" / "install.py"))
+
+
+@pytest.mark.parametrize(
+    ("machine", "builds", "cuda"),
+    [
+        (("linux", "x86_64", False, ""), ["cpu", "cpu"], False),
+        (("linux", "x86_64", False, "130"), ["cpu", "cpu"], False),
+        (("linux", "x86_64", True, "124"), ["cu124"], True),
+        (("linux", "x86_64", True, "128"), [], True),
+        (("win32", "AMD64", True, ""), ["cu130", "cpu"], False),
+        (("darwin", "arm64", False, ""), ["metal"], False),
+    ],
+)
+def test_the_installer_picks_the_builds_for_the_machine(monkeypatch, machine, builds, cuda):
+    monkeypatch.setattr("shutil.which", lambda name: None)
+    plan = INSTALL["plan"](INSTALL["Machine"](*machine), True, lambda url: True)
+    assert [index.rpartition("/")[2] for index in plan.indexes] == builds
+    assert ("GGML_CUDA" in plan.cmake_args) == cuda
+
+
+def test_the_installer_says_what_it_does_when_the_makers_wheels_are_out_of_reach():
+    plan = INSTALL["plan"](INSTALL["Machine"]("linux", "x86_64", False, ""), True, lambda url: False)
+    assert not plan.indexes
+    assert ["several GB" in plan.notes[0], "compiled" in plan.notes[1]] == [True, True]
+
+
+def test_the_launchd_file_parses_and_serves():
+    job = plistlib.loads((ROOT / "packaging" / "localchat.plist").read_bytes())
+    assert 'localchat" serve' in job["ProgramArguments"][-1]
