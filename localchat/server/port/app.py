@@ -1,7 +1,6 @@
 """The routes of the public port, behind its guards. None of them manages models or the service."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -81,24 +80,24 @@ class App:
             await exchange.refuse(error)
 
     async def _models(self, name: str) -> Json:
-        directory = await self._port.directory()
+        port = self._port
+        directory = await port.directory()
         models = {name: await directory.find(name)} if name else await asyncio.to_thread(directory.listing)
-        loaded = {model.model: model.ready.window for model in self._port.service.pool.describe() if model.ready}
-        cards = await asyncio.to_thread(lambda: [self._card(name, model, loaded) for name, model in models.items()])
+        port.windows |= {model.model: model.ready.window for model in port.service.pool.describe() if model.ready}
+        windows = await asyncio.to_thread(lambda: [self._window(model) for model in models.values()])
+        common = {"object": "model", "created": self._created, "owned_by": "localchat"}
+        cards = [{"id": name, **common, "max_model_len": window} for name, window in zip(models, windows, strict=True)]
         return cards[0] if name else {"object": "list", "data": cards}
 
-    def _card(self, name: str, model: ModelSpec, loaded: dict[str, int]) -> Json:
-        window = model.remote.window if model.remote else loaded.get(model.id)
-        if window is None and not model.remote:
-            with contextlib.suppress(LocalchatError):
-                window = likely_window(model, self._port.options.window)
-        return {
-            "id": name,
-            "object": "model",
-            "created": self._created,
-            "owned_by": "localchat",
-            "max_model_len": window,
-        }
+    def _window(self, model: ModelSpec) -> int | None:
+        if model.id in self._port.windows:
+            return self._port.windows[model.id]
+        if model.remote:
+            return model.remote.window
+        try:
+            return likely_window(model, self._port.options.window)
+        except LocalchatError:  # its files have just gone
+            return None
 
 
 def _check_route(method: str, path: str) -> None:

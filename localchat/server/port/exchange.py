@@ -114,11 +114,11 @@ class Exchange:
                                 await self._pass_on(self._stream, index, event)
 
         await all_of(*(lane() for _ in translation.work[:_AT_ONCE]))
-        usages = [done.usage for answer in translation.answers for done in answer.all(Done)]
-        self._outcome = f"200 {model.id}"
-        if usages:
-            read, written = sum(usage.prompt_tokens for usage in usages), sum(u.completion_tokens for u in usages)
-            self._outcome += f", {read:,} tokens in, {written:,} out"
+        self._outcome = f"200 {translation.model}"
+        if dones := [done for answer in translation.answers for done in answer.all(Done)]:
+            port.windows[model.id] = dones[0].context.window
+            self._outcome += f", {sum(done.usage.prompt_tokens for done in dones):,} tokens in"
+            self._outcome += f", {sum(done.usage.completion_tokens for done in dones):,} out"
         if self._stream:
             await self._write(self._stream.closing(), more=False)
         else:

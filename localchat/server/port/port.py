@@ -19,6 +19,7 @@ class Port:
         self.truncation: Truncation = settings.truncation or "auto"
         self.phase = "starting"
         self.loading: ModelSpec | None = None  # the served model, once its load has begun
+        self.windows: dict[str, int] = {}  # by model id, as last seen
         self._outcome: Directory | LocalchatError | None = None
         self._started = asyncio.Event()
 

@@ -12,7 +12,7 @@ import uvicorn
 from localchat.config import Settings
 from localchat.engine.protocol import Embed, Generate
 from localchat.errors import EngineError, LocalchatError, ModelError
-from localchat.messages import Message, ModelSpec, Request
+from localchat.messages import Message, ModelSpec, Notice, Ready, Request
 from localchat.server.link import Work
 from localchat.server.pool import Pool
 from localchat.server.port.app import App
@@ -79,8 +79,11 @@ class Serving:
             log.info("%s", error)
 
     async def _finish(self, model: ModelSpec, work: Work | None) -> None:
-        async for _ in self._port.run(model, work):
-            pass
+        async for event in self._port.run(model, work):
+            if isinstance(event, Ready):
+                self._port.windows[model.id] = event.window
+            elif isinstance(event, Notice) and model.remote and work is None:  # a worker logs its own
+                log.info("%s", event.text)
 
     @contextlib.asynccontextmanager
     async def _http(self) -> AsyncIterator[Callable[[], None]]:
