@@ -54,7 +54,9 @@ class Pool:
 
     @property
     def empty(self) -> bool:
-        return not self._workers
+        """A remote that was used lately counts as loaded, so that its token counts are kept between turns."""
+        since = time.monotonic() - self.idle_seconds
+        return not self._workers and all(remote.used_at < since for remote in self._remotes.values())
 
     def obstacle(self, model: ModelSpec) -> str | None:
         """What a request for `model` would now wait for, or why it last failed to load."""

@@ -24,7 +24,7 @@ def test_the_needle_is_there_once_at_its_depth(depth):
 
 
 def test_the_needle_map_shows_what_each_mode_keeps(start_remote):
-    server = start_remote()
+    server = start_remote(window=1024)
     server.script = replying(lambda prompt: " ".join(re.findall(r"\d{5}", prompt)))
     command = "eval", "needle", "-m", "@box", "--lengths", "256,5120", "--depths", "0,50,100"
     server.fault = lambda path, body: (

@@ -72,7 +72,7 @@ def test_objects_spread_over_lines_as_jq_prints_them(tmp_path):
 
 @pytest.mark.parametrize("text", ['[\n{"a": 1},\n{"a": oops},\n{"a": "%s"}]' % ("x" * 99), '[\n{"a": 1},\n{"a": "cut'])
 def test_a_broken_array_names_the_line(tmp_path, text):
-    with pytest.raises(InputError, match="not valid JSON.* line 3"):
+    with pytest.raises(InputError, match=r"not valid JSON.* line 3"):
         read(tmp_path, text)
 
 
@@ -96,5 +96,5 @@ def test_memory_does_not_grow_with_an_array(tmp_path):
 def test_what_is_not_text_or_not_there_is_named(tmp_path):
     with pytest.raises(InputError, match="compressed"):
         read(tmp_path, b"\x1f\x8b\x08\x00")
-    with pytest.raises(InputError, match="absent.jsonl"):
+    with pytest.raises(InputError, match=r"absent.jsonl"):
         list(Source([str(tmp_path / "absent.jsonl")]))

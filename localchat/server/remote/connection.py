@@ -52,10 +52,16 @@ class Connection:
         headers = {"User-Agent": f"localchat/{__version__}", "Content-Type": "application/json"}
         if self.access.key:
             headers["Authorization"] = f"Bearer {self.access.key}"
-        # A proxy could read plain HTTP, and would take its own loopback for ours.
-        self._client = httpx2.AsyncClient(
-            headers=headers, trust_env=self.encrypted and not self.loopback, limits=httpx2.Limits(max_connections=None)
-        )
+        proxied = self.encrypted and not self.loopback  # a proxy could read plain HTTP, and has its own loopback
+        try:
+            self._client = httpx2.AsyncClient(
+                headers=headers, trust_env=proxied, limits=httpx2.Limits(max_connections=None)
+            )
+        except (ImportError, ValueError, OSError):  # its text may quote a proxy's password
+            raise ModelError(
+                f"{self.name}: the proxy or certificate variables cannot be used. "
+                "Mend HTTPS_PROXY, ALL_PROXY or SSL_CERT_FILE, then run `localchat stop`."
+            ) from None
 
     async def close(self) -> None:
         await self._client.aclose()

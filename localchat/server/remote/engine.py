@@ -40,6 +40,7 @@ class RemoteEngine:
         self._fitter: Fitter | None = None  # until the first check has passed
         self._checking: asyncio.Task[Fitter] | None = None
         self._good_at = 0.0
+        self.used_at = time.monotonic()
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopped: EngineError | None = None
 
@@ -64,6 +65,7 @@ class RemoteEngine:
             task.result()
         finally:
             self._tasks.discard(task)
+            self.used_at = time.monotonic()
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
 

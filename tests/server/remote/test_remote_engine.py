@@ -22,9 +22,10 @@ from localchat.messages import (
     Tool,
     ToolCall,
 )
+from localchat.models.remotes import add_remote
 from localchat.models.resolve import resolve
 from localchat.server.pool import Pool
-from localchat.server.remote import connection
+from localchat.server.remote import connection, engine
 from tests.mock_remote import chunk, rendered, tokens_of
 
 FLAVORS = ["vllm", "llama-server", "ollama"]
@@ -68,6 +69,17 @@ async def test_a_reply_begins_with_where_the_text_goes(pool, start_remote, flavo
     done = events[-1]
     assert (done.engine.backend, done.engine.model, done.context.window) == ("remote", "@box", 512)
     assert done.usage.completion_tokens == 2 and done.finish_reason == "stop"
+
+
+@pytest.mark.parametrize(("scheme", "ending"), [("http", ", unencrypted."), ("https", ".")])
+async def test_another_host_is_named_as_such_before_it_is_contacted(pool, monkeypatch, scheme, ending):
+    async def no_network(*_):
+        raise ModelError("not contacted")
+
+    monkeypatch.setattr(engine, "probe", no_network)
+    add_remote("far", f"{scheme}://far.example")
+    async with contextlib.aclosing(pool.run(resolve("@far"), LoadOptions(), asking())) as events:
+        assert await anext(events) == Notice(f"@far is remote: your text leaves this machine for far.example{ending}")
 
 
 @pytest.mark.parametrize("flavor", FLAVORS)
@@ -139,6 +151,7 @@ async def test_readiness_is_checked_once_for_many_requests(pool, start_remote):
     replies = await asyncio.gather(*(run(pool, asking(str(n))) for n in range(12)))
     assert [text_of(events) for events in replies] == [f"echo: {n}" for n in range(12)]
     assert [path for path, _ in server.requests].count("/v1/models") == 1
+    assert not pool.empty
 
 
 async def test_nothing_listening(pool, start_remote):
@@ -169,7 +182,7 @@ async def test_wrong_key_and_no_key(pool, start_remote, monkeypatch):
 
 async def test_unknown_model_and_several_models(pool, start_remote):
     server = start_remote("ollama", models=("one:latest", "two:4b"))
-    with pytest.raises(ModelNotFoundError, match="no model three. Choose from: @box/one:latest, @box/two:4b"):
+    with pytest.raises(ModelNotFoundError, match=r"no model three. Choose from: @box/one:latest, @box/two:4b"):
         await run(pool, None, "@box/three")
     with pytest.raises(ModelNotFoundError, match="several models"):
         await run(pool, None)
