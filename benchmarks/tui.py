@@ -126,9 +126,9 @@ def rate_in_app(store: ChatStore) -> float:
     return stats.timings.reply_tok_s
 
 
-def rate_on_port(port: int, model: str) -> float:
+def rate_on_port(port: int) -> float:
     messages = [{"role": "user", "content": QUESTION}]
-    body = {"model": model, "messages": messages, "stream": True, "temperature": 0, "max_tokens": REPLY_TOKENS}
+    body = {"model": "timed", "messages": messages, "stream": True, "temperature": 0, "max_tokens": REPLY_TOKENS}
     url, headers = f"http://127.0.0.1:{port}/v1/chat/completions", {"Content-Type": "application/json"}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(urllib.request.Request(url, json.dumps(body).encode(), headers)) as response:
@@ -142,11 +142,12 @@ def rates(store: ChatStore, model: str, runs: int) -> tuple[float, float]:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     client.stop()
-    with subprocess.Popen([*LOCALCHAT, "serve", "--port", str(port)], stderr=subprocess.DEVNULL) as server:
+    serve = [*LOCALCHAT, "serve", "--port", str(port), "--alias", f"timed={model}"]
+    with subprocess.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while client.status() is None and server.poll() is None:
                 time.sleep(0.1)
-            pairs = [(rate_in_app(store), rate_on_port(port, model)) for _ in range(runs)]
+            pairs = [(rate_in_app(store), rate_on_port(port)) for _ in range(runs)]
         finally:
             server.terminate()
     return statistics.median(pair[0] for pair in pairs), statistics.median(pair[1] for pair in pairs)
@@ -172,11 +173,13 @@ def main() -> None:
     runs = range(arguments.runs)
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(LOCALCHAT_HOME=home, LOCALCHAT_MODEL=arguments.model, LOCALCHAT_TEMPERATURE="0")
-        os.environ.update(LOCALCHAT_MAX_TOKENS=str(REPLY_TOKENS))
+        os.environ.update(LOCALCHAT_MAX_TOKENS=str(REPLY_TOKENS), PYTHONPYCACHEPREFIX=f"{home}/bytecode")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program starts from bytecode
         try:
             with ChatStore() as store:
                 fill(store, chats=980, turns=50)
                 long_chat = fill(store, chats=1, turns=1000)
+                time_to_open(long_chat)  # writes the bytecode
                 print(f"ready for typing: {statistics.median(time_to_type() for _ in runs):.2f} s")
                 seconds = statistics.median(time_to_open(long_chat) for _ in runs)
                 print(f"from the command to a 1,000-turn chat on the screen: {seconds:.2f} s")

@@ -89,9 +89,9 @@ def _json_values(text: str) -> list[Any]:
 
 
 def _chats(value: Any) -> list[ExportedChat]:
-    if isinstance(value, dict) and value.get("format") == "localchat":
-        if value.get("version") != VERSION:
-            raise ValueError(f"it is in format {value.get('version')!r}, which needs a newer localchat")
+    if isinstance(value, dict) and "format" in value and "messages" not in value:
+        if isinstance(version := value.get("version"), int) and version > VERSION:
+            raise ValueError(f"it is in format {version}, which needs a newer localchat")
         return [_checked(chat) for chat in msgspec.convert(value, Export).chats]
     messages = value.get("messages") if isinstance(value, dict) else value
     if not messages:

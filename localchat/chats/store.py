@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -255,11 +256,14 @@ def _index(sql: sqlite3.Connection, message: SavedMessage) -> None:
 
 
 def _newest_matches(sql: sqlite3.Connection, expression: str, limit: int) -> list[tuple[str, int]]:
-    """The id of each chat with a match, and of its newest matching message."""
-    return sql.execute(
-        """SELECT chats.id, newest FROM (
-            SELECT chat, max(messages.id) AS newest FROM message_words(?) AS found
-            JOIN messages ON messages.id = found.rowid GROUP BY chat
-        ) JOIN chats ON number = chat ORDER BY newest DESC LIMIT ?""",
-        (expression, limit),
-    ).fetchall()
+    """The id of each chat with a match, and of its newest matching message. A common word ends the walk early."""
+    newest: dict[int, int] = {}
+    walk = "SELECT chat, id FROM message_words(?) AS found JOIN messages ON id = found.rowid ORDER BY found.rowid DESC"
+    with closing(sql.execute(walk, (expression,))) as matches:
+        for number, message_id in matches:
+            if number not in newest:
+                newest[number] = message_id
+                if len(newest) == limit:
+                    break
+    named = "SELECT id, ? FROM chats WHERE number = ?"
+    return [sql.execute(named, (message_id, number)).fetchone() for number, message_id in newest.items()]

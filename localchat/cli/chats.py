@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from localchat.chats.export import as_json as export_json
 from localchat.chats.export import as_export, as_markdown, local_time, write_new
+from localchat.chats.export import as_json as export_json
 from localchat.chats.importing import MAX_IMPORT_BYTES, parse_chats, save_chats
 from localchat.chats.records import Chat
 from localchat.chats.store import ChatNotFoundError, ChatStore

@@ -16,7 +16,7 @@ E = TypeVar("E")
 _FRAME_SECONDS = 0.08
 # Drawing competes with the model for the CPU, so a frame that was slow to make earns a longer pause.
 _PAUSE_PER_WORK = 20
-_MAX_PAUSE_SECONDS = 0.5
+_MAX_PAUSE_SECONDS = 0.3
 
 
 class Abandoned(BaseException):
@@ -65,8 +65,9 @@ async def relay(work: Callable[[Callable[[E], None]], T], show: Callable[[list[E
             arrived.clear()
             started = time.thread_time()
             flush()
-            pause = _PAUSE_PER_WORK * (time.thread_time() - started)
-            await asyncio.wait([outcome], timeout=min(max(_FRAME_SECONDS, pause), _MAX_PAUSE_SECONDS))
+            await asyncio.wait([outcome], timeout=_FRAME_SECONDS)  # the painting happens meanwhile
+            pause = min(_PAUSE_PER_WORK * (time.thread_time() - started), _MAX_PAUSE_SECONDS)
+            await asyncio.wait([outcome], timeout=max(pause - _FRAME_SECONDS, 0))
         return outcome.result()
     finally:
         over.set()

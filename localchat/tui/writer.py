@@ -31,6 +31,7 @@ class Writer:
         self._set_aside = ""  # the draft, while an old question is edited
         self._mentioned: list[str] = []
         self._pause: Timer | None = None
+        self._saving = asyncio.Lock()  # or a slow save could bring back, as a draft, what has been sent
 
     async def load_draft(self) -> None:
         conversation = self._screen.conversation
@@ -39,10 +40,11 @@ class Writer:
             self._screen.prompt.set_text(draft + self._screen.prompt.text)
 
     async def save_draft(self) -> None:
-        conversation = self._screen.conversation
-        unsent = "\n\n".join(filter(None, [*conversation.waiting, self._screen.prompt.text]))
-        with suppress(StorageError):  # sending reports it
-            await in_thread(self._store.save_draft, conversation.id, unsent)
+        async with self._saving:
+            conversation = self._screen.conversation
+            unsent = "\n\n".join(filter(None, [*conversation.waiting, self._screen.prompt.text]))
+            with suppress(StorageError):  # sending reports it
+                await in_thread(self._store.save_draft, conversation.id, unsent)
 
     def typed(self) -> None:
         if self._pause:
@@ -120,8 +122,10 @@ class Writer:
         question, notes = await in_thread(question_from, text, edited)
         if conversation.stopped:
             return False
-        await conversation.add(question, text, edited)
-        del conversation.waiting[0]
+        async with self._saving:
+            await conversation.add(question, text, edited)
+            del conversation.waiting[0]
+        self.typed()  # saving the question cleared the draft, and more may have been typed since
         for note in notes:
             self._screen.notify(note, severity="warning")
         self._screen.list_chats()

@@ -59,6 +59,7 @@ def export_of(*messages, **changes):
         ('{"format": "localchat", "version": 2}', "newer localchat"),
         (export_of({"role": "user", "id": 1, "parent": 1}), "before its parent"),
         (export_of({"role": "user", "id": 1}, leaf=9), "leaf"),
+        ('{"format": "other", "version": 1, "chats": []}', "'other'"),
         (export_of(created=1e30), "created"),
     ],
 )

@@ -44,6 +44,11 @@ def renumbered(export):
     return chats
 
 
+def test_an_ascii_locale_is_no_crash(saved, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "Trip to Krak?w" in run("chats", "list").stdout
+
+
 def test_escapes_in_a_chat_never_reach_the_terminal():
     run("chats", "import", "-", stdin=json.dumps([{"role": "user", "content": "hi \x1b[2J\x9b"}]).encode())
     for command in ["list"], ["search", "hi"], ["show"], ["export"], ["export", "--json"]:

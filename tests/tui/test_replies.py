@@ -133,6 +133,18 @@ async def test_copying_a_reply_and_its_code(start, store):
         await user.until(lambda: user.app.clipboard == "if x:\n\tprint(1)")
 
 
+async def test_selected_text_is_copied_without_margins_or_wrapping(start, store):
+    code = "total = " + " + ".join(["number"] * 12) + "\n    done()"
+    async with start(saved_chat(store, "how", f"```\n{code}\n```")) as user:
+        await user.sees("done()")
+        first, last = (next(y for y, row in enumerate(user.rows) if text in row) for text in ("total", "done()"))
+        await user.pilot.mouse_down(offset=(2, first))
+        await user.pilot.hover(offset=(40, last))
+        await user.pilot.mouse_up(offset=(40, last))
+        await user.press("ctrl+c")
+        assert user.app.clipboard == code
+
+
 async def test_reasoning_is_folded_until_asked_for(start):
     async with start() as user:
         await user.send("/system Be brief.")

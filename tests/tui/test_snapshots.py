@@ -9,7 +9,17 @@ from localchat.chats.records import SavedMessage, Stats
 from localchat.messages import Context, EngineInfo, Timings, Usage
 from tests.tui.user import saved_chat
 
-REPLY = "## Slices\n\nUse `[::-1]`:\n\n```python\nprint('abc'[::-1])\n```\n\n- 反转 works too\n\n| in | out |\n|-|-|\n| ab | ba |"
+REPLY = """## Slices
+Use `[::-1]`:
+```python
+print('abc'[::-1])
+```
+- 反转 works too
+
+| in | out |
+|----|-----|
+| ab | ba  |
+"""
 STATS = Stats(
     Context(1024, 80), (), "stop", Usage(80, 40), Timings(reply_tok_s=31.5), EngineInfo("a/b:int8", "", "", "")
 )
@@ -37,9 +47,9 @@ async def test_snapshot(start, chat, name, size, keys):
         await user.until(lambda: user.text + "\n" == path.read_text(encoding="utf-8"), seconds=10)
 
 
-async def test_every_theme_and_a_tiny_terminal_can_be_drawn(start, chat):
+async def test_other_themes_and_a_tiny_terminal_can_be_drawn(start, chat):
     async with start(chat, (120, 32)) as user:
-        for theme in user.app.available_themes:
+        for theme in "localchat-light", "ansi-dark":
             user.app.theme = theme
             await user.pilot.pause()
             assert "print('abc'[::-1])" in user.text

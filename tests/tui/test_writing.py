@@ -1,4 +1,6 @@
+import asyncio
 import sys
+import threading
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -26,6 +28,20 @@ async def test_history_outlives_the_app_and_spares_the_draft(start):
         assert user.typed == "first"
         await user.press("down")
         assert user.typed == "x"
+
+
+async def test_what_was_sent_is_no_longer_a_draft(start, store, monkeypatch):
+    create, may_save = store.create, threading.Event()
+    monkeypatch.setattr(store, "create", lambda: may_save.wait(60) and create())
+    async with start() as user:
+        await user.until(lambda: user.screen.conversation.engine)
+        await user.send("slow to save")
+        saving = asyncio.create_task(user.screen.writer.save_draft())
+        await user.pilot.pause()
+        may_save.set()
+        await saving
+        await user.replied()
+    assert store.draft() == store.draft(store.latest().id) == ""
 
 
 async def test_slash_commands_complete_and_a_wrong_one_is_kept(start):

@@ -25,7 +25,7 @@ class User:
     def typed(self):
         return self.screen.prompt.text
 
-    async def until(self, condition, seconds=60):
+    async def until(self, condition, seconds=40):
         deadline = time.monotonic() + seconds
         while not (result := condition()):
             assert time.monotonic() < deadline and self.app.is_running, f"timed out on:\n{self.text}"

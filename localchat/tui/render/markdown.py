@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from textual.content import Content
 
-from localchat.tui.render.code import code_lines
 from localchat.tui.render.lines import FAINT, MUTED, Line, indent, plain, wrap
 from localchat.tui.render.table import table_lines
 
@@ -89,6 +88,8 @@ def _blocks(nodes: "Sequence[Node]", width: int, tight: bool = False) -> list[Li
 def _block(node: "Node", width: int) -> list[Line]:
     match node.type:
         case "fence" | "code_block":
+            from localchat.tui.render.code import code_lines  # the highlighter is slow to import
+
             return code_lines(node.content.removesuffix("\n"), node.info, width)
         case "heading":
             return wrap(_inline(node).stylize_before("bold $text-primary" if node.tag <= "h3" else "bold"), width)

@@ -51,4 +51,4 @@ def hints(entries: Iterable[tuple[str, str, str]], width: int) -> Content:
         hint = button(key, action, style="bold $text-primary") + button(f" {label}", action)
         if key and line.cell_length + hint.cell_length <= width:
             line += hint + "  "
-    return line
+    return line.rstrip()

@@ -176,7 +176,7 @@ class ChatScreen(Screen[None]):
         else:
             mode = "replying" if self.conversation.busy else "editing" if self.writer.editing else "typing"
         entries = ((self.keys.label(name) or name, label, name.removeprefix("turn_")) for name, label in HINTS[mode])
-        self._hints.show(hints(entries, self.size.width - 2))
+        self._hints.show(hints(entries, self.size.width - 3))
 
     def _place_sidebar(self) -> None:
         """On a narrow screen it is open only while it has the focus."""

@@ -30,7 +30,7 @@ class Dialog(ModalScreen[T | None], Generic[T]):
         self.box = Vertical(id="box")
         self.box.border_title = one_line(title)
         keys = {**self.KEYS, "esc": "close"}
-        self.box.border_subtitle = hints(((key, label, "") for key, label in keys.items()), 200).rstrip()
+        self.box.border_subtitle = hints(((key, label, "") for key, label in keys.items()), 200)
 
     def compose(self) -> ComposeResult:
         with self.box:

@@ -54,7 +54,7 @@ def survey() -> Survey:
         have.add(best.model)
     others = [pick for pick in catalog.picks(machine) if pick.entry.kind == "chat" and pick.model not in have]
     choices += [_offer(pick, "Download") for pick in others if pick.suits]
-    choices += [_offer(pick, "Large for this machine") for pick in others if not pick.suits]
+    choices += [_offer(pick, "Slow or too large on this machine") for pick in others if not pick.suits]
     return Survey(machine, choices, first_run)
 
 
