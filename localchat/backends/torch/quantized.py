@@ -1,5 +1,7 @@
 """Builds a model from a quantized folder, one matrix at a time, so that the full-size one is never in memory."""
 
+import ctypes
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -58,6 +60,12 @@ class _Folder:
         return Matrix(self.tensor(f"{name}.codes"), self.tensor(f"{name}.scales"))
 
 
+def _release_freed_memory() -> None:
+    """Packing frees copies that lie between the kept weights, and glibc would hold on to nearly half as much again."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 @torch.no_grad()
 def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype) -> Any:
     made = config.localchat_quant
@@ -68,6 +76,7 @@ def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype) -> 
         model = AutoModelForCausalLM.from_config(config, dtype=dtype)
 
     def replacement(name: str) -> nn.Module:
+        _release_freed_memory()
         old, matrix = model.get_submodule(name), folder.matrix(made["tied"].get(name, name))
         if matrix.shape != tuple(old.weight.shape):
             raise ModelError(f"{path} has {name} in another shape than its config.json. Quantize the model again.")
