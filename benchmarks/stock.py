@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import random
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
