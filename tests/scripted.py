@@ -33,7 +33,7 @@ def scripted_model(folder, template=TEMPLATE, window=4096, added=(), **script) -
     tokenizer = Tokenizer(
         models.BPE({char: n for n, char in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, [])
     )
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(CONTROLS)
     tokenizer.add_tokens(list(added))
