@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ _MIN_TOKENS_FOR_PASSAGES = 96
 _MATCH_SHARE = 0.7  # of the room between the two ends; the rest is an even spread
 _WEAKEST_MATCH = 0.4  # of the best score
 _MAX_CHARS_PER_TOKEN = 64
+_SENTENCE_END = re.compile(r"[.!?](?=\s)|[\n。！？]")
 
 
 class Excerpt(NamedTuple):
@@ -32,7 +34,7 @@ def best_parts(text: str, limit: int, count: Count, question: str | None = None)
     if limit < _MIN_TOKENS_FOR_PASSAGES:
         return two_ends(text, limit, count)
     tokens = count(text)
-    head, tail = _prefix_end(text, limit // 12, count), _suffix_start(text, limit // 12, count)
+    head, tail = _ends(text, limit // 12, count)
     questions = [question] if question else []
     if question is None:
         found = find_question(text)
@@ -51,6 +53,14 @@ def best_parts(text: str, limit: int, count: Count, question: str | None = None)
     while count((excerpt := _assemble(text, ends + chosen)).text) > limit and chosen:
         chosen.pop()
     return excerpt
+
+
+def _ends(text: str, tokens: int, count: Count) -> Span:
+    """Where the start ends and the end starts. Each may double to finish a sentence, whose half would match nothing."""
+    head, tail = _prefix_end(text, tokens, count), _suffix_start(text, tokens, count)
+    after = _SENTENCE_END.search(text, max(head - 1, 0), _prefix_end(text, 2 * tokens, count) + 1)
+    before = [*_SENTENCE_END.finditer(text, _suffix_start(text, 2 * tokens, count), tail + 1)]
+    return after.end() if after else head, before[-1].end() if before else tail
 
 
 def _choose(text: str, spans: list[Span], scores: list[list[float]], room: int, count: Count) -> list[Span]:

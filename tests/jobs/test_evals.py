@@ -7,9 +7,10 @@ import pytest
 
 from localchat.jobs.longbench import chosen_letter
 from localchat.jobs.needle import haystack
+from localchat.prompt.excerpt import best_parts
 from tests.conftest import run
 from tests.jobs.files import question, read_rows
-from tests.mock_remote import chunk, rendered
+from tests.mock_remote import chunk, rendered, tokens_of
 
 
 def replying(function):
@@ -101,3 +102,9 @@ def test_longbench_reasons_and_then_concludes_without_the_context(start_remote, 
     assert read_rows(tmp_path / "out.jsonl")[0]["correct"] and "Let me see" in rendered(server.generations[1])
     assert "A short text" not in str(server.generations)
     assert "cot was true" in run(*command, "--no-context").stderr
+
+
+@pytest.mark.parametrize("limit", [120, 200])
+def test_an_excerpt_keeps_a_first_sentence_whole(limit):
+    text, code = haystack(20_000, 0, "seed")
+    assert code in best_parts(text, limit, lambda part: len(tokens_of(part))).text
