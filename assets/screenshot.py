@@ -23,13 +23,13 @@ EARLIER = [
 ]
 QUESTIONS = [
     "Write a short Python function that counts the words in a file.",
-    "Give two short tips for testing it.",
+    "In one sentence, why does it use `with`?",
 ]
 
 
 async def screenshot(model: str, store: ChatStore) -> str:
     app = ChatApp(store, load_settings().updated(model=model, temperature=0, window=2048))
-    async with app.run_test(size=(120, 36)) as pilot:
+    async with app.run_test(size=(128, 43)) as pilot:
 
         async def send(text: str) -> None:
             app.chat.prompt.set_text(text)
@@ -39,7 +39,7 @@ async def screenshot(model: str, store: ChatStore) -> str:
                 await pilot.pause(0.5)
 
         for question in EARLIER:
-            for text in "/set max_tokens 8", question, "/new":
+            for text in "/set max_tokens 4", question, "/new":
                 await send(text)
         for question in QUESTIONS:
             await send(question)
