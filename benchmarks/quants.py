@@ -64,7 +64,7 @@ def main() -> None:
         loss = f"{measured.kl:.4f} | {measured.top1:.1%}" if measured else "- | -"
         for window in arguments.windows if quant in AT_EVERY_WINDOW else arguments.windows[:1]:
             timings, peak = fill_window(model.spec, window)
-            estimate = footprint(model.spec).total(window)
+            estimate = footprint(model.spec).peak(window)
             print(
                 f"| `{quant}` | {model.size / 1e9:.2f} GB | {window:,} | {peak / 1e9:.2f} GB "
                 f"| {estimate / 1e9:.2f} GB ({estimate / peak - 1:+.0%}) "

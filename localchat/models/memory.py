@@ -19,7 +19,7 @@ SMALLEST_WINDOW = 2048  # that the engine chooses by itself
 # These repeat backends/base.py, which would bring numpy into every command.
 _STEP_TOKENS, _STEP_LOGITS, _STATEFUL_SEQUENCES = 512, 64, 4
 # A worker's libraries and tokenizer, measured by benchmarks/quants.py.
-_GGUF_BASE, _TORCH_BASE = 120 * 10**6, 600 * 10**6
+_GGUF_BASE, _TORCH_BASE = 65 * 10**6, 430 * 10**6
 # A CPU core reads about 7 GB of weights a second, and 7 tokens a second is reading speed.
 _BYTES_PER_THREAD, _MOST_ON_CPU = 10**9, 4 * 10**9
 
@@ -31,9 +31,15 @@ class Footprint:
     max_window: int
     sliding_per_token: int = 0
     sliding_tokens: int = 0  # the most that sliding-window layers ever hold
+    # Weights that are widened are mapped from their files too until that is done. The system can take those pages
+    # back, so they decide nothing.
+    while_loading: int = 0
 
     def total(self, window: int) -> int:
         return self.fixed + self.per_token * window + self.sliding_per_token * min(window, self.sliding_tokens)
+
+    def peak(self, window: int) -> int:
+        return max(self.total(window), self.while_loading)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Fit:
     needed: int
     limit: int
     is_comfortable: bool
+    peak: int
 
     @property
     def fits(self) -> bool:
@@ -53,6 +60,8 @@ class Fit:
 
     def describe(self) -> str:
         needs = f"{human_size(self.needed)} at a window of {self.window:,} tokens"
+        if self.peak > self.needed:
+            needs += f" ({human_size(self.peak)} while loading)"
         return f"{needs}, of {human_size(self.limit)} usable: {self.verdict}"
 
 
@@ -77,14 +86,15 @@ def estimate(shape: Shape, quant: str, size: int, parameters: int, machine: Mach
             sliding_tokens=_STATEFUL_SEQUENCES * shape.sliding_window + _STEP_TOKENS,
         )
     width = 4 if _computes_in_float32(quant, parameters, machine) else 2
-    if quant == "full":
-        size = width * parameters
+    held = width * parameters if quant == "full" else size
     return Footprint(
-        fixed=_TORCH_BASE + size + width * activations + 4 * shape.state_per_sequence,
+        # Measured: with its kernels' copies and its allocator's gaps, torch takes about three times the activations.
+        fixed=_TORCH_BASE + held + 3 * width * activations + 4 * shape.state_per_sequence,
         per_token=width * shape.full_per_token,
         max_window=shape.max_window,
         sliding_per_token=width * shape.sliding_per_token,
         sliding_tokens=shape.sliding_window + _STEP_TOKENS,
+        while_loading=_TORCH_BASE + held + size if held > 1.5 * size else 0,
     )
 
 
@@ -93,7 +103,7 @@ def judge(needs: Footprint, size: int, window: int | None, machine: Machine) -> 
     limit, chosen = memory_limit(machine), min(window or USUAL_WINDOW, needs.max_window)
     while not window and chosen > SMALLEST_WINDOW and needs.total(chosen) > limit:
         chosen = max(chosen // 2, SMALLEST_WINDOW)
-    return Fit(chosen, needs.total(chosen), limit, size <= comfortable_size(machine))
+    return Fit(chosen, needs.total(chosen), limit, size <= comfortable_size(machine), needs.peak(chosen))
 
 
 def memory_limit(machine: Machine) -> int:

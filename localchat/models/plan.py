@@ -90,7 +90,7 @@ def _made_size(offer: Offer, quant: str) -> int:
     if offer.kind == "embedding":
         raise ModelError(f"{offer.base} is an embedding model, and those are used at full size. Leave the tag out.")
     check_supported(offer.config, quant)
-    return quantized_size(offer.parameters, quant, offer.shape.hidden)
+    return quantized_size(offer.parameters, quant, offer.shape.hidden, offer.shape.vocab)
 
 
 def _fit(offer: Offer, quant: str, size: int, window: int | None, machine: Machine) -> Fit:

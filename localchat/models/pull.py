@@ -15,7 +15,7 @@ from localchat.models.download import download
 from localchat.models.files import children, delete_tree
 from localchat.models.hub import HubError, RefusedError
 from localchat.models.locks import holding
-from localchat.models.names import Name, backend_for, parse, split_tag
+from localchat.models.names import Name, backend_for, parse
 from localchat.models.offers import Offer, folder_offer, hub_offer
 from localchat.models.plan import Plan, TooLargeError, make_plan
 from localchat.models.quantize import check_tokenizer, quantize
@@ -36,11 +36,11 @@ def pull(
     name: str, report: Report, *, force: bool = False, window: int | None = None, agree: Agree | None = None
 ) -> Installed:
     """Install a model, or bring it up to date. `report` may raise to cancel; `agree` is asked once the plan is told."""
-    wanted = _parse(name)
+    wanted = _installed_variant(_parse(name))
     found = _look_up(wanted, report)
     if isinstance(found, Installed):
         return found
-    return _install(found, wanted.tag or _installed_tag(found), report, force, window, agree)
+    return _install(found, wanted.tag, report, force, window, agree)
 
 
 def make(name: str, quant: str, report: Report, *, force: bool = False, window: int | None = None) -> Installed:
@@ -94,11 +94,11 @@ def _on_disk(name: Name) -> Offer | Installed:
     return locate(name)
 
 
-def _installed_tag(offer: Offer) -> str | None:
+def _installed_variant(name: Name) -> Name:
     with suppress(LocalchatError):
-        if (record := locate(parse(offer.base)).record).is_own:
-            return split_tag(record.id)[1]
-    return None
+        if name.tag is None and (record := locate(name).record).is_own:
+            return parse(record.id)
+    return name
 
 
 def _install(

@@ -19,11 +19,13 @@ def bits_per_weight(quant: str) -> float:
     return _BITS.get(quant) or (int(digits[0]) + 0.7 if digits else 16)
 
 
-def quantized_size(parameters: int, quant: str, width: int = _K_BLOCK) -> int:
-    bits = bits_per_weight(quant)
+def quantized_size(parameters: int, quant: str, width: int = _K_BLOCK, vocab: int = 0) -> int:
+    """A vocabulary's table is kept at 6 bits or more, which matters in a small model."""
+    bits, table = bits_per_weight(quant), min(width * vocab, parameters)
+    table_bits = max(bits, _BITS["q8_0" if width % _K_BLOCK or quant == "int4" else "q6_k"]) if bits < 8 else bits
     if "_k" in quant and width % _K_BLOCK:
         bits = min(bits * 1.25, _BITS["q8_0"])  # llama.cpp falls back to wider types for such rows
-    return round(parameters * bits / 8)
+    return round(((parameters - table) * bits + table * table_bits) / 8)
 
 
 def best_quant(sizes: Mapping[str, int], limit: int) -> str:

@@ -39,8 +39,8 @@ class _Numbers:
             value = self._values.get(key)
             if isinstance(value, list) and self._layer < len(value):
                 value = value[self._layer]
-            if isinstance(value, int) and 0 <= value < 2**31:
-                return value
+            if isinstance(value, int | float) and 0 <= value < 2**31 and value == int(value):
+                return int(value)
         return default
 
 

@@ -58,7 +58,7 @@ def test_a_file_that_changes_is_examined_again(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_saved_by_a_windows_editor_is_read(tmp_path, encoding):
-    config = json.dumps(CONFIG, indent=1).replace("\n", "\r\n").encode(encoding)
+    config = json.dumps(CONFIG | {"hidden_size": 256.0}, indent=1).replace("\n", "\r\n").encode(encoding)
     assert examine(write_files(tmp_path, folder_files() | {"config.json": config})).shape.hidden == 256
 
 
