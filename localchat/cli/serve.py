@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from localchat.cli.main import Interrupted
+from localchat.cli.main import INTERRUPTED, Interrupted
 from localchat.cli.options import load_options, model_option, truncation_option
 from localchat.cli.terminal import say
 from localchat.config import Settings, load_settings
@@ -80,6 +80,8 @@ def _run(listening: "Listening", settings: Settings, guards: "Guards", aliases: 
         loop, service = asyncio.get_running_loop(), serving.service
 
         def handle(number: int, _frame: object) -> None:
+            if number == signal.SIGINT and number in caught:
+                os._exit(INTERRUPTED)  # without waiting for the workers to save their caches
             caught.add(number)
             loop.call_soon_threadsafe(service.terminate if number == signal.SIGTERM else lambda: service.stop(False))
 

@@ -155,7 +155,9 @@ SOUND = {
     "response_format": {"type": "json_schema", "json_schema": {"schema": WEATHER}},
     "logit_bias": {"65": 1},
     "stop": ["x"],
-    **dict.fromkeys(["n", "seed", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "top_logprobs"], 1),
+    "logprobs": None,
+    "top_logprobs": 0,
+    **dict.fromkeys(["n", "seed", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"], 1),
 }
 _WORDS = st.sampled_from(["", "required", "tool", "function", "object", "\ud800", "<|im_end|>", "#", "$ref", "anyOf"])
 _NUMBERS = st.sampled_from([0, -1, 2, 2**31, 2**64, -(10**30), 1e-300, 1e308, float("nan")])

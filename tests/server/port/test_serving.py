@@ -12,6 +12,7 @@ import pytest
 
 from localchat import client
 from localchat.messages import Done, LoadOptions, Message, Request, Text
+from localchat.models.remotes import add_remote
 from tests.conftest import run, wait_for
 from tests.scripted import scripted_model, set_script
 from tests.server.harness import CHAT, LONG, Server, finish, user
@@ -107,6 +108,15 @@ def test_installed_models_load_on_demand_under_any_of_their_names(home, scripted
         assert [server.chat("hi", model=name).content for name in names] == ["acme"] * 3 + ["other"] * 2
         assert server.chat("say:own", model="scripted").content == "own"
         assert len(client.status().models) == 3
+
+
+def test_a_remote_is_a_model_on_the_port(home, server):
+    add_remote("box", server.base, model="local-model")
+    with Server(home, "-m", "@box") as front:
+        assert front.ready().startswith("@box is ready") and "@box is remote" in front.log
+        assert front.ask("/v1/models").json["data"][0]["max_model_len"] == 4096
+        assert front.chat("say:far", model="@box", stream=True).content == "far"
+        assert front.ask("/v1/messages", {"messages": user("say:far")}).json["content"][0]["text"] == "far"
 
 
 def test_the_queue_is_bounded_and_work_stops_when_its_client_leaves(home, scripted):
