@@ -26,6 +26,7 @@ def main() -> None:
     run("ruff", "format", "--check", ".")
     run("mypy")
     run("lint-imports")
+    run("python", "-m", "compileall", "-q", "localchat")  # the tests start it hundreds of times
     run("pytest", *sys.argv[1:])
 
 

@@ -88,7 +88,7 @@ class Job:
         if self.why_reread:
             reread = self.prompt.history_end - self.cached_tokens
             reasons.append(f"re-read {plural(reread, 'token')}: {self.why_reread}")
-        elif prompt_s > 2 * _NOTABLE_SECONDS:
+        elif prompt_s > 2 * _NOTABLE_SECONDS and read >= _NOTABLE_TOKENS:
             reasons.append(f"read {plural(read, 'new token')}")
         if self.generation.reasoning_tokens >= _NOTABLE_TOKENS:
             reasons.append(f"thought for {plural(self.generation.reasoning_tokens, 'token')}")
