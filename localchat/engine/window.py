@@ -8,13 +8,11 @@ from localchat import hardware
 from localchat.config import folder
 from localchat.messages import ModelSpec, Notice
 from localchat.models.files import write_atomically
-from localchat.models.memory import footprint
+from localchat.models.memory import SMALLEST_WINDOW, USUAL_WINDOW, footprint
 from localchat.text import human_size
 
 _LARGEST = {"cpu": 16_384}  # a CPU would take too long to read more
 _LARGEST_ON_GPU = 32_768
-_USUAL = 8192
-_SMALLEST = 2048
 _FREE_SHARE = 0.9
 _SPARE_SHARE = 0.5  # a window above the usual one must leave this much free
 
@@ -30,13 +28,13 @@ def choose_window(model: ModelSpec, device: str, wanted: int | None, tell: Calla
     memo = folder("state") / "windows" / f"{zlib.crc32(ascii((model.path, device)).encode()):08x}"
     remembered = 0
     with suppress(OSError, ValueError):
-        remembered = max(int(memo.read_bytes()), _SMALLEST)
+        remembered = max(int(memo.read_bytes()), SMALLEST_WINDOW)
     window = min(remembered or _LARGEST.get(device, _LARGEST_ON_GPU), size.max_window)
-    while window > _SMALLEST:
-        if size.total(window) <= free * (_SPARE_SHARE if window > _USUAL and not remembered else _FREE_SHARE):
+    while window > SMALLEST_WINDOW:
+        if size.total(window) <= free * (_SPARE_SHARE if window > USUAL_WINDOW and not remembered else _FREE_SHARE):
             break
-        window = max(window // 2, _SMALLEST)
-    if window < min(remembered or _USUAL, size.max_window):
+        window = max(window // 2, SMALLEST_WINDOW)
+    if window < min(remembered or USUAL_WINDOW, size.max_window):
         tell(Notice(f"Only {human_size(free)} of memory is free, so the window is {window:,} tokens."))
     elif not remembered:
         with suppress(OSError):

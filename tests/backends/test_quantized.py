@@ -33,6 +33,7 @@ def test_every_kernel_that_is_chosen_matches_plain_arithmetic(monkeypatch, devic
     weight = randn(*shape)
     weight[:, 5] *= 40  # outliers on both sides, which make narrow sums saturate
     matrix, choices = quantize_matrix(weight, bits), kernels.builders(bits, device)
+    choices = [kernels._int_mm] * (bits == 8 and device == "cpu") + choices  # slow without VNNI, but as right
     for first in range(len(choices) + 1):
         monkeypatch.setattr(kernels, "builders", lambda *_, first=first: choices[first:])
         kernel = kernels.best_kernel(matrix, device, dtype)

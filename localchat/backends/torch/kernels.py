@@ -63,42 +63,40 @@ def _widened(x: torch.Tensor, matrix: Matrix) -> torch.Tensor:
     return torch.cat([x @ part.dequantize(x.dtype).T for part in parts], dim=1)
 
 
-def _scaled(x: torch.Tensor, peak: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row brought to within `peak`, not yet rounded, and the scale that undoes that."""
-    scale = x.abs().amax(1, keepdim=True).float().div_(peak).clamp_(min=1e-30)
-    return x / scale, scale
+def _in_integers(multiply: Kernel, peak: int, refine_from: int, dtype: torch.dtype) -> Kernel:
+    """Rounds each row of the input to within `peak`.
 
-
-def _int_mm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
-    codes, scales = matrix.codes.clone().T, matrix.scales.T.clone()
+    Given `refine_from` rows or more, what rounding takes from the first goes in as one more row. That row is a reply's
+    own token, or a prompt's first, which every later one attends to and which has the largest outliers.
+    """
 
     def run(x: torch.Tensor) -> torch.Tensor:
-        scaled, scale = _scaled(x, 127)
-        return (torch._int_mm(scaled.round_().to(torch.int8), codes) * scales).mul_(scale).to(dtype)
+        scale = x.abs().amax(1, keepdim=True).float().div_(peak).clamp_(min=1e-30)
+        scaled = x / scale
+        rounded = scaled.round()
+        if x.shape[0] < refine_from:
+            return multiply(rounded).mul_(scale).to(dtype)
+        y = multiply(torch.cat((rounded, scaled[:1].sub_(rounded[:1]).mul_(2 * peak))))
+        y[0].add_(y[-1], alpha=1 / (2 * peak))
+        return y[:-1].mul_(scale).to(dtype)
 
     return run
 
 
-def _fbgemm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
-    """Inputs get 7 bits, as sums of wider ones saturate under AVX2.
+def _int_mm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    """A second row would double the cost of a lone one."""
+    codes, scales = matrix.codes.clone().T, matrix.scales.T.clone()
+    return _in_integers(lambda x: torch._int_mm(x.to(torch.int8), codes) * scales, 127, 2, dtype)
 
-    What rounding takes from the first row goes in as one more row, at next to no cost. That row is a reply's own
-    token, or a prompt's first, which every later one attends to and which has the largest outliers.
-    """
+
+def _fbgemm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    """Inputs get 7 bits, as sums of wider ones saturate under AVX2. A second row is next to free."""
     torch.backends.quantized.engine = "fbgemm"
     zeros = torch.zeros(matrix.shape[0], dtype=torch.long)
     weights = torch._make_per_channel_quantized_tensor(matrix.codes, matrix.scales.flatten().double(), zeros, 0)
     packed = torch.ops.quantized.linear_prepack(weights, None)
     multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
-
-    def run(x: torch.Tensor) -> torch.Tensor:
-        scaled, scale = _scaled(x, 63)
-        rounded = scaled.round()
-        y: torch.Tensor = multiply(torch.cat((rounded, scaled[:1].sub_(rounded[:1]).mul_(126))), 1.0, 64, packed)
-        y[0].add_(y[-1], alpha=1 / 126)
-        return y[:-1].mul_(scale).to(dtype)
-
-    return run
+    return _in_integers(lambda x: multiply(x, 1.0, 64, packed), 63, 1, dtype)
 
 
 def _half(device: str, dtype: torch.dtype) -> torch.dtype:
