@@ -7,7 +7,6 @@ from localchat.errors import ModelError
 from localchat.messages import ModelSpec
 from localchat.server.worker import Worker
 
-_USUAL_WINDOW = 8192  # what the engine aims for when no window is given
 _MODELS_SHARE = 0.85  # of the machine's memory
 _SHORT_BYTES = 300 * 2**20
 
@@ -29,9 +28,9 @@ def is_short() -> bool:
 
 def likely_window(model: ModelSpec, wanted: int | None) -> int:
     """Of a model that is not loaded yet."""
-    from localchat.models.memory import footprint
+    from localchat.models.memory import USUAL_WINDOW, footprint
 
-    return min(wanted or _USUAL_WINDOW, footprint(model).max_window)
+    return min(wanted or USUAL_WINDOW, footprint(model).max_window)
 
 
 def _footprint(worker: Worker) -> int:
