@@ -6,9 +6,9 @@ from localchat.prompt.prefix import as_text
 
 MAX_GUESSES = 31
 # Lengths of match, longest first, each with the share of guesses that it gets right until this reply shows otherwise.
-_PRIORS = {24: 0.95, 12: 0.88, 8: 0.75, 5: 0.6, 3: 0.4, 2: 0.25}
+_PRIORS = {24: 0.99, 12: 0.96, 8: 0.9, 5: 0.75, 3: 0.45, 2: 0.25}
 _PRIOR_WEIGHT = 6  # in guesses
-_LEAST_GAIN = 1.1
+_LEAST_GAIN = 1.15
 
 
 class Drafter:

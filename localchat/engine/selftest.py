@@ -1,5 +1,6 @@
 """What a model must show before it is called ready, and what its steps cost on this machine."""
 
+import math
 import time
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ _SHIFT_BY = 100
 _MAX_SHIFT_KL = 0.02
 _CHUNK_SECONDS = 2.0
 _TIMED_SIZES = (1, 2, 4, 16)
+_TILE = 4  # kernels take rows four at a time, and the rest cost nearly as much as four more
 
 
 class Pace(NamedTuple):
@@ -52,7 +54,7 @@ def measure(backend: Backend) -> Pace:
     for size in _TIMED_SIZES:
         trials: list[float] = []
         # A busy moment would mislead every later reply, so a step that is quick enough is timed again.
-        while len(trials) < 3 and sum(trials) < 0.25:
+        while len(trials) < 3 and sum(trials) < 0.3:
             started = time.perf_counter()
             backend.run([Step(0, tokens[:size], 0, size)])
             trials.append(time.perf_counter() - started)
@@ -61,7 +63,8 @@ def measure(backend: Backend) -> Pace:
     per_token = max((seconds[-1] - seconds[-2]) / (_TIMED_SIZES[-1] - _TIMED_SIZES[-2]), seconds[0] / 100)
     longest = MAX_GUESSES + 1
     seconds.append(seconds[-1] + per_token * (longest - _TIMED_SIZES[-1]))
-    curve = np.interp(range(1, longest + 1), [*_TIMED_SIZES, longest], seconds)
+    sizes = [size if size <= 2 else math.ceil(size / _TILE) * _TILE for size in range(1, longest + 1)]
+    curve = np.interp(sizes, [*_TIMED_SIZES, longest], seconds)
     chunk = min(max(int(_CHUNK_SECONDS / per_token) // 64 * 64, 128), MAX_STEP_TOKENS)
     return Pace((curve / seconds[0]).tolist(), chunk, chunk // 4)
 
