@@ -37,9 +37,9 @@ def _remote(name: str) -> ModelSpec:
 
 
 def remember(model: ModelSpec) -> None:
-    """Make a chat model the one that is used when none is named."""
+    """Make a chat model the one that is used when none is named. Text never leaves the machine by default."""
     with suppress(OSError):
-        if model.kind == "chat" and _read_last() != model.id:
+        if model.kind == "chat" and not model.remote and _read_last() != model.id:
             write_atomically(folder("state") / "last-model", os.fsencode(model.id))
 
 
@@ -187,10 +187,9 @@ def _read_last() -> str | None:
 
 
 def _last_used() -> ModelSpec | None:
-    last = _read_last()
+    if (last := _read_last()) is None:
+        return None
     try:
-        if last is None or last.startswith("@"):
-            return _remote(last) if last else None
         model = locate(parse(last))
     except LocalchatError:
         return None

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from localchat.errors import UsageError
+from localchat.errors import LocalchatError
 from localchat.messages import Message, Tool, ToolCall
 from localchat.prompt.template import ChatTemplate, arguments_object
 from localchat.prompt.tool_syntax import TAGGED, syntax_of
@@ -45,7 +45,7 @@ class ToolFormat:
         messages = [Message("user", "question"), *([Message("assistant", "", made), *results] if calls else [])]
         try:
             return self._template.render(messages, [_PROBE_TOOL])
-        except UsageError:
+        except LocalchatError:  # the sandbox too may refuse only what a template does with tools
             return ""
 
     def prepare(self, messages: Sequence[Message], tools: Sequence[Tool]) -> tuple[list[Message], Sequence[Tool]]:

@@ -229,11 +229,9 @@ class Conversation:
 
 
 def make_default(model: ModelSpec) -> None:
-    """For the next start. A new chat never leaves this machine just because an earlier one did."""
-    from localchat.models.resolve import remember
+    from localchat.models.resolve import remember  # after the first frame
 
-    if model.backend != "remote":
-        remember(model)
+    remember(model)
 
 
 def _resolve(name: str | None) -> ModelSpec:
