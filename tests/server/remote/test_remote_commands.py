@@ -101,6 +101,14 @@ def test_ask_says_where_text_goes_and_the_key_is_kept_nowhere(home, start_remote
     assert not [path for path in home.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+def test_a_remote_does_not_become_the_default_by_being_used(start_remote, scripted, monkeypatch):
+    start_remote()
+    run("ask", "Hi")
+    monkeypatch.delenv("LOCALCHAT_MODEL")
+    assert run("ask", "-m", "@box", "Hi").stdout == "echo: Hi\n"
+    assert run("ask", "Hi").stdout == "You said: Hi\n"
+
+
 def test_no_http_library_is_imported_until_a_remote_runs():
     modules = (
         "localchat.cli.ask, localchat.cli.jobs, localchat.cli.evaluate, localchat.cli.remote, localchat.server.pool"
