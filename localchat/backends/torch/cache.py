@@ -6,7 +6,7 @@ import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
-_GROWTH = 256  # tokens
+_GROWTH = 64  # tokens. Every cached sequence holds this much in reserve, outside the window
 
 
 class GrowingLayer(DynamicLayer):  # type: ignore[misc]
