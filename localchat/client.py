@@ -115,7 +115,7 @@ def status() -> Status | None:
 
 def unload(model_id: str) -> bool:
     """Let a model finish its replies, and wait until it has left memory. False if it was not loaded."""
-    return _ask(Unload(model_id)) == b"true"
+    return _ask(Unload(model_id)) == bytearray(b"true")
 
 
 def stop() -> bool:

@@ -141,7 +141,7 @@ class Database:
             )
         if (tables or version) and (owner != APPLICATION_ID or version < 1):
             raise self.damaged("it is not localchat's")
-        return version
+        return int(version)
 
     def _use_wal(self) -> None:
         """SQLite does not wait for its lock here, so two first runs at once must."""

@@ -15,6 +15,7 @@ from torch import nn
 from localchat.backends.torch.matrix import FORMAT_VERSION, GROUP, Matrix, rotate
 from localchat.backends.torch.weights import load_full
 from localchat.messages import Progress
+from localchat.models.isolated import work_threads
 
 _SHARD_BYTES = 256 * 2**20
 _BLOCK_WEIGHTS = 2**18  # rounded at a time, which keeps the search in the CPU's cache
@@ -25,6 +26,7 @@ _DIVISORS = (-6.6, -7.0, -7.3, -7.6, -7.9, -8.2, -8.5, -8.9, -9.4, 6.8, 7.4)
 
 
 def write_quantized(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
+    torch.set_num_threads(work_threads())
     model = load_full(source, "auto")
     owners: dict[int, str] = {}
     layers: dict[str, Any] = {}
