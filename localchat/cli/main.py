@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns errors and Ctrl-C into one line and an exit status."""
 
+import gc
 import importlib
 import io
 import os
@@ -32,6 +33,7 @@ COMMANDS = {
 }
 INTERRUPTED = 130
 _CLEAN_UP_SECONDS = 0.6
+_YOUNG_OBJECTS = 50_000
 _COMPLETE = "_LOCALCHAT_COMPLETE"
 
 
@@ -41,10 +43,13 @@ class Interrupted(BaseException):
 
 def main() -> None:
     signal.signal(signal.SIGINT, _interrupt)
+    # Imports make many objects and no garbage. Looking through them, now and at the exit, would slow every command.
+    gc.set_threshold(_YOUNG_OBJECTS)
     try:
         status = _run()
     except Interrupted:
         _leave(INTERRUPTED)
+    gc.freeze()
     sys.exit(status)
 
 
