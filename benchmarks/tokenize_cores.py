@@ -15,12 +15,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DOCUMENT_CHARS = 4000
 ROUNDS = 3
+CORES = psutil.Process().cpu_affinity()
 
 
 def documents() -> Iterator[str]:
@@ -30,10 +32,11 @@ def documents() -> Iterator[str]:
         yield from (text[at : at + DOCUMENT_CHARS] for at in range(0, len(text), DOCUMENT_CHARS))
 
 
-def timed(model: str, data: Path, out: Path, threads: int) -> float:
-    """The whole command, from start-up to exit."""
+def timed(model: str, data: Path, out: Path, cores: int) -> float:
+    """The whole command, from start-up to exit, held to this many cores. macOS cannot do that."""
     out.unlink(missing_ok=True)
-    command = ["localchat", "tokenize", str(data), "-o", str(out), "-m", model, "--threads", str(threads)]
+    command = ["localchat", "tokenize", str(data), "-o", str(out), "-m", model]
+    psutil.Process().cpu_affinity(CORES[:cores])
     started = time.perf_counter()
     subprocess.run([sys.executable, "-m", *command], check=True, capture_output=True)
     return time.perf_counter() - started
@@ -58,8 +61,8 @@ def main() -> None:
     )
     same = sum(ours == theirs.ids for ours, theirs in zip(ids, reference, strict=True))
     print(f"{len(texts):,} documents, {megabytes:.1f} MB, {sum(map(len, ids)):,} tokens; median of {ROUNDS} runs")
-    print(f"1 thread: {one:.2f} s, {megabytes / one:.2f} MB/s")
-    print(f"{arguments.cores} threads: {many:.2f} s, {megabytes / many:.2f} MB/s, {one / many:.2f}x")
+    print(f"1 core: {one:.2f} s, {megabytes / one:.2f} MB/s")
+    print(f"{arguments.cores} cores: {many:.2f} s, {megabytes / many:.2f} MB/s, {one / many:.2f}x")
     print(f"documents with the reference tokenizer's ids: {same:,} of {len(texts):,}")
 
 
