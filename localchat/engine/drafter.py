@@ -8,6 +8,8 @@ MAX_GUESSES = 31
 # Lengths of match, longest first, each with the share of guesses that it gets right until this reply shows otherwise.
 _PRIORS = {24: 0.99, 12: 0.96, 8: 0.9, 5: 0.75, 3: 0.45, 2: 0.25}
 _PRIOR_WEIGHT = 6  # in guesses
+_LONG = 8
+_EDIT_TOKENS = 8
 _LEAST_GAIN = 1.15
 
 
@@ -21,6 +23,7 @@ class Drafter:
         self._right = {length: share * _PRIOR_WEIGHT for length, share in _PRIORS.items()}
         self._tried = dict.fromkeys(_PRIORS, float(_PRIOR_WEIGHT))
         self._source = self._matched = 0  # the text's last `_matched` tokens also stand before `_source`
+        self._left_at = 0  # where a long match last broke off
 
     def add(self, token: int) -> None:
         char = chr(token)
@@ -32,7 +35,14 @@ class Drafter:
             if right:
                 self._source, self._matched = self._source + 1, self._matched + 1
                 return
+        if self._matched >= _LONG:
+            self._left_at = self._source
         self._matched = 0
+        # After a small edit, a copy most likely goes on from where it broke off.
+        nearby = self._text[self._left_at : min(self._left_at + _EDIT_TOKENS, len(self._text) - 1)]
+        if self._left_at and (at := nearby.find(self._text[-2:])) >= 0:
+            self._source, self._matched, self._left_at = self._left_at + at + 2, _LONG, 0
+            return
         for length in reversed(_PRIORS):
             at = self._text.rfind(self._text[-length:], 0, -1)
             if at < 0:

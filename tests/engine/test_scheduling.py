@@ -92,3 +92,10 @@ def test_guessing_stops_where_it_is_wrong_or_dear():
         dear.add(step % 20)
         guesses += len(cheap.guess(31)) + len(dear.guess(31))
     assert guesses < 20
+
+
+def test_guessing_resumes_two_tokens_after_a_small_edit():
+    drafter = Drafter([*range(100), 11, 12, 999], [1 + n / 3 for n in range(32)], 0)
+    for token in [*range(10), 500, 11, 12]:
+        drafter.add(token)
+    assert drafter.guess(3) == [13, 14, 15]
