@@ -1,11 +1,11 @@
 """From what the user typed to installed weights. Never touches the network, and imports nothing slow."""
 
-import importlib.util
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from localchat.backends.builds import has_gguf
 from localchat.config import folder, load_settings
 from localchat.errors import LocalchatError, ModelError, ModelNotFoundError, UsageError
 from localchat.messages import ModelSpec
@@ -168,7 +168,7 @@ def _in_folder(name: Name, path: Path) -> Installed:
 
 
 def _can_run(model: Installed) -> bool:
-    return model.spec.backend == "torch" or importlib.util.find_spec("llama_cpp") is not None
+    return model.spec.backend == "torch" or has_gguf()
 
 
 def _tag_rank(tag: str | None) -> int:
