@@ -17,6 +17,7 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 # "user" is a person waiting in the TUI or `ask`; "port" is another program, and never shares the user's cache.
 Origin = Literal["user", "port", "batch"]
 Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+Alternatives = Annotated[int, Meta(ge=0, le=20)]  # how many come with each token's logprob
 
 
 class ToolCall(Struct, frozen=True, tag=True):
@@ -76,7 +77,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     schema: dict[str, Any] | None = None  # the answer is JSON that matches it
     sampling: Sampling = Sampling()
     logit_bias: dict[int, float] = {}
-    logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None  # how many alternatives come with each token
+    logprobs: Alternatives | None = None
     max_tokens: Positive | None = None
     stop: tuple[str, ...] = ()
     think: bool = False

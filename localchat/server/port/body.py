@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
@@ -14,6 +15,7 @@ T = TypeVar("T")
 MAX_DEPTH = 64
 MAX_VALUES = 2_000_000  # each takes many times its bytes once decoded
 
+_BLOCK = 2**16
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = [(byte in b"[{") - (byte in b"]}") for byte in range(256)]
 
@@ -40,11 +42,18 @@ def decode(body: bytes, kind: type[T]) -> T:
 
 
 def _check_shape(body: bytes) -> None:
-    """Without parsing, so that what is refused costs no memory."""
+    """Without parsing, so that what is refused costs little memory."""
     marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    too_many = marks.count(b'"') > 2 * MAX_VALUES
-    structure = b"" if too_many else b"".join(marks.split(b'"')[::2])
-    if too_many or len(structure) > MAX_VALUES:
+    if marks.count(b'"') > 2 * MAX_VALUES or len(structure := b"".join(_outside_strings(marks))) > MAX_VALUES:
         raise UsageError(f"The request holds more than {MAX_VALUES:,} JSON values. Split it up.")
     if max(itertools.accumulate(map(_STEPS.__getitem__, structure)), default=0) > MAX_DEPTH:
         raise UsageError(f"The request's JSON nests more than {MAX_DEPTH} levels deep. Flatten it.")
+
+
+def _outside_strings(marks: bytes) -> Iterator[bytes]:
+    """A block at a time: splitting and joining take about 100 bytes for each string."""
+    quotes = 0
+    for start in range(0, len(marks), _BLOCK):
+        pieces = marks[start : start + _BLOCK].split(b'"')
+        yield b"".join(pieces[quotes % 2 :: 2])
+        quotes += len(pieces) - 1

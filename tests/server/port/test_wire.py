@@ -73,6 +73,12 @@ def test_anthropic_results_come_before_the_text_beside_them():
     assert translate(Messages, messages=turns).work[0].request.messages == ROUND_TRIP
 
 
+@pytest.mark.parametrize("seed", [-1, 7, 2**63 - 1])
+def test_the_seeds_of_choices_stay_in_the_range_that_a_remote_takes(seed):
+    seeds = [work.request.sampling.seed for work in translate(Chat, messages=user("hi"), seed=seed, n=3).work]
+    assert seeds[0] == seed and len(set(seeds)) == 3 and all(-(2**63) <= each < 2**63 for each in seeds)
+
+
 def test_embeddings_state_a_cut_or_refuse_it():
     def answered(**fields):
         translation = translate(Embeddings, input="long", **fields)

@@ -34,7 +34,6 @@ Block = Text | Reasoning | ToolCall
 Stop = Annotated[str, Meta(max_length=1000)]
 Stops = Annotated[list[Stop], Meta(max_length=64)]
 Texts = str | list[str | int | list[int]]  # one or several, each as text or as token ids
-Alternatives = Annotated[int, Meta(ge=0, le=20)]
 
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
@@ -198,6 +197,11 @@ def tool_of(name: str | None, description: str | None, parameters: Json | None) 
     if not name or not _TOOL_NAME.fullmatch(name):
         raise UsageError("Each tool needs a name of up to 128 letters, digits, underscores, dots and dashes.")
     return Tool(name, description or "", parameters or {})
+
+
+def require_function(kind: str | None) -> None:
+    if kind not in (None, "function"):
+        raise unsupported(f"tools or tool choices of type `{kind}`", "Use the type `function`.")
 
 
 def refuse_given(body: Body, *fields: str, advice: str = "Leave it out.") -> None:

@@ -6,16 +6,27 @@ import msgspec
 from msgspec import Struct
 
 from localchat.errors import UsageError
-from localchat.messages import Done, Logprobs, Message, Positive, Reasoning, Text, TokenChance, Tool, ToolCall
+from localchat.messages import (
+    Alternatives,
+    Done,
+    Logprobs,
+    Message,
+    Positive,
+    Reasoning,
+    Text,
+    TokenChance,
+    Tool,
+    ToolCall,
+)
 from localchat.server.link import Work
 from localchat.server.port.refusal import unsupported
 from localchat.server.port.wire.base import (
-    Alternatives,
     Answer,
     Block,
     Json,
     Part,
     refuse_given,
+    require_function,
     text_of,
     tool_of,
     wants_thought,
@@ -40,8 +51,7 @@ class Wrapped(Struct, frozen=True):
     function: Function | None = None
 
     def unwrap(self) -> Function:
-        if self.type not in (None, "function"):
-            raise unsupported(f"tools or tool choices of type `{self.type}`", "Use the type `function`.")
+        require_function(self.type)
         if self.function is None:
             raise UsageError("A tool, tool call or tool choice lacks its `function`. Add it.")
         return self.function

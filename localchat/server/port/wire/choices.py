@@ -61,7 +61,7 @@ class Choices(Streamed[C]):
     def choice(self, index: int, answer: Answer) -> Json: ...
 
     def generations(self, **fields: Any) -> list[Work]:
-        """`n` of them. Each gets a seed of its own, or all would be the same."""
+        """`n` of them. Each gets a seed of its own, in the given one's range, or all would be the same."""
         body = self.body
         request = self.request(
             stop=(body.stop,) if isinstance(body.stop, str) else tuple(body.stop or ()),
@@ -69,7 +69,7 @@ class Choices(Streamed[C]):
             schema=body.response_format and body.response_format.as_schema(),
             **fields,
         )
-        seeds = (None if body.seed is None else (body.seed + index) % 2**64 for index in range(body.n or 1))
+        seeds = (None if body.seed is None else body.seed ^ index for index in range(body.n or 1))
         samplings = (structs.replace(request.sampling, seed=seed) for seed in seeds)
         return [Generate(0, structs.replace(request, sampling=sampling)) for sampling in samplings]
 

@@ -3,10 +3,10 @@
 from typing import Any, cast
 
 from localchat.errors import UsageError
-from localchat.messages import Done, Logprobs, Text, TokenChance
+from localchat.messages import MAX_INPUT_BYTES, Alternatives, Done, Logprobs, Text, TokenChance
 from localchat.server.link import Work
 from localchat.server.port.refusal import unsupported
-from localchat.server.port.wire.base import Alternatives, Answer, Block, Json, Texts, refuse_given, texts_of
+from localchat.server.port.wire.base import Answer, Block, Json, Texts, refuse_given, texts_of
 from localchat.server.port.wire.choices import MAX_CHOICES, Choices, ChoicesBody
 
 _DEFAULT_TOKENS = 16  # OpenAI's
@@ -35,6 +35,8 @@ class Completions(Choices[CompletionsBody]):
         if body.echo and (body.logprobs is not None or not all(isinstance(prompt, str) for prompt in prompts)):
             raise unsupported("`echo` with `logprobs` or with token ids")
         self._echoes = [cast(str, prompt) if body.echo else "" for prompt in prompts for _ in range(each)]
+        if sum(map(len, self._echoes)) > MAX_INPUT_BYTES:
+            raise UsageError(f"`echo` would repeat more than {MAX_INPUT_BYTES >> 20} MiB. Leave it out, or lower `n`.")
         self._offsets = [len(prompt) if isinstance(prompt, str) else 0 for prompt in prompts for _ in range(each)]
         limits = {"max_tokens": body.max_tokens or _DEFAULT_TOKENS, "logprobs": body.logprobs}
         given = (prompt if isinstance(prompt, str) else tuple(prompt) for prompt in prompts)

@@ -19,6 +19,7 @@ from localchat.server.port.wire.base import (
     extension,
     named_sse,
     refuse_given,
+    require_function,
     text_of,
     tool_of,
     wants_thought,
@@ -49,8 +50,7 @@ class FlatTool(Struct, frozen=True, omit_defaults=True):
     strict: bool | None = None
 
     def checked(self) -> "FlatTool":
-        if self.type != "function":
-            raise unsupported(f"tools or tool choices of type `{self.type}`", "Use the type `function`.")
+        require_function(self.type)
         return self
 
 
