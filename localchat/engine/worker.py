@@ -17,6 +17,7 @@ from localchat.errors import EngineError, LocalchatError
 from localchat.messages import Event, Failure
 
 _PREPARING_THREADS = 4  # so that one huge prompt does not hold up the small ones
+_OTHER_VERSION = "localchat was upgraded while its service ran. Restart `localchat serve`, or run `localchat stop`."
 
 
 class Channel:
@@ -34,8 +35,10 @@ class Channel:
         try:
             for line in source:
                 self.commands.put(decode(line))
+        except msgspec.ValidationError:
+            self.send(0, Failure.of(EngineError(_OTHER_VERSION)))
         finally:
-            os._exit(0)  # the service has gone
+            os._exit(0)  # the service has gone, or is not understood
 
     def emit(self, request_id: int, event: Event) -> None:
         """Buffered until `flush`. One write is one line, on any thread."""
@@ -82,6 +85,9 @@ def _serve_chat(channel: Channel, load: Load) -> None:
                 if command.id in wanted:
                     engine.inbox.put(job)
 
+    def tokenize(command: Tokenize) -> Event | None:
+        return engine.tokenize(command.request) if command.id in wanted else None
+
     def dispatch() -> None:
         pool = ThreadPoolExecutor(_PREPARING_THREADS)
         while True:
@@ -90,7 +96,8 @@ def _serve_chat(channel: Channel, load: Load) -> None:
                     wanted.add(command.id)
                     pool.submit(channel.answer, command.id, partial(start, command, time.monotonic()))
                 case Tokenize():
-                    pool.submit(channel.answer, command.id, partial(engine.tokenize, command.request))
+                    wanted.add(command.id)
+                    pool.submit(channel.answer, command.id, partial(tokenize, command))
                 case Cancel():
                     with lock:
                         wanted.discard(command.id)

@@ -10,7 +10,7 @@ from localchat.errors import LocalchatError
 from localchat.messages import LoadOptions
 from localchat.server.claim import AlreadyRunningError
 from localchat.server.pool import Pool
-from localchat.server.service import Service
+from localchat.server.service import Service, allow_many_connections
 
 
 async def _serve() -> None:
@@ -24,6 +24,7 @@ async def _serve() -> None:
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("localchat").setLevel(logging.INFO)
+    allow_many_connections()
     try:
         asyncio.run(_serve())
     except AlreadyRunningError:

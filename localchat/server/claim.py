@@ -7,10 +7,9 @@ from collections.abc import AsyncIterator, Callable
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from localchat.config import folder
 from localchat.errors import EngineError
-from localchat.server.launch import unwritable_state
-from localchat.server.link import Address, Stop, dial, encode_line, owner_only, read_address, service_file
+from localchat.server.link import Address, Stop, dial, encode_line, read_address, service_file
+from localchat.server.state import owner_only, writing_state
 
 _RETRY_SECONDS = 0.03
 _PATIENCE_SECONDS = 20.0  # with a holder of the lock that does not answer
@@ -24,10 +23,9 @@ class AlreadyRunningError(EngineError):
 async def claim(address: Address, take_over: Callable[[], None] | None) -> AsyncIterator[None]:
     """Hold the lock and publish `address`. Given `take_over`, drain a background service, calling it if one runs."""
     with contextlib.ExitStack() as held:
-        try:
-            folder("state").mkdir(mode=0o700, parents=True, exist_ok=True)
+        with writing_state() as state:
             # Contenders pass one at a time, so a new background service cannot slip in ahead of a waiting `serve`.
-            turnstile, lock = (FileLock(folder("state") / name, mode=0o600) for name in ("start.lock", "service.lock"))
+            turnstile, lock = (FileLock(state / name, mode=0o600) for name in ("start.lock", "service.lock"))
             while not _try(turnstile):
                 await asyncio.sleep(_RETRY_SECONDS)
             try:
@@ -37,8 +35,6 @@ async def claim(address: Address, take_over: Callable[[], None] | None) -> Async
                 _publish(address)
             finally:
                 turnstile.release()
-        except OSError as error:
-            raise unwritable_state(error) from None
         yield
 
 
@@ -84,11 +80,11 @@ async def _win(lock: BaseFileLock, take_over: Callable[[], None] | None) -> None
 
 
 def _publish(address: Address) -> None:
-    draft = service_file().with_suffix(".new")
-    draft.unlink(missing_ok=True)
-    with open(draft, "xb", opener=owner_only) as file:
+    """Not by renaming, which Windows refuses while a command reads the old file. A torn file reads as none."""
+    with contextlib.suppress(OSError):
+        service_file().unlink()  # a new one is sure to be private
+    with open(service_file(), "wb", opener=owner_only) as file:
         file.write(encode_line(address))
-    draft.replace(service_file())
 
 
 def _withdraw(address: Address) -> None:

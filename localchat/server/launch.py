@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from localchat.config import folder
-from localchat.errors import EngineError, StorageError
-from localchat.server.link import log_path, open_log
+from localchat.errors import EngineError
+from localchat.server.state import log_path, open_log
 
 
 def python_module(name: str) -> list[str]:
@@ -32,22 +32,11 @@ def detached() -> dict[str, Any]:
     return arguments
 
 
-def unwritable_state(error: OSError) -> StorageError:
-    return StorageError(
-        f"Cannot write in {folder('state')}: {error.strerror}. "
-        "Free some space or mend the permissions there, or set LOCALCHAT_HOME to another folder."
-    )
-
-
 class Launch:
     """One try at starting the background service. If another wins the race, this one ends quietly."""
 
     def __init__(self) -> None:
-        try:
-            log = open_log("service")
-        except OSError as error:
-            raise unwritable_state(error) from None
-        with log:
+        with open_log("service") as log:
             self._process = subprocess.Popen(
                 python_module("localchat.server"),
                 stdin=subprocess.DEVNULL,
@@ -68,5 +57,7 @@ class Launch:
             return True
         if self._process.returncode:
             complaint = self._complaint.decode(errors="replace").strip()
-            raise EngineError(complaint or f"The localchat service could not start. See {log_path('service')}.")
+            raise EngineError(
+                complaint or f"The localchat service ended as it started. Try again, or see {log_path('service')}."
+            )
         return False

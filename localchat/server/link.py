@@ -6,10 +6,9 @@ the connection cancels it. Address, Hello and Stop must stay readable by every v
 """
 
 import contextlib
-import os
 import socket
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -20,9 +19,9 @@ from localchat.messages import LoadOptions, ModelSpec, Ready
 from localchat.text import well_formed
 
 TOKEN_CHARS = 32
+STOPPED = "The localchat service was stopped before this reply ended."
 _HANDSHAKE_SECONDS = 5.0
 _POLL_SECONDS = 0.2  # Windows delivers Ctrl-C only between socket calls
-_MAX_LOG_BYTES = 2**20
 
 Work = Generate | Tokenize | Embed  # the pool gives each its id
 
@@ -96,24 +95,6 @@ def read_address() -> Address | None:
         return msgspec.json.decode(service_file().read_bytes(), type=Address)
     except (OSError, ValueError):
         return None
-
-
-def log_path(name: str) -> Path:
-    return folder("state") / f"{name}.log"
-
-
-def open_log(name: str) -> BinaryIO:
-    """Open a log for appending. A long one is first put aside, over the one before it."""
-    path = log_path(name)
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with contextlib.suppress(OSError):
-        if path.stat().st_size > _MAX_LOG_BYTES:
-            path.replace(path.with_suffix(".old.log"))
-    return open(path, "ab", opener=owner_only)
-
-
-def owner_only(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def encode_line(value: object) -> bytes:

@@ -25,7 +25,7 @@ from localchat.messages import (
     Vectors,
 )
 from localchat.server import memory
-from localchat.server.link import LoadedModel, Work
+from localchat.server.link import STOPPED, LoadedModel, Work
 from localchat.server.worker import Worker, WorkerLostError
 
 if TYPE_CHECKING:
@@ -46,17 +46,15 @@ class Pool:
         self._load_turn = asyncio.Lock()  # a load sizes its window by the free memory, so loads cannot overlap
         self._news: dict[str, str] = {}  # by path: why the model is gone, for whoever loads it next
         self._failures: dict[str, str] = {}  # by path: why its last load failed
-        self._stopped: EngineError | None = None
-        self._remotes: dict[ModelSpec, RemoteEngine] = {}
+        self._stopped = False
+        self._remotes: dict[ModelSpec, RemoteEngine] = {}  # kept between turns, for their token counts
 
     def describe(self) -> list[LoadedModel]:
         return [worker.describe() for worker in self._workers]
 
     @property
     def empty(self) -> bool:
-        """A remote that was used lately counts as loaded, so that its token counts are kept between turns."""
-        since = time.monotonic() - self.idle_seconds
-        return not self._workers and all(remote.used_at < since for remote in self._remotes.values())
+        return not self._workers and not self._remotes
 
     def obstacle(self, model: ModelSpec) -> str | None:
         """What a request for `model` would now wait for, or why it last failed to load."""
@@ -70,9 +68,11 @@ class Pool:
     async def run(self, model: ModelSpec, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
         """The events of `work`, or of the load alone. A failure is raised. Closing the generator cancels the work."""
         _check_kind(model, work)
+        run_once = self._run_remote if model.backend == "remote" else self._run_once
         for last_try in (False, True):
+            if self._stopped:
+                raise EngineError(STOPPED)
             replying = False
-            run_once = self._run_remote if model.backend == "remote" else self._run_once
             try:
                 async with contextlib.aclosing(run_once(model, options, work)) as events:
                     async for event in events:
@@ -89,8 +89,6 @@ class Pool:
     def _run_remote(self, model: ModelSpec, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
         from localchat.server.remote.engine import RemoteEngine  # its HTTP library is slow to import
 
-        if self._stopped:
-            raise EngineError(*self._stopped.args)
         if model not in self._remotes:
             self._remotes[model] = RemoteEngine(model)
         return self._remotes[model].run(_filled(options, self._defaults), work)
@@ -117,8 +115,6 @@ class Pool:
         return next((worker for worker in reversed(self._workers) if worker.model.path == model.path), None)
 
     def _worker_for(self, model: ModelSpec, options: LoadOptions) -> Worker:
-        if self._stopped:
-            raise EngineError(*self._stopped.args)
         old = self._newest(model)
         if old and old.suits(options):
             return old
@@ -168,8 +164,13 @@ class Pool:
                 await _outwait(other, worker)
             yield
 
-    def tidy(self) -> None:
-        """Unload models that have been idle for long, or the idlest one if memory has run short."""
+    async def tidy(self) -> None:
+        """Let go of what has been idle for long, or of the idlest model if memory has run short."""
+        self._tidy_workers()
+        unused = [model for model, remote in self._remotes.items() if remote.idle_seconds > self.idle_seconds]
+        await asyncio.gather(*(self._remotes.pop(model).stop() for model in unused))
+
+    def _tidy_workers(self) -> None:
         resting = [worker for worker in self._workers if worker.idle_seconds and not worker.retiring]
         if not resting:
             return
@@ -194,12 +195,12 @@ class Pool:
         await asyncio.gather(*(worker.gone.wait() for worker in workers))
         return bool(workers)
 
-    async def stop(self, error: EngineError) -> None:
-        """Give `error` to every request, now and later, and wait while the workers save their caches and exit."""
-        self._stopped = error
+    async def stop(self) -> None:
+        """Fail every request, now and later, and wait while the workers save their caches and exit."""
+        self._stopped = True
         for worker in self._workers:
-            worker.fail(error)
-        await asyncio.gather(*self._workers.values(), *(remote.stop(error) for remote in self._remotes.values()))
+            worker.fail(EngineError(STOPPED))
+        await asyncio.gather(*self._workers.values(), *(remote.stop() for remote in self._remotes.values()))
 
 
 async def _outwait(leaving: Worker, waiting: Worker) -> None:

@@ -6,13 +6,14 @@ import hmac
 import logging
 import os
 import secrets
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import msgspec
 
 from localchat import __version__
-from localchat.errors import EngineError, LocalchatError, UsageError
+from localchat.errors import LocalchatError, UsageError
 from localchat.messages import Failure
 from localchat.server.claim import claim
 from localchat.server.link import (
@@ -37,6 +38,7 @@ _FAREWELL_SECONDS = 2.0  # for errors to reach the callers that were cut off
 _LINGER_SECONDS = 60.0  # of a background service that has no model
 _TOKEN_SECONDS = 10.0
 _TICK_SECONDS = 0.5
+_OPEN_FILES = 4096
 # Whatever finds this port without the token is most likely an HTTP client.
 _REFUSAL = b"HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
@@ -91,7 +93,7 @@ class Service:
                     yield
                 finally:
                     self.closing.set()
-                    await self.pool.stop(EngineError("The localchat service was stopped before this reply ended."))
+                    await self.pool.stop()
                     await self.farewell()
         finally:
             server.close()
@@ -109,7 +111,7 @@ class Service:
     async def _keep_house(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            self.pool.tidy()
+            await self.pool.tidy()
             if self._url:
                 continue
             if not self.pool.empty:
@@ -159,6 +161,16 @@ class Service:
                     writer.write(encode_line(event))
         except LocalchatError as error:
             writer.write(encode_line(Failure.of(error)))
+
+
+def allow_many_connections() -> None:
+    """macOS starts a process with room for 256, which a job or a full port would use up."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 async def _read_call(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Call | None:

@@ -15,11 +15,12 @@ import psutil
 from localchat.engine.protocol import Cancel, Command, Envelope, Load, Shutdown
 from localchat.errors import EngineError, LocalchatError
 from localchat.messages import MAX_INPUT_BYTES, Event, Failure, LoadOptions, ModelSpec, Notice, Progress, Ready
-from localchat.server.launch import detached, python_module, unwritable_state
-from localchat.server.link import LoadedModel, encode_line, log_path, open_log
+from localchat.server.launch import detached, python_module
+from localchat.server.link import LoadedModel, encode_line
+from localchat.server.state import log_path, open_log
 
 MAX_LINE_BYTES = 8 * MAX_INPUT_BYTES  # JSON spells a control character in six
-LOADING = "loading the model"
+_LOADING = "loading the model"
 _SAVE_SECONDS = 30.0  # for the disk cache, after Shutdown
 
 log = logging.getLogger("localchat")
@@ -40,7 +41,7 @@ class Worker:
         self.model = model
         self.options = options
         self.ready: Ready | None = None
-        self.progress = Progress(LOADING)
+        self.progress = Progress(_LOADING)
         self.retiring = False  # it takes no new requests, and ends after those that it has
         self.error: LocalchatError | None = None
         self.gone = asyncio.Event()
@@ -74,7 +75,8 @@ class Worker:
         pid, memory = self._process.pid if self._process else None, 0
         if pid:
             with contextlib.suppress(psutil.Error):
-                memory = psutil.Process(pid).memory_info().rss
+                process = psutil.Process(pid)  # in a Windows venv this only launches the real one
+                memory = sum(each.memory_info().rss for each in (process, *process.children()))
         state = self.progress.phase if not self.ready else "unloading" if self.retiring else "ready"
         return LoadedModel(self.model.id, state, pid, self.ready, memory, self.requests, round(self.idle_seconds, 1))
 
@@ -162,11 +164,7 @@ class Worker:
                 await self._process.communicate()
 
     async def _spawn(self) -> AsyncIterator[Envelope]:
-        try:
-            stderr = open_log("worker")
-        except OSError as error:
-            raise unwritable_state(error) from None
-        with stderr:
+        with open_log("worker") as stderr:
             self._process = await asyncio.create_subprocess_exec(
                 *python_module(os.environ.get("LOCALCHAT_WORKER") or "localchat.engine.worker"),
                 stdin=asyncio.subprocess.PIPE,
@@ -183,8 +181,8 @@ class Worker:
 
     async def _load(self, events: AsyncIterator[Envelope]) -> None:
         started = time.monotonic()
-        log.info("%s: %s", self.model.id, LOADING)
-        self.progress = Progress(LOADING)
+        log.info("%s: %s", self.model.id, _LOADING)
+        self.progress = Progress(_LOADING)
         self.tell(self.progress)
         self.send(Load(self.model, self.options))
         async for envelope in events:

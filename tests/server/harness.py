@@ -1,5 +1,6 @@
-"""`localchat serve` as a process of its own, and a plain HTTP client for it."""
+"""The service and `localchat serve` as processes of their own, and plain clients for them."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -11,6 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+from localchat import client
+from localchat.messages import LoadOptions, Message, Request, Text
 
 ROOT = Path(__file__).parents[2]
 CHAT = "/v1/chat/completions"
@@ -24,6 +28,27 @@ def user(text):
 
 def call_text(name, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
+def answer(model, text="say:ok"):
+    events = client.generate(model, LoadOptions(), Request((Message("user", text),)))
+    return "".join(event.text for event in events if isinstance(event, Text))
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def descendants(pid, module):
+    """Those that run `module`. In a Windows venv each comes after a launcher, which dies with it."""
+    found = []
+    for process in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [process] * (module in process.cmdline())
+    return found
 
 
 class Reply(NamedTuple):
@@ -95,7 +120,7 @@ class Server:
         return self.log
 
     def workers(self):
-        return psutil.Process(self.process.pid).children()
+        return descendants(self.process.pid, "tests.scripted")
 
     def send(self, path, body=None, headers=(), host="127.0.0.1", method=None):
         """The connection, with the request sent."""
@@ -113,14 +138,14 @@ class Server:
     def openai(self):
         import openai
 
-        client = openai.DefaultHttpxClient(trust_env=False)
-        return openai.OpenAI(base_url=f"{self.base}/v1", api_key="none", max_retries=0, http_client=client)
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        return openai.OpenAI(base_url=f"{self.base}/v1", api_key="none", max_retries=0, http_client=direct)
 
     def anthropic(self):
         import anthropic
 
-        client = anthropic.DefaultHttpxClient(trust_env=False)
-        return anthropic.Anthropic(base_url=self.base, api_key="none", max_retries=0, http_client=client)
+        direct = anthropic.DefaultHttpxClient(trust_env=False)
+        return anthropic.Anthropic(base_url=self.base, api_key="none", max_retries=0, http_client=direct)
 
 
 def finish(connection, response=None):

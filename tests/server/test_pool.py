@@ -19,7 +19,7 @@ from tests.server.harness import LONG
 async def pool(scripted):
     pool = Pool(3600, LoadOptions())
     yield pool
-    await pool.stop(ModelError("The test has ended."))
+    await pool.stop()
 
 
 def start(pool, model, text="say:ok", **options):
@@ -76,11 +76,11 @@ async def test_models_make_room_for_each_other_but_finish_their_replies(pool, sc
 async def test_a_model_is_unloaded_when_idle_but_never_in_mid_reply(pool, scripted):
     pool.idle_seconds = 0
     events = await replying(pool, scripted)
-    pool.tidy()
+    await pool.tidy()
     assert loaded(pool) == [scripted.id]
     await events.aclose()
     while loaded(pool):
-        pool.tidy()
+        await pool.tidy()
         await asyncio.sleep(0)
     set_script(scripted.path)
     assert (await rest(start(pool, scripted)))[-1].timings.why[0] == "loaded the model"
@@ -92,8 +92,8 @@ async def test_when_memory_runs_short_the_idlest_model_goes_and_its_user_is_told
         await rest(start(pool, model))
     with monkeypatch.context() as patch:
         patch.setattr(hardware, "free_memory", lambda: 0)
-        pool.tidy()
-        pool.tidy()
+        await pool.tidy()
+        await pool.tidy()
     assert loaded(pool) == [other.id]
     await pool.unload(scripted.id)
     assert "Memory ran short" in notices(await rest(start(pool, scripted)))[0]

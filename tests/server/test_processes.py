@@ -1,4 +1,4 @@
-"""The client, the service and a worker as real processes, and what is left when one of them dies."""
+"""The client, the service and a worker as real processes: how they find, replace and outlast each other."""
 
 import json
 import socket
@@ -6,7 +6,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from localchat import __version__, client
@@ -15,90 +14,7 @@ from localchat.messages import LoadOptions, Message, Request, Text
 from localchat.server.link import read_address, service_file
 from tests.conftest import LOCALCHAT, wait_for
 from tests.scripted import set_script
-from tests.server.harness import LONG, Server
-
-# Prints each event as it comes, so that a test knows the phase.
-CALLER = """
-import sys
-from localchat import client, errors, messages as m
-from localchat.models.resolve import resolve
-try:
-    for event in client.generate(resolve(None), m.LoadOptions(), m.Request((m.Message("user", sys.stdin.read()),))):
-        print(ascii(event), flush=True)
-except errors.EngineError as error:
-    print("Failed:", ascii(str(error)))
-"""
-PHASES = {
-    "loading": ("loading the model", "say:ok"),
-    "reading": ("reading the prompt", "Some filler. " * 250 + "say:ok"),
-    "replying": ("Text(", LONG),
-    "idle": ("Done(", "say:ok"),
-}
-
-
-def answer(model, text="say:ok"):
-    events = client.generate(model, LoadOptions(), Request((Message("user", text),)))
-    return "".join(event.text for event in events if isinstance(event, Text))
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def reach(phase, model):
-    """A caller in that phase, and the ids of the service and its worker."""
-    sign, text = PHASES[phase]
-    set_script(model.path, load_seconds=1 if phase == "loading" else 0, step_seconds=0 if phase == "idle" else 0.2)
-    caller = subprocess.Popen([sys.executable, "-c", CALLER], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    caller.stdin.write(text.encode("ascii", "backslashreplace"))
-    caller.stdin.close()
-    assert any(sign.encode() in line for line in caller.stdout)
-    status = wait_for(lambda: (status := client.status()).models[0].pid and status)
-    return caller, status.pid, status.models[0].pid
-
-
-def last_words(caller):
-    with caller:
-        return caller.stdout.read().decode().rstrip().rpartition("\n")[2]
-
-
-def test_a_killed_client_costs_only_its_own_work(scripted):
-    seen = set()
-    for phase in ("loading", "reading", "replying"):
-        caller, *pids = reach(phase, scripted)
-        caller.kill()
-        last_words(caller)
-        wait_for(lambda: client.status().models[0].requests == 0)
-        set_script(scripted.path)
-        assert answer(scripted) == "ok"
-        seen.add((*pids, client.status().models[0].pid))
-    assert len(seen) == 1
-
-
-def test_a_killed_service_takes_its_worker_along(scripted):
-    for phase in PHASES:
-        caller, service, worker = reach(phase, scripted)
-        psutil.Process(service).kill()
-        assert phase == "idle" or "service ended" in last_words(caller)
-        wait_for(lambda pid=worker: is_gone(pid))
-        assert caller.wait() == 0 and client.status() is None
-    set_script(scripted.path)
-    assert answer(scripted) == "ok"
-
-
-def test_a_killed_worker_costs_only_a_reply_that_had_begun(scripted):
-    services = set()
-    for phase, ending in {"loading": "Done(", "reading": "Done(", "replying": "was killed", "idle": ""}.items():
-        caller, service, worker = reach(phase, scripted)
-        psutil.Process(worker).kill()
-        set_script(scripted.path)
-        assert ending in last_words(caller)
-        assert answer(scripted) == "ok"
-        services.add(service)
-    assert services == {client.status().pid}
+from tests.server.harness import LONG, Server, answer, is_gone
 
 
 def test_first_commands_at_once_share_one_service_and_one_worker(scripted, home):
@@ -162,6 +78,12 @@ def test_an_older_serve_is_left_to_its_clients(scripted, home):
         with pytest.raises(EngineError, match=r"runs version 0\.0\.0.*Restart it"):
             answer(scripted)
         assert server.chat("say:ok").content == "ok"
+
+
+def test_an_older_serve_whose_new_worker_cannot_understand_it_asks_for_a_restart(scripted, home):
+    patch = "from localchat.server import worker; worker.Load = lambda model, options: {'type': 'OlderLoad'}"
+    with Server(home, patch=patch) as server:
+        assert "was upgraded while its service ran" in server.end().splitlines()[-1]
 
 
 def test_an_idle_service_unloads_and_ends(scripted, monkeypatch):

@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import logging
-import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future
 
 import uvicorn
 
@@ -20,8 +18,8 @@ from localchat.server.port.directory import Directory
 from localchat.server.port.guards import Guards
 from localchat.server.port.listen import BACKLOG, Listening
 from localchat.server.port.port import Port
-from localchat.server.service import Service
-from localchat.server.tasks import first_of
+from localchat.server.service import Service, allow_many_connections
+from localchat.server.tasks import first_of, on_own_thread
 
 # Longer than clients keep an idle connection, so that none is closed just as it is used again.
 _IDLE_CONNECTION_SECONDS = 120
@@ -38,6 +36,7 @@ class Serving:
 
     async def run(self, choose: Callable[[], Directory], announce: Callable[[Directory], None]) -> None:
         """Until the service is stopped. `choose` may ask questions and download, so it gets a thread."""
+        allow_many_connections()
         async with self._http() as close_port, contextlib.AsyncExitStack() as stack:
             try:
                 await first_of(self._start(stack, choose, announce), self.service.until_stopped())
@@ -53,7 +52,7 @@ class Serving:
         self, stack: contextlib.AsyncExitStack, choose: Callable[[], Directory], announce: Callable[[Directory], None]
     ) -> None:
         self._enter("finding the model")
-        directory = await _in_background(choose)
+        directory = await on_own_thread(choose)
         await stack.enter_async_context(self.service.running(lambda: self._enter(_TAKING_OVER)))
         self._port.loading = directory.served
         await self._try_out(directory.served)
@@ -118,18 +117,3 @@ class _Server(uvicorn.Server):
     def stop_listening(self) -> None:
         for listener in self.servers if self.started else ():
             listener.close()
-
-
-async def _in_background(work: Callable[[], Directory]) -> Directory:
-    """Unlike asyncio.to_thread, this does not hold up the exit."""
-    result: Future[Directory] = Future()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)

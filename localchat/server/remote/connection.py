@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import random
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -16,6 +15,7 @@ from localchat import __version__
 from localchat.errors import ContextLengthError, EngineError, LocalchatError, ModelError, ModelNotFoundError, UsageError
 from localchat.messages import MAX_INPUT_BYTES, Event, ModelSpec, Progress, RemoteAccess
 from localchat.server.link import encode_line
+from localchat.server.port.listen import is_loopback
 from localchat.text import human_time
 
 T = TypeVar("T")
@@ -43,11 +43,8 @@ class Connection:
         self.base = model.path
         self.root = model.path.removesuffix("/v1")  # of the routes that a server has beside OpenAI's
         address = urlsplit(model.path)
-        self.host, self.encrypted, self.loopback = (
-            address.netloc,
-            address.scheme == "https",
-            _is_loopback(address.hostname),
-        )
+        self.host, self.encrypted = address.netloc, address.scheme == "https"
+        self.loopback = is_loopback(address.hostname or "")
         self._up = False
         headers = {"User-Agent": f"localchat/{__version__}", "Content-Type": "application/json"}
         if self.access.key:
@@ -176,10 +173,3 @@ async def _read(response: httpx2.Response) -> bytes:
         if len(data) > 8 * MAX_INPUT_BYTES:  # more than the ids of the longest input
             break
     return bytes(data)
-
-
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False

@@ -21,7 +21,7 @@ from localchat.messages import (
     Tokens,
     Usage,
 )
-from localchat.server.link import Work
+from localchat.server.link import STOPPED, Work
 from localchat.server.remote.body import request_body
 from localchat.server.remote.connection import SLOW_SECONDS, Connection, Emit, PassingFault
 from localchat.server.remote.fitting import Fitter
@@ -40,9 +40,12 @@ class RemoteEngine:
         self._fitter: Fitter | None = None  # until the first check has passed
         self._checking: asyncio.Task[Fitter] | None = None
         self._good_at = 0.0
-        self.used_at = time.monotonic()
+        self._used_at = time.monotonic()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._stopped: EngineError | None = None
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self._tasks else time.monotonic() - self._used_at
 
     @property
     def obstacle(self) -> str | None:
@@ -60,17 +63,16 @@ class RemoteEngine:
         try:
             while (event := await events.get()) is not None:
                 yield event
-            if task.cancelled() and self._stopped:
-                raise EngineError(*self._stopped.args)
+            if task.cancelled():
+                raise EngineError(STOPPED)
             task.result()
         finally:
             self._tasks.discard(task)
-            self.used_at = time.monotonic()
+            self._used_at = time.monotonic()
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
 
-    async def stop(self, error: EngineError) -> None:
-        self._stopped = error
+    async def stop(self) -> None:
         tasks = [*self._tasks, *filter(None, [self._checking])]
         for task in tasks:
             task.cancel()

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Coroutine, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from localchat.server.remote.body import prompt_fields
 from localchat.server.remote.connection import SLOW_SECONDS, Connection, T
 from localchat.server.remote.estimate import estimate_tokens
 from localchat.server.remote.probe import Served, TokenIds
+from localchat.server.tasks import on_own_thread
 
 # What a template adds, at a guess, in tokens: to the prompt, to each message, and to explain tools.
 _BASE, _FRAME, _TOOLS = 40, 8, 128
@@ -33,7 +35,7 @@ class Fitter:
         self.served = served
         self._connection, self._loop = connection, asyncio.get_running_loop()
         exact = (lambda text: len(self._wait(self.text_ids(text)))) if served.counts else estimate_tokens
-        self._count = TokenCounter(exact, window)
+        self.count = TokenCounter(exact, window)
 
     async def text_ids(self, text: str) -> list[int]:
         # llama-server reads `content`, and vLLM `prompt`.
@@ -49,14 +51,11 @@ class Fitter:
         return (await self._post("tokenize", TokenIds, body)).tokens
 
     async def fit(self, request: Request, window: int) -> tuple[Request, Context]:
-        meter = _Meter(self, request)
+        meter, fit_it = _Meter(self, request), _fit_chat if request.prompt is None else _fit_plain
         try:
-            return await asyncio.to_thread(_fit_chat if request.prompt is None else _fit_plain, request, meter, window)
+            return await on_own_thread(lambda: fit_it(request, meter, window))
         finally:
             meter.abandoned.set()
-
-    def count(self, text: str) -> int:
-        return self._count(text)
 
     def size(self, request: Request, messages: Sequence[Message]) -> int:
         if self.served.counts:
@@ -66,7 +65,7 @@ class Fitter:
             msgspec.json.encode(part).decode()
             for part in (*request.tools, *(c for m in messages for c in m.tool_calls))
         )
-        return _BASE + _FRAME * len(texts) + _TOOLS * bool(request.tools) + sum(map(self._count, texts))
+        return _BASE + _FRAME * len(texts) + _TOOLS * bool(request.tools) + sum(map(self.count, texts))
 
     async def _post(self, route: str, kind: type[T], body: dict[str, Any]) -> T:
         connection, body = self._connection, {"model": self.served.model, **body}
@@ -89,7 +88,7 @@ class _Meter:
 
     def count(self, text: str) -> int:
         if self.abandoned.is_set():
-            raise asyncio.CancelledError
+            raise CancelledError
         return self._fitter.count(text) if text else 0
 
     def size(self, messages: Sequence[Message]) -> int:

@@ -18,6 +18,7 @@ from localchat.messages import (
     Logprobs,
     Reasoning,
     Request,
+    Text,
     Timings,
     TokenChance,
     ToolCall,
@@ -152,10 +153,16 @@ class Reply:
 
     def finish(self, engine: EngineInfo, context: Context, fit_s: float) -> Iterator[Event]:
         yield from self._parser.finish()
-        calls = [call for call in self._calls if self.finish_reason != "length" or _is_json(call.function.arguments)]
-        for call in calls:
-            name, arguments = call.function.name or "", call.function.arguments or "{}"
-            yield ToolCall(call.id or f"call_{os.urandom(12).hex()}", name, arguments)
+        called = False
+        for call in self._calls:
+            name, arguments = call.function.name or "", call.function.arguments or ""
+            if not arguments and self.finish_reason != "length":
+                arguments = "{}"
+            if _is_object(arguments):
+                called = True
+                yield ToolCall(call.id or f"call_{os.urandom(12).hex()}", name, arguments)
+            elif self.finish_reason != "length":  # as a local model's unreadable call does
+                yield Text(f"{name}({arguments})")
         told, now = self.usage, time.monotonic()
         usage = Usage(
             told.prompt_tokens or context.prompt_tokens,
@@ -171,7 +178,7 @@ class Reply:
             prompt_tok_s=_rate(usage.prompt_tokens - usage.cached_tokens, prompt_s),
             reply_tok_s=_rate(usage.completion_tokens - 1, reply_s),
         )
-        reason: FinishReason = "length" if self.finish_reason == "length" else "tool_calls" if calls else "stop"
+        reason: FinishReason = "length" if self.finish_reason == "length" else "tool_calls" if called else "stop"
         context = msgspec.structs.replace(context, prompt_tokens=usage.prompt_tokens)
         yield Done(reason, usage, timings, engine, context, self._stop)
 
@@ -180,9 +187,9 @@ def _rate(tokens: int, seconds: float) -> float:
     return round(tokens / seconds, 1) if tokens > 0 and seconds > 0 else 0.0
 
 
-def _is_json(text: str | None) -> bool:
+def _is_object(text: str) -> bool:
     try:
-        msgspec.json.decode(text or "")
+        msgspec.json.decode(text, type=dict)
     except (ValueError, RecursionError):
         return False
     return True

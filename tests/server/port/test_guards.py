@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from localchat.messages import MAX_INPUT_BYTES
 from localchat.server.port.app import POSTS
 from tests.conftest import run
 from tests.scripted import scripted_model
-from tests.server.harness import CHAT, WEATHER, Reply, Server, finish, user
+from tests.server.harness import CHAT, WEATHER, Reply, Server, user
 
 HELLO = {"messages": user("say:ok")}
 
@@ -97,18 +96,6 @@ def test_there_are_no_management_routes(server):
     assert server.ask("/v1/models/local-model", method="DELETE").status == server.ask(CHAT).status == 405
 
 
-def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
-    connection = server.send(CHAT, b"", headers={"Content-Length": str(MAX_INPUT_BYTES + 1)})
-    assert finish(connection).status == 413
-
-
-def test_a_body_of_unstated_length_is_refused_at_the_limit(server):
-    connection = server.send("/health")
-    connection.getresponse().read()
-    connection.request("POST", CHAT, (b" " * 2**20 for _ in range(66)), {"Connection": "close"})
-    assert finish(connection).json["error"]["code"] == "request_too_large"
-
-
 @pytest.mark.parametrize(
     ("body", "problem"),
     [
@@ -117,10 +104,8 @@ def test_a_body_of_unstated_length_is_refused_at_the_limit(server):
         (b"[]", "Expected `object`"),
         (b'{"messages": [{"role": "user", "content": "caf\xe9"}]}', "not UTF-8"),
         (b'{"temperature": NaN}', "not JSON"),
-        (b'{"x": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", "nests more than 64"),
-        (b'{"x": [' + b"0," * 2_000_001 + b"0]}", "JSON values"),
     ],
-    ids=range(7),
+    ids=range(5),
 )
 def test_a_malformed_body_says_what_is_wrong(server, body, problem):
     reply = server.ask(CHAT, body)

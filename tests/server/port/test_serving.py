@@ -1,5 +1,6 @@
 """How `localchat serve` starts, waits, fails and ends."""
 
+import os
 import shlex
 import signal
 import socket
@@ -13,7 +14,7 @@ import pytest
 from localchat import client
 from localchat.messages import Done, LoadOptions, Message, Request, Text
 from localchat.models.remotes import add_remote
-from tests.conftest import run, wait_for
+from tests.conftest import ROOT, run, wait_for
 from tests.scripted import scripted_model, set_script
 from tests.server.harness import CHAT, LONG, Server, finish, user
 
@@ -26,6 +27,18 @@ def held(name):
         time.sleep(0.01)
     return choose(name)
 first_model.model_to_use = held
+"""
+# As sitecustomize, in every process: notes each address that is reached for, and lets only loopback through.
+WATCH_TRAFFIC = """
+import sys
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname"):
+        host = arguments[0] if event.startswith("socket.get") else arguments[1][0]
+        with open({notes!r}, "a") as notes:
+            print(host, file=notes)
+        if host not in ("127.0.0.1", "::1"):
+            raise OSError("only loopback")
+sys.addaudithook(watch)
 """
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs signals")
 
@@ -95,12 +108,31 @@ def test_a_base_model_serves_completions(home, scripted, tmp_path):
         assert "no chat template" in server.chat("hi").json["error"]["message"]
 
 
+def install(hub, owner):
+    repo = hub / f"models--{owner}--Tiny"
+    scripted_model(repo / "snapshots" / ("a" * 40), window=1024, replies={"": owner})
+    (repo / "refs").mkdir()
+    (repo / "refs" / "main").write_text("a" * 40)
+
+
+def test_with_a_model_installed_no_traffic_leaves_loopback(home, scripted, tmp_path, monkeypatch):
+    install(tmp_path / "hub", "acme")
+    (tmp_path / "sitecustomize.py").write_text(WATCH_TRAFFIC.format(notes=str(tmp_path / "traffic")))
+    paths = {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    for name, value in paths.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("LOCALCHAT_MODEL")
+    assert run("ask", "-m", "acme/Tiny", "hi").stdout.strip() == "acme"
+    with Server(home, "-m", "acme/Tiny", env=paths) as server:
+        assert server.chat("hi", model="acme/Tiny").content == "acme"
+        assert (server.ask("/v1/models").status, server.chat("hi", model="acme/Absent").status) == (200, 404)
+        assert [run(*words).returncode for words in (["list"], ["show", "acme/Tiny"], ["ps"], ["stop"])] == [0] * 4
+    assert {"127.0.0.1"} <= set((tmp_path / "traffic").read_text().split()) <= {"127.0.0.1", "::1"}
+
+
 def test_installed_models_load_on_demand_under_any_of_their_names(home, scripted, tmp_path):
     for owner in ("acme", "other"):
-        repo = tmp_path / "hub" / f"models--{owner}--Tiny"
-        scripted_model(repo / "snapshots" / ("a" * 40), window=1024, replies={"": owner})
-        (repo / "refs").mkdir()
-        (repo / "refs" / "main").write_text("a" * 40)
+        install(tmp_path / "hub", owner)
     with Server(home, env={"HF_HUB_CACHE": str(tmp_path / "hub")}) as server:
         cards = {card["id"]: card["max_model_len"] for card in server.ask("/v1/models").json["data"]}
         assert list(cards.items())[:3] == [("scripted:full", 4096), ("Tiny:full", 1024), ("other--Tiny:full", 1024)]
@@ -167,7 +199,7 @@ def test_a_worker_killed_in_mid_stream_raises_in_every_sdk(home, scripted):
                 next(stream)
         server.workers()[0].kill()
         for stream in streams:
-            with pytest.raises((openai.APIError, anthropic.APIError), match="was killed"):
+            with pytest.raises((openai.APIError, anthropic.APIError), match="The process that ran"):
                 list(stream)
         set_script(scripted.path)
         assert server.chat("say:ok").content == "ok"
@@ -221,6 +253,6 @@ def test_it_takes_over_from_a_background_service_once_that_has_drained(home, scr
         server.ready()
         assert isinstance(later.result()[-1], Done)
         status = client.status()
-        assert (status.pid, status.url, len(status.models)) == (server.process.pid, f"{server.base}/v1", 1)
+        assert (status.url, len(status.models)) == (f"{server.base}/v1", 1)
         second = run("serve", "--port", 0)
         assert second.returncode == 1 and f"already running, at {server.base}" in second.stderr

@@ -9,4 +9,4 @@ def test_a_short_soak(home, scripted):
         figures = soak(server, 200)
         assert set(figures["outcomes"]) <= GOOD and figures["outcomes"]["answered"] > 120, figures
         assert figures["service_mb"][-1] - figures["service_mb"][0] < 10
-        assert "was killed" in server.log
+        assert "The process that ran" in server.log

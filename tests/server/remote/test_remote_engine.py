@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -38,7 +39,7 @@ async def pool(monkeypatch):
     monkeypatch.setattr(connection, "BACKOFF_SECONDS", (0.001,) * 3)
     pool = Pool(60, LoadOptions())
     yield pool
-    await pool.stop(EngineError("stopped"))
+    await pool.stop()
 
 
 def asking(text="Hi", **fields):
@@ -151,7 +152,36 @@ async def test_readiness_is_checked_once_for_many_requests(pool, start_remote):
     replies = await asyncio.gather(*(run(pool, asking(str(n))) for n in range(12)))
     assert [text_of(events) for events in replies] == [f"echo: {n}" for n in range(12)]
     assert [path for path, _ in server.requests].count("/v1/models") == 1
+
+
+async def test_requests_that_are_being_fitted_leave_a_thread_to_look_up_the_host(pool, start_remote):
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2))
+    add_remote("named", start_remote().url.replace("127.0.0.1", "localhost"))
+    replies = await asyncio.gather(*(run(pool, asking(str(n)), "@named") for n in range(8)))
+    assert [text_of(events) for events in replies] == [f"echo: {n}" for n in range(8)]
+
+
+async def test_a_remote_is_forgotten_when_idle_but_never_in_mid_reply(pool, start_remote):
+    start_remote()
+    await run(pool, asking())
+    await pool.tidy()
     assert not pool.empty
+    pool.idle_seconds = 0
+    async for _ in pool.run(resolve("@box"), LoadOptions(), asking()):
+        await pool.tidy()
+        assert not pool.empty
+    while not pool.empty:
+        await pool.tidy()
+
+
+async def test_stopping_ends_a_reply_with_an_error(pool, start_remote):
+    start_remote()
+    events = pool.run(resolve("@box"), LoadOptions(), asking())
+    await anext(events)
+    await pool.stop()
+    with pytest.raises(EngineError, match="was stopped"):
+        async for _ in events:
+            pass
 
 
 async def test_nothing_listening(pool, start_remote):
@@ -244,6 +274,16 @@ async def test_tool_calls_are_put_together(pool, start_remote):
     assert events[-3:-1] == [ToolCall("a", "add", '{"x": 1}'), ToolCall("b", "add", "{}")]
     assert events[-1].finish_reason == "tool_calls"
     assert server.generations[0]["tool_choice"] == {"type": "function", "function": {"name": "add"}}
+
+
+@pytest.mark.parametrize("arguments", ['{"x": ', "[1]"])
+@pytest.mark.parametrize("reason", ["stop", "length"])
+async def test_a_call_that_cannot_be_read_is_text_unless_it_was_cut_short(pool, start_remote, arguments, reason):
+    call = {"index": 0, "id": "a", "function": {"name": "add", "arguments": arguments}}
+    start_remote().script = lambda body: [chunk(reason, tool_calls=[call])]
+    events = await run(pool, asking(tools=(Tool("add"),)))
+    assert not any(isinstance(event, ToolCall) for event in events) and events[-1].finish_reason == reason
+    assert text_of(events) == (f"add({arguments})" if reason == "stop" else "")
 
 
 async def test_sampling_schema_and_logprobs_reach_the_server(pool, start_remote):
