@@ -28,6 +28,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def short_name(model_id: str) -> str:
+    """Without its owner or folder."""
+    return model_id if model_id.startswith("@") else re.split(r"[/\\]", model_id)[-1]
+
+
 def human_size(size: float) -> str:
     if size >= 1e9:
         return f"{size / 1e9:.1f} GB"

@@ -11,7 +11,7 @@ from localchat.errors import UsageError
 
 
 class Action(NamedTuple):
-    id: str  # its name under [keys] in config.toml, its handler's name, and with "-" for "_" its slash command
+    id: str  # its name under [keys] in config.toml, and that of its handler and its slash command
     title: str
     keys: str = ""
     turn_keys: str = ""  # while the transcript has the focus; remapped as "turn_<id>"
@@ -19,7 +19,7 @@ class Action(NamedTuple):
 
     @property
     def slash(self) -> str:
-        return "/" + self.id.replace("_", "-")
+        return f"/{self.id}"
 
 
 class Call(NamedTuple):

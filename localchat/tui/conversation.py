@@ -38,6 +38,7 @@ class Conversation:
         self.branch: list[SavedMessage] = []  # replaced, never changed in place
         self.live: SavedMessage | None = None  # the reply that is streaming, which follows `branch`
         self.waiting: list[str] = []  # sent by the user, and not yet saved
+        self.draft: str | None = None  # typed, and not yet sent; None until the saved one is read
         self.turns: asyncio.Task[object] | None = None  # the task that works through them
         self.stopped = False
         self.model: ModelSpec | None = None

@@ -1,10 +1,10 @@
 """A model's download, which goes on while the user chats."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from localchat.messages import ModelSpec, Notice, Progress
+from localchat.tui.pace import Pace
 from localchat.tui.threads import relay
 
 
@@ -12,27 +12,16 @@ class Download:
     def __init__(self, name: str | None) -> None:
         """None is the model that is recommended for this machine."""
         self.name = name
-        self.progress = Progress("starting the download")
+        self.pace = Pace(Progress("starting the download"))
         self.task = asyncio.current_task()
-        self._phase_start = self.progress, time.monotonic()
-
-    @property
-    def seconds_left(self) -> float | None:
-        first, started = self._phase_start
-        gained = self.progress.done - first.done
-        return (
-            (time.monotonic() - started) / gained * (self.progress.total - self.progress.done) if gained > 0 else None
-        )
 
     async def run(self, changed: Callable[[], object], notice: Callable[[str], object]) -> ModelSpec:
         def show(events: list[Progress | Notice]) -> None:
             for event in events:
                 if isinstance(event, Notice):
                     notice(event.text)
-                    continue
-                if event.phase != self.progress.phase:
-                    self._phase_start = event, time.monotonic()
-                self.progress = event
+                else:
+                    self.pace.note(event)
             changed()
 
         return await relay(self._pull, show)

@@ -2,13 +2,13 @@
 
 import os
 import re
-import shlex
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from localchat.text import printable
+from localchat.tui.desktop import shell_words
 
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s"]+))')
 _UNFINISHED = re.compile(r'(?<![^\s(])@(?:"([^"\n]*)|([^\s"]*))\Z')
@@ -29,7 +29,7 @@ def find_mentions(text: str) -> list[Mention]:
 def locate(name: str) -> Path | None:
     """The file that a mention names. One that names none, such as @property, is only text."""
     for candidate in name, name.rstrip(_PUNCTUATION):
-        if candidate and os.path.exists(path := _expanded(candidate)):  # noqa: PTH110 - Path.exists may raise
+        if candidate and os.path.exists(path := expanded(candidate)):  # noqa: PTH110 - Path.exists may raise
             return path
     return None
 
@@ -51,7 +51,7 @@ def complete_path(typed: str) -> list[str]:
     stem = os.path.basename(typed)  # noqa: PTH119 - Path drops the trailing slash
     parent, wanted = typed.removesuffix(stem), stem.casefold()
     try:
-        with os.scandir(_expanded(parent)) as entries:
+        with os.scandir(expanded(parent)) as entries:
             names = [
                 entry.name + "/" * entry.is_dir()
                 for entry in islice(entries, _MAX_LISTED)
@@ -69,7 +69,7 @@ def dropped_paths(pasted: str) -> list[str]:
     if len(pasted) > _MAX_PATH_CHARS:
         return []
     try:
-        words = [word.strip('"') for word in shlex.split(pasted, posix=os.name != "nt")]
+        words = shell_words(pasted)
     except ValueError:
         words = []
     for reading in [pasted], pasted.splitlines(), words:
@@ -79,8 +79,14 @@ def dropped_paths(pasted: str) -> list[str]:
     return []
 
 
+def typed_path(argument: str) -> str:
+    """The path after a command, which may be in quotes or have been dragged in."""
+    dropped = dropped_paths(argument)
+    return dropped[0] if len(dropped) == 1 else argument.strip("\"'")
+
+
 def _is_dropped(path: str) -> bool:
-    place = _expanded(path)
+    place = expanded(path)
     return place.is_absolute() and len(place.parts) > 1 and '"' not in path and os.path.exists(place)  # noqa: PTH110
 
 
@@ -92,5 +98,5 @@ def _from_url(word: str) -> str:
     return url2pathname(urlsplit(word).path)
 
 
-def _expanded(path: str) -> Path:
+def expanded(path: str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for an unknown user

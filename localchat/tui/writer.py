@@ -35,15 +35,21 @@ class Writer:
 
     async def load_draft(self) -> None:
         conversation = self._screen.conversation
-        draft = await in_thread(self._store.draft, conversation.id)
-        if draft and conversation is self._screen.conversation:
-            self._screen.prompt.set_text(draft + self._screen.prompt.text)
+        if conversation.draft is None:
+            conversation.draft = await in_thread(self._store.draft, conversation.id)
+        if conversation.draft and conversation is self._screen.conversation:
+            self._screen.prompt.set_text(conversation.draft + self._screen.prompt.text)
 
-    async def save_draft(self) -> None:
+    async def save_draft(self, conversation: Conversation | None = None) -> None:
+        """All that is unsent in a chat, by default the open one."""
         async with self._saving:
-            conversation = self._screen.conversation
-            unsent = "\n\n".join(filter(None, [*conversation.waiting, self._screen.prompt.text]))
+            conversation = conversation or self._screen.conversation
+            if conversation.draft is None:
+                return
+            if conversation is self._screen.conversation:
+                conversation.draft = _joined(self._set_aside if self.editing else "", self._screen.prompt.text)
             with suppress(StorageError):  # sending reports it
+                unsent = _joined(*conversation.waiting, conversation.draft)
                 await in_thread(self._store.save_draft, conversation.id, unsent)
 
     def typed(self) -> None:
@@ -104,7 +110,8 @@ class Writer:
                 going, edited = going and await conversation.answer(len(conversation.branch) - 1), None
         except LocalchatError:
             if edited and conversation is screen.conversation:
-                self.editing = edited
+                self.edit(edited)
+                screen.prompt.set_text("")  # the edited text is given back below
             raise
         finally:
             conversation.turns = None
@@ -125,7 +132,7 @@ class Writer:
         async with self._saving:
             await conversation.add(question, text, edited)
             del conversation.waiting[0]
-        self.typed()  # saving the question cleared the draft, and more may have been typed since
+        self._screen.spawn(self.save_draft(conversation))  # saving the question cleared it
         for note in notes:
             self._screen.notify(note, severity="warning")
         self._screen.list_chats()
@@ -135,9 +142,14 @@ class Writer:
         """What could not be sent is a draft again."""
         unsent, conversation.waiting = conversation.waiting, []
         if unsent and conversation is self._screen.conversation:
-            self._screen.prompt.set_text("\n\n".join(filter(None, [*unsent, self._screen.prompt.text])))
+            self._screen.prompt.set_text(_joined(*unsent, self._screen.prompt.text))
         elif unsent:
-            await in_thread(self._store.save_draft, conversation.id, "\n\n".join(unsent))
+            conversation.draft = _joined(*unsent, conversation.draft or "")
+            await self.save_draft(conversation)
+
+
+def _joined(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def _preview(names: list[str]) -> tuple[Content, str]:

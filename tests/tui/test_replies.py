@@ -90,6 +90,37 @@ async def test_a_reply_goes_on_in_a_chat_that_was_left(start, store, scripted):
         assert "row" not in user.text
 
 
+async def test_a_chat_that_was_left_keeps_its_draft_apart_from_what_is_queued(start, store, scripted):
+    set_script(scripted.path, {"long": LONG}, step_seconds=0.05)
+    async with start() as user:
+        await user.send("long")
+        await user.sees("row 0")
+        left = user.screen.conversation
+        await user.send("say:queued")
+        await user.press("o", "k")
+        await user.screen.open(user.screen.library.new())
+        await user.screen.open(user.screen.library.open(left.id))
+        assert user.typed == "ok"
+        await user.screen.open(user.screen.library.new())
+        set_script(scripted.path, {"long": LONG})
+        await user.until(lambda: not left.busy and store.draft(left.id) == "ok")
+        assert said(left.branch)[2:] == ["say:queued", "queued"]
+
+
+async def test_escape_closes_a_list_or_leaves_the_messages_before_it_stops_a_reply(start, scripted):
+    set_script(scripted.path, {"long": LONG}, step_seconds=0.05)
+    async with start() as user:
+        await user.send("long")
+        await user.sees("row 0")
+        await user.press("/")
+        await user.sees("Stop the reply")
+        await user.press("escape", "shift+tab")
+        await user.sees("esc back")
+        await user.press("escape")
+        await user.sees("esc stop")
+        assert not user.screen.conversation.stopped
+
+
 async def test_quitting_saves_the_reply_so_far_and_the_draft(start, store, scripted):
     set_script(scripted.path, {"long": LONG}, step_seconds=0.02)
     async with start() as user:

@@ -53,8 +53,11 @@ async def test_other_themes_and_a_tiny_terminal_can_be_drawn(start, chat):
             user.app.theme = theme
             await user.pilot.pause()
             assert "print('abc'[::-1])" in user.text
+        await user.press("ctrl+l")
+        await user.pilot.resize_terminal(36, 24)  # the list leaves the prompt no room
+        assert "Search" in user.text
         await user.pilot.resize_terminal(12, 6)
         await user.press("ctrl+p")
-        await user.press("escape")
+        await user.press("pagedown", "escape")
         await user.pilot.resize_terminal(80, 24)
         await user.sees("31.5 tok/s")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from localchat.chats.records import SavedMessage
+from localchat.tui.desktop import edit_in_editor
 from tests.tui.user import saved_chat
 
 pytestmark = pytest.mark.usefixtures("scripted")
@@ -28,6 +29,39 @@ async def test_history_outlives_the_app_and_spares_the_draft(start):
         assert user.typed == "first"
         await user.press("down")
         assert user.typed == "x"
+
+
+async def test_deleting_a_chat_while_going_through_its_history(start, store):
+    chat = saved_chat(store, "old", "Yes.")
+    for text in "one", "two":
+        store.remember_prompt(text, chat.id)
+    async with start(size=(120, 30)) as user:
+        await user.until(lambda: user.screen.prompt.sent)
+        await user.press("up", "up", "ctrl+l")
+        await user.sees("d delete")
+        await user.press("down", "d")
+        await user.sees("Delete “old”")
+        await user.press("y")
+        await user.until(lambda: not user.screen.prompt.sent)
+        await user.press("escape")
+        await user.sees("enter send")
+        await user.press("down")
+        assert user.typed == "one"
+
+
+async def test_an_edit_never_costs_the_draft(start, store):
+    chat = saved_chat(store, "old", "Yes.")
+    async with start(chat) as user:
+        await user.press("o", "k", "ctrl+up")
+        await user.until(lambda: user.typed == "old")
+        await user.press("ctrl+r")
+        await user.is_told("Send the edited question first")
+        Path("a.png").write_bytes(b"\x89PNG\r\n")
+        await user.send("see @a.png now")
+        await user.is_told("it is an image")
+        assert user.typed == "see @a.png now"
+        await user.press("ctrl+q")
+    assert store.draft(chat.id) == "ok\n\nsee @a.png now"
 
 
 async def test_what_was_sent_is_no_longer_a_draft(start, store, monkeypatch):
@@ -85,6 +119,17 @@ async def test_a_dragged_in_binary_file_is_refused_by_name_and_the_text_kept(sta
         assert user.typed == text and store.chats() == []
 
 
+async def test_a_file_can_be_dragged_in_after_an_at_sign_or_a_command(start):
+    path = Path("a b.txt").absolute()
+    path.touch()
+    async with start() as user:
+        await user.press("@")
+        await user.paste(path.as_uri())
+        await user.until(lambda: user.typed == f'@"{path}" ')
+        await user.send(f"/attach {path.as_uri()}")
+        await user.until(lambda: user.typed == f'@"{path}" ')
+
+
 async def test_a_mistyped_path_is_pointed_out(start):
     async with start() as user:
         await user.ask("read @nots.txt and tell @bob.")
@@ -115,6 +160,15 @@ async def test_the_editor_writes_the_message(start, monkeypatch):
         assert user.typed == "a and more"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_ctrl_c_in_the_editor_is_the_editors(tmp_path, monkeypatch):
+    editor = tmp_path / "my editor"
+    editor.write_text('#!/bin/sh\nkill -INT $PPID\necho more >> "$1"\n')
+    editor.chmod(0o700)
+    monkeypatch.setenv("VISUAL", str(editor))
+    assert edit_in_editor("and ") == "and more"
+
+
 async def test_options_system_text_and_presets_belong_to_one_chat(start, store, home, requests):
     (home / "config.toml").write_text('[presets.terse]\nsystem = "Be terse."\ntop_k = 3\n')
     async with start() as user:
@@ -136,6 +190,14 @@ async def test_options_system_text_and_presets_belong_to_one_chat(start, store, 
         await user.ask("three")
     asked = [(r.messages[0].content, r.sampling.temperature, r.sampling.top_k) for r in requests if not r.read_ahead]
     assert asked == [("Be terse.", 0, 3), ("two", None, None), ("Be terse.", 0, 3)]
+
+
+async def test_a_preset_does_not_tie_a_chat_to_this_machines_device(start, store, home):
+    (home / "config.toml").write_text('device = "cpu"\n[presets.terse]\ntop_k = 3\n')
+    async with start(saved_chat(store, "hi", "Hello.")) as user:
+        await user.send("/preset terse")
+        await user.is_told("applied")
+    assert (store.latest().settings.top_k, store.latest().settings.device) == (3, None)
 
 
 async def test_keys_can_be_remapped(start, home):

@@ -1,14 +1,13 @@
 """Actions on whole chats."""
 
-import os
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from localchat.chats.export import as_json, as_markdown, write_new
 from localchat.chats.records import Chat, Hit
 from localchat.errors import UsageError
 from localchat.tui.actions import Call
+from localchat.tui.mentions import expanded, typed_path
 from localchat.tui.screens.dialogs import Confirm, LineDialog
 from localchat.tui.threads import in_thread
 
@@ -78,7 +77,7 @@ async def do_delete(screen: "ChatScreen", _call: Call) -> None:
         if chat.id == screen.conversation.id:
             await screen.open(screen.library.new())
         await in_thread(screen.library.store.delete, chat.id)
-        screen.prompt.sent = await in_thread(screen.library.store.prompts)
+        screen.prompt.set_history(await in_thread(screen.library.store.prompts))
         screen.list_chats()
 
 
@@ -86,7 +85,7 @@ async def do_export(screen: "ChatScreen", call: Call) -> None:
     chat, store = _chat(screen), screen.library.store
     suggested = re.sub(r"\W+", "-", chat.title.lower())[:_NAME_CHARS].strip("-") or chat.id
     if name := call.argument or await LineDialog("Export to a .md or .json file", f"{suggested}.md").ask(screen.app):
-        path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for an unknown user
+        path = expanded(await in_thread(typed_path, name))
         is_json = path.suffix.lower() == ".json"
         await in_thread(lambda: write_new(path, as_json(store, [chat]) if is_json else as_markdown(store, chat)))
         screen.notify(f"Wrote {path.absolute()}.")

@@ -7,7 +7,7 @@ from textual.app import SuspendNotSupported
 from localchat.errors import InputError, UsageError
 from localchat.tui.actions import GROUPS, Call
 from localchat.tui.desktop import edit_in_editor
-from localchat.tui.mentions import locate, mention
+from localchat.tui.mentions import locate, mention, typed_path
 from localchat.tui.screens.dialogs import Choice, Picker
 from localchat.tui.screens.help import Help
 from localchat.tui.themes import remember_theme
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 async def do_attach(screen: "ChatScreen", call: Call) -> None:
-    name = call.argument.strip("\"'")
+    name = await in_thread(typed_path, call.argument)
     if name and not await in_thread(locate, name):
         raise InputError(f"There is no file or folder {name}. Type @ to see what is here.")
     screen.prompt.focus()

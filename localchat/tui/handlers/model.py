@@ -132,4 +132,5 @@ async def do_preset(screen: "ChatScreen", call: Call) -> None:
         raise UsageError(f"There are no presets. Add one, as [presets.NAME], to {config_path()}.")
     choices = [Choice(name, name, preset.system or "", preset.model or "") for name, preset in settings.presets.items()]
     if name := call.argument or await Picker("Presets", choices).ask(screen.app):
-        await _configure(screen, settings.with_preset(name), f"Preset {name} applied.")
+        own = structs.replace(settings, **structs.asdict(screen.conversation.own))  # without the machine's defaults
+        await _configure(screen, own.with_preset(name), f"Preset {name} applied.")

@@ -39,14 +39,14 @@ def _check_idle(screen: "ChatScreen") -> None:
 
 
 async def do_stop(screen: "ChatScreen", _call: Call) -> None:
-    """It also backs out of whatever else is going on, one thing at a time."""
-    if screen.conversation.busy and not screen.sidebar.has_focus_within:
-        screen.conversation.stop()
-    elif screen.suggestions.chosen:
+    """It backs out of one thing at a time, the nearest first."""
+    if screen.suggestions.chosen:
         screen.suggestions.offer(())
     elif not screen.prompt.has_focus:
         screen.sidebar.search.clear()
         screen.prompt.focus()
+    elif screen.conversation.busy:
+        screen.conversation.stop()
     elif screen.writer.editing:
         screen.writer.edit(None)
     elif screen.download and screen.download.task:
@@ -58,6 +58,8 @@ async def do_stop(screen: "ChatScreen", _call: Call) -> None:
 
 async def do_retry(screen: "ChatScreen", call: Call) -> None:
     _check_idle(screen)
+    if screen.writer.editing:
+        raise UsageError(f"Send the edited question first, or cancel it with {screen.keys.label('stop')}.")
     conversation = screen.conversation
     unanswered = conversation.branch and (conversation.branch[-1].role == "user" or conversation.branch[-1].error)
     if conversation.problem and conversation.engine is None and not unanswered:

@@ -1,20 +1,19 @@
-"""Markdown as models write it: HTML and single newlines are kept, and links are shown but never followed."""
+"""Markdown to lines. Links are shown but never followed."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import TYPE_CHECKING
 
 from textual.content import Content
 
 from localchat.tui.render.lines import FAINT, MUTED, Line, indent, plain, wrap
+from localchat.tui.render.parsing import parse, parse_growing
 from localchat.tui.render.table import table_lines
 
 if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
     from markdown_it.tree import SyntaxTreeNode as Node
 
 _INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline", "image": "underline"}
-_MAX_DEPTH = 24
 _CODE = ("fence", "code_block")
 
 
@@ -31,20 +30,16 @@ class StreamedMarkdown:
         if width != self._width or not text.startswith(self._settled_text):
             self._width, self._settled_text, self._settled = width, "", []
         tail = text[len(self._settled_text) :]
-        blocks = _parse(tail)
-        # A block can still swallow the next one while that one's first lines are unfinished.
-        rows = tail.split("\n")
-        starts = [block.map[0] if block.map else 0 for block in blocks]
-        ready = max((index for index, start in enumerate(starts) if _is_boundary(rows, start)), default=0)
-        if ready:
-            self._settled = [*self._settled, *_blocks(blocks[:ready], width), Line()]
-            self._settled_text += "\n".join(rows[: starts[ready]]) + "\n"
-        return self._settled + _blocks(blocks[ready:], width)
+        settled, settled_chars, rest = parse_growing(tail)
+        if settled:
+            self._settled = [*self._settled, *_blocks(_tree(settled), width), Line()]
+            self._settled_text += tail[:settled_chars]
+        return self._settled + _blocks(_tree(rest), width)
 
 
 def code_blocks(text: str) -> list[tuple[str, str]]:
     """The label and the code of each block."""
-    nodes = (node for block in _parse(_unix_lines(text)) for node in block.walk())
+    nodes = (node for block in _tree(parse(_unix_lines(text))) for node in block.walk())
     return [(node.info.strip(), node.content.removesuffix("\n")) for node in nodes if node.type in _CODE]
 
 
@@ -52,27 +47,9 @@ def _unix_lines(text: str) -> str:
     return text.replace("\r", "")
 
 
-def _is_boundary(rows: list[str], start: int) -> bool:
-    return 0 < start < len(rows) - 1 and not rows[start - 1].strip()
-
-
-@cache
-def _parser() -> "MarkdownIt":
-    from markdown_it import MarkdownIt  # not needed until there is a reply to show
-
-    parser = MarkdownIt("js-default").disable(["reference", "entity"])
-    parser.normalizeLink = parser.normalizeLinkText = str  # type: ignore[method-assign, assignment]
-    return parser
-
-
-def _parse(text: str) -> "list[Node]":
-    """Text that is nested deeper than anyone means it is shown as it is: the parser would drop it, or overflow."""
-    from markdown_it.token import Token
+def _tree(tokens: "list[Token]") -> "list[Node]":
     from markdown_it.tree import SyntaxTreeNode
 
-    tokens = _parser().parse(text)
-    if any(part.level > _MAX_DEPTH for token in tokens for part in (token, *(token.children or ()))):
-        tokens = [Token("text", "", 0, content=text)]
     return SyntaxTreeNode(tokens).children
 
 
@@ -129,8 +106,6 @@ def _inline(node: "Node") -> Content:
         case "code_inline":
             return plain(node.content, "$text-accent on $surface")
     inner = Content().join(map(_inline, node.children))
-    if node.type == "strong" and node.markup == "__":  # far more often __init__ than bold
-        return Content.assemble("__", inner, "__")
     if style := _INLINE_STYLES.get(node.type):
         inner = inner.stylize_before(style)
     if node.type in ("link", "image") and (url := str(node.attrs.get("href") or node.attrs.get("src") or "")):

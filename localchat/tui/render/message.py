@@ -6,10 +6,10 @@ from textual.content import Content
 
 from localchat.chats.records import SavedMessage
 from localchat.messages import Progress
-from localchat.text import plural
+from localchat.text import plural, short_name
 from localchat.tui.render.lines import FAINT, MUTED, Line, button, dotted, indent, one_line, panel, plain, spread, wrap
 from localchat.tui.render.markdown import StreamedMarkdown
-from localchat.tui.render.status import progress_line, short_name
+from localchat.tui.render.status import progress_line
 
 _FOLDED_LINES = 10
 _FOLDED_CHARS = 2000

@@ -1,6 +1,5 @@
 """The one-line parts of the screen: the model, the gauge, progress and key hints."""
 
-import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
@@ -12,10 +11,6 @@ from localchat.tui.render.lines import FAINT, MUTED, button, dotted, one_line, p
 
 _BAR_CELLS = 10
 _NEARLY_FULL = 0.75
-
-
-def short_name(model_id: str) -> str:
-    return model_id if model_id.startswith("@") else re.split(r"[/\\]", model_id)[-1]
 
 
 def host_of(model: ModelSpec | None) -> str:

@@ -72,13 +72,15 @@ class ChatScreen(Screen[None]):
         await self.writer.load_draft()
         self.prompt.sent[:0] = await in_thread(self.library.store.prompts)
         self.list_chats()
+        first_run = False
         try:
             await self.conversation.find_model()
-        except LocalchatError as error:
-            if isinstance(error, ModelNotFoundError) and not self.conversation.settings.model:
-                self.action_perform("model")
-                return
-        self.warm_up()
+        except LocalchatError as error:  # warming up shows any other
+            first_run = isinstance(error, ModelNotFoundError) and not self.conversation.settings.model
+        if first_run:
+            self.action_perform("model")
+        else:
+            self.warm_up()
         await self.refresh_choices()
 
     async def refresh_choices(self) -> None:
@@ -159,7 +161,7 @@ class ChatScreen(Screen[None]):
         self._download_bar.display = download is not None
         if download:
             cancel = hints([(self.keys.label("stop"), "cancel", "stop")], self.size.width)
-            self._download_bar.show(progress_line(download.progress, download.seconds_left, 16), cancel)
+            self._download_bar.show(progress_line(download.pace.progress, download.pace.seconds_left, 16), cancel)
         title = dotted(
             [plain("Editing, as a new branch" * bool(self.writer.editing), "$text-accent"), self.writer.files]
         )

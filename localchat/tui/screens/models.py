@@ -11,9 +11,8 @@ from localchat.messages import ModelSpec
 from localchat.models import catalog
 from localchat.models.remotes import list_remotes
 from localchat.models.store import installed
-from localchat.text import human_size, plural
+from localchat.text import human_size, plural, short_name
 from localchat.tui.render.lines import MUTED, dotted, one_line, plain
-from localchat.tui.render.status import short_name
 from localchat.tui.screens.dialogs import Choice, Picker
 
 _INSTALLED = "Installed"

@@ -4,9 +4,10 @@ from textual.content import Content
 from textual.widget import Widget
 
 from localchat.errors import ModelNotFoundError
+from localchat.text import short_name
 from localchat.tui.conversation import Conversation
 from localchat.tui.render.lines import MUTED, button, dotted, one_line, plain, spread
-from localchat.tui.render.status import gauge, host_of, progress_line, short_name
+from localchat.tui.render.status import gauge, host_of, progress_line
 
 
 class Bar(Widget):

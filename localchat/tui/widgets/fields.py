@@ -20,7 +20,8 @@ class SafeInput(Input):
         super().replace(printable(text), start, end)
 
     def on_key(self, event: events.Key) -> None:
-        if (rows := self._steers) is None:
+        rows = self._steers
+        if rows is None or not rows.scrollable_content_region:  # Textual cannot page a list that has no room
             return
         steps: dict[str, Callable[[], None]] = {
             "up": rows.action_cursor_up,

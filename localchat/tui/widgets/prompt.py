@@ -83,8 +83,11 @@ class Prompt(SafeTextArea):
         """Replace the text as one step that can be undone, and suggest nothing for it."""
         self.select_all()
         self.write(text)
-        self._suggested_for = self.text
+        self._suggested_for, self._recalled = self.text, 0
         self._suggestions.offer(())
+
+    def set_history(self, sent: list[str]) -> None:
+        self.sent, self._recalled = sent, 0
 
     @property
     def before_cursor(self) -> str:
@@ -92,10 +95,10 @@ class Prompt(SafeTextArea):
 
     async def as_typed(self, pasted: str) -> str:
         paths = [] if self.text.startswith("/") else await in_thread(dropped_paths, pasted)
-        if not paths or self.before_cursor.endswith("@"):
+        if not paths:
             return pasted
-        gap = " " if self.before_cursor[-1:].strip() else ""
-        return gap + "".join(f"{mention(path)} " for path in paths)
+        mentions, last = "".join(f"{mention(path)} " for path in paths), self.before_cursor[-1:]
+        return mentions[1:] if last == "@" else " " * bool(last.strip()) + mentions
 
     async def _on_key(self, event: events.Key) -> None:
         await self._watch_for_paste(event)
@@ -129,8 +132,7 @@ class Prompt(SafeTextArea):
             self.accept()
             if not chosen.runs:
                 return
-        text, self._recalled = self.text, 0
-        if text.strip():
+        if (text := self.text).strip():
             self.set_text("")
             if self.sent[-1:] != [text]:
                 self.sent.append(text)
@@ -163,12 +165,13 @@ class Prompt(SafeTextArea):
         if key == "up" and self._recalled < len(self.sent) and self.navigator.is_first_wrapped_line(here):
             if not self._recalled:
                 self._unsent = self.text
-            self._recalled += 1
+            back = self._recalled + 1
         elif key == "down" and self._recalled and self.navigator.is_last_wrapped_line(here):
-            self._recalled -= 1
+            back = self._recalled - 1
         else:
             return False
-        self.set_text(self.sent[-self._recalled] if self._recalled else self._unsent)
+        self.set_text(self.sent[-back] if back else self._unsent)
+        self._recalled = back
         return True
 
     async def on_text_area_selection_changed(self) -> None:

@@ -1,0 +1,27 @@
+"""How fast work is going. The command line uses this too, so it imports nothing slow."""
+
+import time
+
+from localchat.messages import Progress
+
+
+class Pace:
+    """Measured from the first report of the current phase."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = self._first = progress
+        self._started = time.monotonic()
+
+    def note(self, progress: Progress) -> None:
+        if progress.phase != self.progress.phase:
+            self._first, self._started = progress, time.monotonic()
+        self.progress = progress
+
+    @property
+    def per_second(self) -> float:
+        return max(self.progress.done - self._first.done, 0) / max(time.monotonic() - self._started, 1e-3)
+
+    @property
+    def seconds_left(self) -> float | None:
+        rate = self.per_second
+        return (self.progress.total - self.progress.done) / rate if rate else None
