@@ -110,7 +110,10 @@ def tokenize(model: ModelSpec, options: LoadOptions, request: Request) -> Stream
 def status() -> Status | None:
     """None when no service runs. Like `unload` and `stop`, this never starts one."""
     answer = _ask(Describe())
-    return msgspec.json.decode(answer, type=Status) if answer else None
+    try:
+        return msgspec.json.decode(answer, type=Status) if answer else None
+    except msgspec.ValidationError:
+        raise EngineError("The service runs another version of localchat. End it with `localchat stop`.") from None
 
 
 def unload(model_id: str) -> bool:

@@ -3,6 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Self
 
+from localchat.cli.streams import is_screen
 from localchat.cli.terminal import StatusLine, print_json, say
 from localchat.messages import Context, Done, Event, Notice, Progress, Reasoning, Text
 from localchat.text import printable
@@ -20,7 +21,7 @@ class AnswerView:
         self._cut = ""
         self._open_line = False
         self._markdown: LiveMarkdown | None = None
-        self._on_terminal = sys.stdout.isatty()
+        self._rendered, self._shows_reasoning = is_screen(sys.stdout), is_screen(sys.stderr)
 
     def __enter__(self) -> Self:
         return self
@@ -28,7 +29,7 @@ class AnswerView:
     def __exit__(self, *_: object) -> None:
         self._make_way()
         if self._text and not (self._as_json or self._markdown or self._text[-1].endswith("\n")):
-            self._write("\n")
+            print()
 
     def show(self, event: Event) -> None:
         match event:
@@ -40,7 +41,7 @@ class AnswerView:
                     self._answer(printable(text))
             case Reasoning(text):
                 self._reasoning.append(text)
-                if sys.stderr.isatty():
+                if self._shows_reasoning:
                     self._status.clear()
                     print(f"\x1b[2m{printable(text)}\x1b[0m", end="", file=sys.stderr, flush=True)
                     self._open_line = True
@@ -68,16 +69,14 @@ class AnswerView:
         }
 
     def _answer(self, text: str) -> None:
-        if self._on_terminal and self._markdown is None:
+        if self._rendered and self._markdown is None:
             from localchat.cli.markdown import LiveMarkdown
 
             self._markdown = LiveMarkdown()
-        (self._markdown.write if self._markdown else self._write)(text)
-
-    @staticmethod
-    def _write(text: str) -> None:
-        sys.stdout.buffer.write(text.encode())  # UTF-8, whatever the locale
-        sys.stdout.buffer.flush()
+        if self._markdown:
+            self._markdown.write(text)
+        else:
+            print(text, end="", flush=True)
 
     def _tell(self, text: str) -> None:
         self._make_way()

@@ -1,5 +1,6 @@
 """`ask`: one question, one answer."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterable
@@ -15,36 +16,32 @@ from localchat.chats.records import Chat, SavedMessage, conversation
 from localchat.chats.store import ChatStore
 from localchat.cli.answer import AnswerView
 from localchat.cli.first_model import model_to_use
-from localchat.cli.options import json_option, load_options, model_option, truncation_option
+from localchat.cli.options import json_option, load_options, model_option, reply_options, truncation_option
 from localchat.cli.terminal import StatusLine, say
-from localchat.config import Settings, load_settings
+from localchat.config import Preset, Settings, load_settings
 from localchat.documents.read import Document, compose, read_path, read_stream
 from localchat.errors import InputError, StorageError, UsageError
 from localchat.messages import Done, Event, ModelSpec, Request
 from localchat.models.resolve import remember
 from localchat.text import plural, well_formed
 
+_STDIN_HINT = f"Reading stdin until it closes. To skip it, add < {os.devnull}"
 _STDIN_HINT_SECONDS = 2.0
-_FOR_ONE_ANSWER = ("max_tokens", "seed", "device", "threads")  # settings that the saved chat does not keep
+_FOR_ONE_ANSWER = ("max_tokens", "seed", "device", "threads")  # these leave the saved chat as it was
 
 
 @click.command()
 @click.argument("prompt", nargs=-1)
 @model_option
 @click.option("-f", "--file", "files", multiple=True, metavar="FILE", help="Attach a file or folder. Repeatable.")
-@click.option("-s", "--system", help="The system text.")
-@click.option("-p", "--preset", help="A preset from config.toml.")
 @click.option("-c", "--continue", "resume", is_flag=True, help="Go on with the latest chat.")
 @json_option
 @click.option("--schema", metavar="FILE", help="Answer in JSON that matches this JSON Schema.")
-@click.option("--max-tokens", type=int, metavar="N", help="The longest reply.")
-@click.option("--temperature", type=float, help="0 always takes the likeliest token.")
+@reply_options
 @click.option("--top-p", type=float, help="Draw from the likeliest tokens that add up to this share.")
 @click.option("--top-k", type=int, metavar="N", help="Draw from this many tokens.")
 @click.option("--min-p", type=float, help="Leave out tokens under this share of the likeliest.")
-@click.option("--seed", type=int, help="Makes sampling repeatable.")
 @click.option("--stop", multiple=True, metavar="TEXT", help="End the reply before this text. Repeatable.")
-@click.option("--think/--no-think", default=None, help="Let a reasoning model think first.")
 @truncation_option
 @click.option("--read-all", is_flag=True, help="Read all of a long input, part by part, instead of cutting it.")
 @click.option("--no-save", is_flag=True, help="Keep nothing of this question on disk.")
@@ -74,7 +71,7 @@ def ask(
         history = store.branch(chat.id) if store and chat else []
         request = structs.replace(wanted, messages=conversation([*history, question], settings.system))
         recorder = None
-        if not no_save and (saved := _save(stack, store, chat, _kept(settings, model), question)):
+        if not no_save and (saved := _save(stack, store, chat, _kept(settings, model, chat), question)):
             chat, recorder = saved
             request = structs.replace(request, chat=settings.saved_chat(chat.id, chat.created))
         if read_all:
@@ -107,8 +104,8 @@ def _read_schema(path: str | None) -> dict[str, Any] | None:
 
 def _read_inputs(files: tuple[str, ...]) -> list[Document]:
     documents = [read_path(file) for file in files if file != "-"]
-    if sys.stdin is not None and ("-" in files or not sys.stdin.isatty()):
-        hint = threading.Timer(_STDIN_HINT_SECONDS, say, ["Reading stdin until it closes. To skip it, add < /dev/null"])
+    if "-" in files or not sys.stdin.isatty():
+        hint = threading.Timer(_STDIN_HINT_SECONDS, say, [_STDIN_HINT])
         hint.daemon = True
         hint.start()
         try:
@@ -131,8 +128,9 @@ def _question(typed: str, documents: list[Document]) -> SavedMessage:
     return SavedMessage("user", content, typed if documents else None, names)
 
 
-def _kept(settings: Settings, model: ModelSpec) -> Settings:
-    return structs.replace(settings, model=model.id, **dict.fromkeys(_FOR_ONE_ANSWER))
+def _kept(settings: Settings, model: ModelSpec, chat: Chat | None) -> Settings:
+    before = chat.settings if chat else Preset()
+    return structs.replace(settings, model=model.id, **{name: getattr(before, name) for name in _FOR_ONE_ANSWER})
 
 
 def _save(

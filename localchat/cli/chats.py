@@ -1,7 +1,6 @@
 """`localchat chats`: list, search, show, export, import and remove saved chats."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,12 @@ from localchat.chats.importing import MAX_IMPORT_BYTES, parse_chats, save_chats
 from localchat.chats.records import Chat
 from localchat.chats.store import ChatNotFoundError, ChatStore
 from localchat.cli.options import json_option
-from localchat.cli.terminal import interactive, print_json, print_table, say
+from localchat.cli.streams import interactive
+from localchat.cli.terminal import print_json, print_table, say
 from localchat.documents.decoding import decode
 from localchat.documents.refusal import reading
 from localchat.errors import InputError
-from localchat.text import plural, printable
+from localchat.text import plural, printable, short_name
 
 _LIMIT = click.IntRange(1, 2**31)
 
@@ -91,7 +91,7 @@ def export(chat_ids: tuple[str, ...], everything: bool, kind: str | None, output
             return
         text = export_json(store, chosen) if as_json else "\n".join(as_markdown(store, chat) for chat in chosen)
     if output is None:
-        sys.stdout.buffer.write(printable(text).encode())
+        print(printable(text), end="")
         return
     write_new(output, text)
     say(f"Wrote {plural(len(chosen), 'chat')} to {output}.")
@@ -140,7 +140,7 @@ def _summary(chat: Chat) -> dict[str, Any]:
 
 
 def _model_name(chat: Chat) -> str:
-    return Path(chat.settings.model or "").name
+    return short_name(chat.settings.model or "")
 
 
 def _import_text(name: str) -> str:

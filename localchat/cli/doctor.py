@@ -1,8 +1,8 @@
 """`doctor`: what this machine has, what the installed builds can use of it, and how to mend the difference."""
 
+import os
 import platform
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import NamedTuple
@@ -92,8 +92,12 @@ def _storage_problems() -> Iterator[Problem]:
     for kind in ("data", "cache", "state"):
         try:
             folder(kind).mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=folder(kind), buffering=0) as file:
-                file.write(b"test")
+            # Not by tempfile, which on Windows tries names for hours in a folder that refuses them.
+            trial = folder(kind) / f"doctor-{os.getpid()}"
+            try:
+                trial.write_bytes(b"test")
+            finally:
+                trial.unlink(missing_ok=True)
         except OSError as error:
             yield Problem(f"Cannot write in {folder(kind)}: {error.strerror}. Mend that, or set LOCALCHAT_HOME.")
     try:

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from localchat.cli.terminal import StatusLine, interactive, say
+from localchat.cli.streams import interactive
+from localchat.cli.terminal import StatusLine, say
 from localchat.config import load_settings
 from localchat.errors import ModelNotFoundError
 from localchat.messages import ModelSpec

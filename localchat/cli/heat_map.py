@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
+
+from localchat.cli.streams import is_screen
 
 if TYPE_CHECKING:
     from localchat.jobs.needle import Cell
@@ -21,10 +24,11 @@ def print_heat_map(cells: Sequence["Cell"], window: int) -> None:
     width = max(5, *(len(_text(cell)) + 1 for cell in cells))
     grid = max(width * len(depths), len("disabled 100%"))
     abreast = max((shutil.get_terminal_size((120, 24)).columns - _LABEL) // (grid + len(_GAP)), 1)
+    coloured = is_screen(sys.stdout) and not os.getenv("NO_COLOR")
 
     def line(label: str, parts: list[str]) -> None:
         padded = (part + " " * (grid - len(click.unstyle(part))) for part in parts)
-        click.echo(_GAP.join([label.rjust(_LABEL), *padded]).rstrip(), color=False if os.getenv("NO_COLOR") else None)
+        click.echo(_GAP.join([label.rjust(_LABEL), *padded]).rstrip(), color=coloured)
 
     click.echo(f"Facts found, by the text's length and the fact's depth in it. The window is {window:,} tokens.")
     for start in range(0, len(modes), abreast):

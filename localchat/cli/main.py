@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import io
 import os
 import signal
 import sys
@@ -25,8 +24,8 @@ COMMANDS = {
     "stop": "service:stop",
     "doctor": "doctor:doctor",
     "config": "config:config",
-    "batch": "jobs:batch",
-    "tokenize": "jobs:tokenize",
+    "batch": "batch:batch",
+    "tokenize": "tokenize:tokenize",
     "eval": "evaluate:evaluate",
     "bench": "bench:bench",
     "remote": "remote:remote",
@@ -63,18 +62,18 @@ def _interrupt(_signal: int, _frame: FrameType | None) -> None:
 
 
 def _leave(status: int) -> None:
-    """Exit without waiting for threads, or flushing into a pipe that may be closed."""
+    """Exit without waiting for threads, or flushing again what could not be written."""
     os._exit(status)
 
 
 def _run() -> int:
     import click
 
+    from localchat.cli.streams import prepare_streams, reader_left
     from localchat.cli.terminal import say
     from localchat.errors import LocalchatError
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale, or a pipe on Windows, may not hold every character
-        sys.stdout.reconfigure(errors="replace")
+    prepare_streams()
     try:
         group = _group()
         if instruction := os.environ.get(_COMPLETE):
@@ -83,7 +82,6 @@ def _run() -> int:
             return shell_complete(group, {}, "localchat", _COMPLETE, instruction)
         with group.make_context("localchat", sys.argv[1:]) as context:
             group.invoke(context)
-        sys.stdout.flush()
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
@@ -94,12 +92,12 @@ def _run() -> int:
     except LocalchatError as error:
         say(f"Error: {error}")
         return error.exit_status
-    except BrokenPipeError:
-        _leave(0)  # the reader, such as `head`, has all that it wants
     except OSError as error:
+        if reader_left(error):
+            _leave(0)  # a reader such as `head` has all that it wants
         place = f"{error.filename}: " if error.filename else ""
         say(f"Error: {place}{error.strerror or error}. Check the free space and permissions there, then try again.")
-        return 1
+        _leave(1)
     return 0
 
 

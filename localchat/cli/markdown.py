@@ -1,20 +1,16 @@
 """Shows a growing Markdown text on a terminal. Only rows that changed are redrawn, so the scrollback stays clean."""
 
-import re
 import sys
 import time
 
-from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich.console import Console
 from rich.markdown import Markdown
 
 from localchat.prompt.prefix import common_prefix
+from localchat.tui.render.parsing import parse_growing
 
 _REDRAW_SECONDS = 0.05
-_FENCE = re.compile(r"^\s*(?:```|~~~)", re.MULTILINE)
-# A blank line, then a line that cannot go on with a list or an indented block.
-_NEW_BLOCK = re.compile(r"\n\n(?=[^\s\d*+-])")
-_PARSER = MarkdownIt("js-default").disable(["reference", "entity"])  # HTML, such as List<String>, stays text
 
 
 class LiveMarkdown:
@@ -30,12 +26,11 @@ class LiveMarkdown:
             self.flush()
 
     def flush(self) -> None:
-        for found in reversed([*_NEW_BLOCK.finditer(self._tail)]):
-            if len(_FENCE.findall(self._tail, 0, found.start())) % 2 == 0:
-                self._draw([*self._render(self._tail[: found.start()]), ""])
-                self._tail, self._rows = self._tail[found.end() :], []
-                break
-        self._draw(self._render(self._tail))
+        settled, settled_chars, rest = parse_growing(self._tail)
+        if settled:
+            self._draw([*self._render(settled), ""])
+            self._tail, self._rows = self._tail[settled_chars:], []
+        self._draw(self._render(rest))
         self._drawn_at = time.monotonic()
 
     def end_block(self) -> None:
@@ -43,15 +38,12 @@ class LiveMarkdown:
         self.flush()
         self._tail, self._rows = "", []
 
-    def _render(self, text: str) -> list[str]:
+    def _render(self, tokens: list[Token]) -> list[str]:
         markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
-        markdown.parsed = _PARSER.parse(text)
-        for token in (child for block in markdown.parsed for child in block.children or ()):
-            if token.type == "softbreak":
-                token.type = "hardbreak"
+        markdown.parsed = tokens
         with self._console.capture() as captured:
             self._console.print(markdown)
-        return [row.rstrip(" ") for row in captured.get().strip("\n").split("\n")] if text.strip() else []
+        return [row.rstrip(" ") for row in captured.get().strip("\n").split("\n")] if tokens else []
 
     def _draw(self, rows: list[str]) -> None:
         scrolled_away = len(self._rows) - self._console.height + 1

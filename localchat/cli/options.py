@@ -1,4 +1,4 @@
-"""Options that several commands share. Each is None when not given, and is named as its setting is."""
+"""Options that several commands share. One for a setting has that setting's name, and is None when not given."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
@@ -19,5 +19,23 @@ truncation_option = click.option(
 )
 
 
-def load_options(command: F) -> F:
-    return device_option(window_option(threads_option(command)))
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """The help lists them in this order."""
+
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+load_options = together(device_option, window_option, threads_option)
+reply_options = together(
+    click.option("-s", "--system", help="The system text."),
+    click.option("-p", "--preset", help="A preset from config.toml."),
+    click.option("--max-tokens", type=int, metavar="N", help="The longest reply."),
+    click.option("--think/--no-think", default=None, help="Let a reasoning model think first."),
+    click.option("--seed", type=int, help="Makes sampling repeatable."),
+    click.option("--temperature", type=float, help="0 always takes the likeliest token."),
+)

@@ -7,7 +7,8 @@ import click
 
 from localchat.cli.models import details, tradeoff
 from localchat.cli.options import json_option, load_options
-from localchat.cli.terminal import StatusLine, interactive, print_json, say
+from localchat.cli.streams import interactive
+from localchat.cli.terminal import StatusLine, print_json, say
 from localchat.config import load_settings
 from localchat.errors import LocalchatError, UsageError
 from localchat.text import human_size, printable

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from localchat.chats.store import ChatStore
+from localchat.cli.streams import is_screen
 from localchat.config import load_settings
 from localchat.errors import UsageError
 
@@ -15,7 +16,7 @@ def open_tui(resume: bool, chat: str | None, flags: dict[str, Any]) -> None:
     if resume and chat is not None:
         raise UsageError("Give -c or --chat, not both.")
     settings = load_settings().updated(**flags)
-    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
+    if not (sys.stdin.isatty() and is_screen(sys.stdout)):
         raise UsageError("The chat app needs a terminal. In a pipe or a script, use `localchat ask`.")
     from localchat.tui.app import ChatApp
 

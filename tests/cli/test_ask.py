@@ -10,7 +10,7 @@ import pytest
 
 from localchat import client
 from localchat.chats.store import ChatStore
-from localchat.config import config_path, disk_cache_folder
+from localchat.config import Preset, config_path, disk_cache_folder
 from tests.conftest import LOCALCHAT, run, wait_for
 from tests.engines import words
 from tests.scripted import set_script
@@ -64,6 +64,14 @@ def test_a_chat_goes_on_with_its_own_settings_and_from_disk_after_stop(scripted)
     with ChatStore() as store:
         store.delete(store.latest().id)
     assert not list(disk_cache_folder().iterdir())
+
+
+def test_going_on_keeps_the_limit_that_a_chat_has_saved(scripted):
+    with ChatStore() as store:
+        chat = store.create(Preset(max_tokens=2))
+        assert run("ask", "-c", "--max-tokens", "3", "say:four").stdout == "fou\n"
+        assert run("ask", "-c", "say:four").stdout == "fo\n"
+        assert store.get(chat.id).settings.max_tokens == 2
 
 
 def test_no_save_leaves_no_trace(scripted, home):
@@ -189,24 +197,27 @@ def test_a_worker_killed_in_mid_reply_is_an_error_and_the_next_request_works(scr
     assert run("ask", "say:back").stdout == "back\n"
 
 
-@posix
-def test_a_terminal_gets_rendered_markdown(scripted):
+def on_a_terminal(reply, kind="xterm"):
     import pty
 
     ours, theirs = pty.openpty()
-    with start(
-        "say:**bold** List<String>\nnext\n\n- item\n\n```py\nx = 1\n\ny = 2\n```\nend",
-        stdout=theirs,
-        env=os.environ | {"TERM": "xterm"},
-    ) as process:
+    with start(f"say:{reply}\nend", stdout=theirs, env=os.environ | {"TERM": kind}) as process:
         shown = b""
         while b"end" not in shown:
             shown += os.read(ours, 4096)
     os.close(ours)
     os.close(theirs)
     assert process.returncode == 0
-    assert re.search(rb"\x1b\[1mbold\x1b\[0m List<String> *\r\nnext", shown)
-    assert "•".encode() in shown
+    return shown
+
+
+@posix
+def test_a_terminal_gets_rendered_markdown_unless_it_is_dumb(scripted):
+    reply = "**bold** List<String>\n__init__\n\n- item\n\n````text\n```\n\n**code**\n````"
+    shown = on_a_terminal(reply)
+    assert re.search(rb"\x1b\[1mbold\x1b\[0m List<String> *\r\n__init__", shown)
+    assert "•".encode() in shown and b"**code**" in shown
+    assert on_a_terminal(reply, "dumb").decode().replace("\r", "").startswith(reply)
 
 
 def test_a_warm_ask_imports_nothing_heavy(scripted):

@@ -44,9 +44,15 @@ def renumbered(export):
     return chats
 
 
-def test_an_ascii_locale_is_no_crash(saved, monkeypatch):
+def test_a_pipe_gets_utf_8_whatever_the_locale(saved, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    assert "Trip to Krak?w" in run("chats", "list").stdout
+    assert "Trip to Kraków" in run("chats", "list").stdout
+
+
+def test_a_home_with_spaces_accents_and_the_marks_of_a_url(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOCALCHAT_HOME", str(tmp_path / "José 家 #%20"))
+    run("chats", "import", "-", stdin=b'[{"role": "user", "content": "kept"}]')
+    assert "kept" in run("chats", "list").stdout and database_path().stat().st_size
 
 
 def test_escapes_in_a_chat_never_reach_the_terminal():

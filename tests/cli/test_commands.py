@@ -1,14 +1,17 @@
 import json
 import os
+import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from localchat import __version__
+from localchat import __version__, client
 from localchat.backends.builds import Build
 from localchat.cli.doctor import build_problems
 from localchat.cli.main import COMMANDS
 from localchat.config import Settings
+from localchat.errors import EngineError
 from localchat.hardware import Gpu, Machine
 from tests.conftest import LOCALCHAT, run
 
@@ -25,6 +28,19 @@ def test_config_shows_every_setting(monkeypatch):
     monkeypatch.setenv("LOCALCHAT_WINDOW", "512")
     assert {line.split()[0] for line in run("config").stdout.splitlines()[1:]} == set(Settings.__struct_fields__)
     assert json.loads(run("config", "--json").stdout)["settings"]["window"] == 512
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a full device")
+@pytest.mark.parametrize(("redirection", "status", "lines"), [(">&- 2>&- <&-", 0, 0), ("> /dev/full", 1, 1)])
+def test_streams_that_are_closed_or_full(redirection, status, lines):
+    done = subprocess.run(f"{shlex.join(LOCALCHAT)} config --json {redirection}", shell=True, capture_output=True)
+    assert (done.returncode, done.stderr.count(b"\n")) == (status, lines)
+
+
+def test_a_status_from_another_version_is_one_error(monkeypatch):
+    monkeypatch.setattr(client, "_ask", lambda call: b'{"process": 1}')
+    with pytest.raises(EngineError, match="localchat stop"):
+        client.status()
 
 
 def test_doctor_reports_both_engines_and_a_broken_config(home):
