@@ -16,7 +16,7 @@ MIB = 2**20
 
 
 @contextlib.contextmanager
-def capped(server, mebibytes=192, seconds=10):
+def capped(server, mebibytes=128, seconds=10):
     """Beyond what it uses now. Past these it gives a 500, or is ended by the system."""
     if not psutil.LINUX:
         yield
@@ -57,14 +57,17 @@ def chat(**fields):
 PAST = {
     "depth": (CHAT, lambda: b'{"x": ' + b"[" * 64 + b"]" * 64 + b"}", "more than 64 levels"),
     "great depth": (CHAT, lambda: b"[" * 1_000_000, "more than 64 levels"),
-    "brackets": (CHAT, lambda: b"[" * 32 * MIB, "2,000,000 JSON values"),
+    "brackets": (CHAT, lambda: b"[" * 8 * MIB, "2,000,000 JSON values"),
     "numbers": (CHAT, lambda: listed(b"0", 2_000_001), "2,000,000 JSON values"),
     "strings": (CHAT, lambda: listed(b'"{}"', 1_999_999), "2,000,000 JSON values"),
-    "many strings": (CHAT, lambda: listed(b'""', 10_000_000), "2,000,000 JSON values"),
+    "many strings": (CHAT, lambda: listed(b'""', 5_000_000), "2,000,000 JSON values"),
     "choices": (CHAT, lambda: chat(n=129), "128"),
     "prompts": ("/v1/completions", lambda: {"prompt": ["a"] * 65, "n": 2}, "128 completions"),
-    "echo": ("/v1/completions", lambda: {"prompt": "a" * 16 * MIB, "n": 128, "echo": True}, "64 MiB"),
+    "echo": ("/v1/completions", lambda: {"prompt": "a" * 4 * MIB, "n": 128, "echo": True}, "64 MiB"),
     "inputs": ("/v1/embeddings", lambda: {"input": ["a"] * 2049}, "2,048 inputs"),
+    "tools": ("/v1/messages", lambda: chat(tools=[{"name": "f", "description": "a" * 1024}] * 1024), "1 MiB"),
+    "text to tokenize": ("/tokenize", lambda: {"prompt": "a" * 4_000_001}, "4,000,000 characters"),
+    "text to count": ("/v1/messages/count_tokens", lambda: chat(system="a" * 4_000_000), "4,000,000 characters"),
     "stops": (CHAT, lambda: chat(stop=["x"] * 65), "64"),
     "a long stop": (CHAT, lambda: chat(stop="x" * 1001), "1000"),
     "stop sequences": ("/v1/messages", lambda: chat(stop_sequences=["x" * 1001]), "1000"),

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from localchat.engine.protocol import Generate, Tokenize
+from localchat.engine.protocol import Generate
 from localchat.errors import UsageError
 from localchat.messages import Context, Done, Message, Positive, Reasoning, Text, Tokens, Tool, ToolCall
 from localchat.server.link import Work
@@ -119,7 +119,7 @@ class CountTokens(Translation[MessagesBody]):
     body_type = MessagesBody
 
     def read(self) -> list[Work]:
-        return [Tokenize(0, self.request(**self.body.request_fields()))]
+        return self.tokenization(**self.body.request_fields())
 
     def whole(self) -> Json:
         return {"input_tokens": len(self.answers[0].last(Tokens).ids)}

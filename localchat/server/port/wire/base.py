@@ -11,6 +11,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from localchat.engine.protocol import Tokenize
 from localchat.errors import UsageError
 from localchat.messages import (
     Context,
@@ -34,6 +35,10 @@ Block = Text | Reasoning | ToolCall
 Stop = Annotated[str, Meta(max_length=1000)]
 Stops = Annotated[list[Stop], Meta(max_length=64)]
 Texts = str | list[str | int | list[int]]  # one or several, each as text or as token ids
+
+# These are tokenized whole, which takes over 100 bytes a character.
+_MAX_TOOL_BYTES = 2**20
+_MAX_TOKENIZED_CHARS = 4_000_000
 
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
@@ -116,7 +121,18 @@ class Translation(ABC, Generic[B]):
     def request(self, **fields: Any) -> Request:
         values = {name: getattr(self.body, name) for name in Sampling.__struct_fields__}
         sampling = Sampling(**values | {"top_k": self.body.top_k and max(self.body.top_k, 0)})
-        return Request(sampling=sampling, truncation=self.truncation, origin="port", **fields)
+        request = Request(sampling=sampling, truncation=self.truncation, origin="port", **fields)
+        if len(_encode(request.tools)) > _MAX_TOOL_BYTES:
+            raise UsageError(f"The tools take more than {_MAX_TOOL_BYTES >> 20} MiB. Send fewer.")
+        return request
+
+    def tokenization(self, **fields: Any) -> list[Work]:
+        request = self.request(**fields)
+        texts = [request.prompt or "", *(message.content for message in request.messages)]
+        texts += (call.arguments for message in request.messages for call in message.tool_calls)
+        if sum(map(len, texts)) > _MAX_TOKENIZED_CHARS:
+            raise UsageError(f"The text to count has more than {_MAX_TOKENIZED_CHARS:,} characters. Split it up.")
+        return [Tokenize(0, request)]
 
 
 class Streamed(Translation[B]):

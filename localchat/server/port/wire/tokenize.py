@@ -1,6 +1,5 @@
 """/tokenize, in vLLM's shape. llama.cpp's `content` is taken too."""
 
-from localchat.engine.protocol import Tokenize
 from localchat.errors import UsageError
 from localchat.messages import Tokens
 from localchat.server.link import Work
@@ -21,7 +20,7 @@ class Tokenization(Translation[TokenizeBody]):
         prompt = body.content if body.prompt is None else body.prompt
         if (prompt is None) == (body.messages is None):
             raise UsageError("Send either `prompt` or `messages`.")
-        return [Tokenize(0, self.request(**body.prompt_fields()) if prompt is None else self.request(prompt=prompt))]
+        return self.tokenization(**body.prompt_fields()) if prompt is None else self.tokenization(prompt=prompt)
 
     def whole(self) -> Json:
         tokens = self.answers[0].last(Tokens)
