@@ -1,5 +1,7 @@
 """Installs localchat with pipx, with the builds of torch and llama.cpp that suit this machine. Needs only Python."""
 
+from __future__ import annotations
+
 import argparse
 import os
 import platform
@@ -42,6 +44,8 @@ def detect() -> Machine:
 
 def plan(machine: Machine, gguf: bool, reachable: Callable[[str], bool]) -> Plan:
     """The default torch wheel has CUDA on Linux, where it is several GB, and lacks it on Windows."""
+    if machine.system == "darwin" and machine.processor != "arm64":
+        sys.exit("torch is not built for Intel Macs. On Apple silicon, run this script with an arm64 Python.")
     indexes, notes, cmake_args = [], [], "-DLLAVA_BUILD=OFF"
     build = {("linux", False): "cpu", ("win32", True): "cu130"}.get((machine.system, machine.nvidia))
     if build and reachable(f"{TORCH_WHEELS}/{build}/torch/"):
@@ -54,7 +58,7 @@ def plan(machine: Machine, gguf: bool, reachable: Callable[[str], bool]) -> Plan
         build, cmake_args = f"cu{machine.toolkit}", f"{cmake_args} -DGGML_CUDA=on"
         ready = machine.toolkit in LLAMA_CUDA_VERSIONS
     else:
-        build, ready = "metal" if (machine.system, machine.processor) == ("darwin", "arm64") else "cpu", True
+        build, ready = "metal" if machine.system == "darwin" else "cpu", True
         notes += ["Without the CUDA toolkit, GGUF models will run on the CPU."] * machine.nvidia
     # Compiled here, llama.cpp uses all that this CPU has, which its ready CPU wheels cannot assume.
     compiles_better = build == "cpu" and machine.system == "linux" and shutil.which("c++")
@@ -89,7 +93,7 @@ def _pipx(scratch: Path) -> list[str]:
     """The user's own. Where there is none, a throwaway copy installs one, which `pipx inject` will need later."""
     if found := shutil.which("pipx"):
         return [found]
-    venv.create(scratch, with_pip=True)
+    venv.create(scratch, with_pip=True, symlinks=sys.platform != "win32")  # copies break many Pythons on macOS
     python = str(scratch / ("Scripts" if sys.platform == "win32" else "bin") / "python")
     _run(python, "-m", "pip", "install", "--quiet", "pipx")
     _run(python, "-m", "pipx", "install", "--quiet", "--python", sys.executable, "pipx")
@@ -108,6 +112,7 @@ def main() -> None:
         print(note, file=sys.stderr)
     os.environ.setdefault("CMAKE_ARGS", chosen.cmake_args)
     os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(os.cpu_count() or 1))
+    os.environ["PIPX_DEFAULT_BACKEND"] = "pip"  # pipx would take uv if it is there, which refuses these arguments
     pip_arguments = shlex.join(["--prefer-binary", *(f"--extra-index-url={index}" for index in chosen.indexes)])
     with tempfile.TemporaryDirectory() as scratch:
         pipx, package = _pipx(Path(scratch)), f"{ROOT}{'[gguf]' * options.gguf}"

@@ -1,8 +1,10 @@
 import plistlib
 import runpy
+import tomllib
 
 import pytest
 
+from localchat.backends.builds import LLAMA_CPP
 from tests.conftest import ROOT
 
 INSTALL = runpy.run_path(str(ROOT / "packaging" / "install.py"))
@@ -30,6 +32,16 @@ def test_the_installer_says_what_it_does_when_the_makers_wheels_are_out_of_reach
     plan = INSTALL["plan"](INSTALL["Machine"]("linux", "x86_64", False, ""), True, lambda url: False)
     assert not plan.indexes
     assert ["several GB" in plan.notes[0], "compiled" in plan.notes[1]] == [True, True]
+
+
+def test_the_installer_refuses_a_mac_that_torch_is_not_built_for():
+    with pytest.raises(SystemExit, match="arm64 Python"):
+        INSTALL["plan"](INSTALL["Machine"]("darwin", "x86_64", False, ""), False, lambda url: True)
+
+
+def test_the_command_that_adds_llama_cpp_asks_for_what_the_extra_does():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert project["optional-dependencies"]["gguf"] == [LLAMA_CPP.strip('"')]
 
 
 def test_the_launchd_file_parses_and_serves():
