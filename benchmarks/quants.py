@@ -6,14 +6,12 @@ Variants that are not installed are made, and kept. It stops a running service.
 """
 
 import argparse
-import sys
 from pathlib import Path
-
-import psutil
 
 from localchat import client
 from localchat.cli.terminal import StatusLine
 from localchat.config import load_settings
+from localchat.jobs.bench.machine import PeakMemory
 from localchat.messages import Done, LoadOptions, ModelSpec, Request, Sampling, Timings, Tokens
 from localchat.models import quality
 from localchat.models.memory import footprint
@@ -33,20 +31,13 @@ def fill_window(model: ModelSpec, window: int) -> tuple[Timings, int]:
     assert isinstance(tokens, Tokens)
     prompt = tuple(tokens.ids[: window - REPLY_TOKENS - 1])
     request = Request(prompt=prompt, max_tokens=REPLY_TOKENS, sampling=Sampling(temperature=0), truncation="disabled")
-    *_, done = client.generate(model, options, request)
     status = client.status()
-    assert isinstance(done, Done) and status and status.models[0].pid
-    peak = peak_memory(status.models[0].pid)
+    assert status and status.models[0].pid
+    with PeakMemory(status.models[0].pid) as peak:
+        *_, done = client.generate(model, options, request)
+    assert isinstance(done, Done)
     client.stop()
-    return done.timings, peak
-
-
-def peak_memory(pid: int) -> int:
-    """Mapped weights count. macOS keeps no peak, so there it is the size at the end."""
-    if sys.platform == "linux":
-        return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
-    memory = psutil.Process(pid).memory_info()
-    return int(getattr(memory, "peak_wset", memory.rss))
+    return done.timings, peak.bytes
 
 
 def main() -> None:

@@ -94,8 +94,10 @@ def on_battery() -> bool:
 
 
 def find_gpu() -> Gpu | None:
-    query = ["nvidia-smi", "--query-gpu=name,memory.total,memory.free", "--format=csv,noheader,nounits"]
-    fields = [field.strip() for field in _output(query).partition("\n")[0].split(",")]
+    """The one that a model would load on. CUDA_VISIBLE_DEVICES can choose another, or hide them all."""
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
+    query = ["nvidia-smi", "-i", first, "--query-gpu=name,memory.total,memory.free", "--format=csv,noheader,nounits"]
+    fields = [field.strip() for field in _output(query).split(",")] if first else []
     if len(fields) == 3:
         if fields[1].isdigit() and fields[2].isdigit():
             return Gpu("cuda", fields[0], int(fields[1]) * 2**20, int(fields[2]) * 2**20)

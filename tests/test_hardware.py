@@ -50,9 +50,13 @@ def test_memory_follows_a_containers_limit(machine):
     assert (hardware.total_memory(), hardware.free_memory()) == (100_000_000, 70_000_000)
 
 
-def test_an_nvidia_gpu_is_read_from_its_driver(monkeypatch):
-    monkeypatch.setattr(hardware, "_output", lambda command: "NVIDIA RTX 4060, 8188, 7000\nSecond, 1, 1")
-    assert hardware.find_gpu() == hardware.Gpu("cuda", "NVIDIA RTX 4060", 8188 * 2**20, 7000 * 2**20)
+@pytest.mark.parametrize(("visible", "name"), [(None, "First"), ("1,0", "Second"), ("", None), ("-1", None)])
+def test_the_nvidia_gpu_that_cuda_would_use_is_read_from_its_driver(monkeypatch, visible, name):
+    gpus = {"0": "First, 8188, 7000", "1": "Second, 8188, 7000"}
+    monkeypatch.setattr(hardware, "_output", lambda command: gpus.get(command[command.index("-i") + 1], ""))
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr(os, "environ", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+    assert hardware.find_gpu() == (name and hardware.Gpu("cuda", name, 8188 * 2**20, 7000 * 2**20))
 
 
 class LongModel:

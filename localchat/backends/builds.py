@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from localchat.errors import ModelError
+
 LLAMA_CPP = '"llama-cpp-python>=0.3.38,<0.3.39"'
 
 
@@ -19,11 +21,18 @@ def has_gguf() -> bool:
     return importlib.util.find_spec("llama_cpp") is not None
 
 
+def require_gguf() -> None:
+    if not has_gguf():
+        command = install_command(LLAMA_CPP)
+        raise ModelError(f"GGUF models need the gguf extra. Install it (this needs a C++ compiler) with:\n  {command}")
+
+
 def install_command(requirement: str, options: str = "") -> str:
     under_pipx = Path(sys.prefix, "pipx_metadata.json").exists()
     if under_pipx and not options:
         return f"pipx inject localchat {requirement}"
-    pip = "pipx runpip localchat" if under_pipx else f'"{sys.executable}" -m pip'
+    call = "& " if sys.platform == "win32" else ""  # PowerShell would take a quoted path for a string
+    pip = "pipx runpip localchat" if under_pipx else f'{call}"{sys.executable}" -m pip'
     return " ".join(filter(None, [pip, "install", options, requirement]))
 
 

@@ -3,9 +3,11 @@
 import json
 import re
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import tokenizers
 
 from localchat.backends.base import ModelText
@@ -62,23 +64,25 @@ def read_text(folder: Path, inner: Any = None) -> ModelText:
             inner = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         except Exception as error:  # the library raises plain Exception
             raise ModelError(f"Cannot read {folder / 'tokenizer.json'}: {error}. Download the model again.") from None
-    config, generation = (
-        read_optional_json(folder / "config.json"),
-        read_optional_json(folder / "generation_config.json"),
-    )
-    tokenizer_config = read_optional_json(folder / "special_tokens_map.json") | read_optional_json(
-        folder / "tokenizer_config.json"
-    )
+    config = read_optional_json(folder / "config.json")
+    generation = read_optional_json(folder / "generation_config.json")
+    tokenizer_config = read_optional_json(folder / "special_tokens_map.json")
+    tokenizer_config |= read_optional_json(folder / "tokenizer_config.json")
     end_tokens: set[int] = set()
     for source in (config, config.get("text_config") or {}, generation):
         named = source.get("eos_token_id")
         end_tokens.update(token for token in (named if isinstance(named, list) else [named]) if isinstance(token, int))
-    sampling = Sampling(
-        temperature=0 if generation.get("do_sample") is False else generation.get("temperature"),
-        **{name: generation.get(name) for name in ("top_p", "top_k", "min_p", "repetition_penalty")},
-    )
     tokenizer = FolderTokenizer(inner, tokenizer_config, end_tokens)
-    return ModelText(tokenizer, _read_template(folder, tokenizer_config), sampling)
+    return ModelText(tokenizer, _read_template(folder, tokenizer_config), _sampling(generation))
+
+
+def _sampling(generation: dict[str, Any]) -> Sampling:
+    """A value that a user could not set counts as absent, such as the top_k of -1 that is written for vLLM."""
+    sampling = Sampling(temperature=0 if generation.get("do_sample") is False else None)
+    for name in ("temperature", "top_p", "top_k", "min_p", "repetition_penalty"):
+        with suppress(msgspec.ValidationError):
+            sampling = sampling.over(msgspec.convert({name: generation.get(name)}, Sampling, strict=False))
+    return sampling
 
 
 def _read_template(folder: Path, tokenizer_config: dict[str, Any]) -> str | None:

@@ -4,19 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from localchat.backends.base import Backend, ModelText, Setup
-from localchat.backends.builds import LLAMA_CPP, install_command
-from localchat.backends.builds import has_gguf as has_gguf
+from localchat.backends.builds import require_gguf
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
 
 if TYPE_CHECKING:
     from localchat.backends.torch.embedder import Embedder
-
-
-def require_gguf() -> None:
-    if not has_gguf():
-        command = install_command(LLAMA_CPP)
-        raise ModelError(f"GGUF models need the gguf extra. Install it (this needs a C++ compiler) with:\n  {command}")
 
 
 def setups(model: ModelSpec, device: str) -> list[Setup]:

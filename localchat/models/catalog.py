@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from localchat.backends.builds import has_gguf
 from localchat.models.names import TORCH_QUANTS
+from localchat.models.quants import USUAL_QUANTS, best_quant, quantized_size
 from localchat.models.weights import Kind
 
 if TYPE_CHECKING:
@@ -66,7 +68,6 @@ def lookup(name: str) -> Entry | None:
 def picks(machine: "Machine | None" = None, gguf: bool | None = None) -> list[Pick]:
     """The whole catalog, best first. The defaults are this machine and this install."""
     from localchat import hardware
-    from localchat.backends.loading import has_gguf
     from localchat.models.memory import comfortable_size
 
     limit = comfortable_size(machine or hardware.detect())
@@ -80,15 +81,13 @@ def recommend(machine: "Machine | None" = None, gguf: bool | None = None) -> lis
 
 
 def _pick(entry: Entry, limit: int, gguf: bool) -> Pick:
-    from localchat.models.quants import best_quant, quantized_size
-
     if gguf and entry.gguf:
         size = round(entry.gguf.gb * 1e9)
         return Pick(entry, f"{entry.gguf.repo}:{entry.gguf.tag}", size, size, size <= limit)
     download = size = round(entry.full_gb * 1e9)
     quant = "full"
     if entry.kind == "chat":
-        sizes = {q: quantized_size(download // 2, q) for q in (("q8_0", "q4_k_m") if gguf else ("int8", "int4"))}
+        sizes = {q: quantized_size(download // 2, q) for q in USUAL_QUANTS["gguf" if gguf else "torch"]}
         quant = best_quant(sizes, limit)
         size = sizes[quant]
     return Pick(entry, f"{entry.repo}:{quant}", download, size, size <= limit)

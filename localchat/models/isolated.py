@@ -85,8 +85,8 @@ def _receive(pipe: IO[bytes], messages: queue.SimpleQueue[tuple[str, Any]]) -> N
         messages.put(("died", None))
 
 
-def _exit_with_caller() -> None:
-    os.read(0, 1)
+def _exit_with_caller(pipe: int) -> None:
+    os.read(pipe, 1)
     os._exit(1)
 
 
@@ -95,9 +95,10 @@ def _serve() -> None:
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what libraries print must not reach the channel
     name, arguments = pickle.load(sys.stdin.buffer)
+    caller = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, loading a DLL waits for a pending read of stdin
+    threading.Thread(target=_exit_with_caller, args=(caller,), daemon=True).start()
     function = pkgutil.resolve_name(name)
-    # Only now: on Windows, loading a DLL waits for a pending read of stdin.
-    threading.Thread(target=_exit_with_caller, daemon=True).start()
     try:
         _send(channel, ("result", function(*arguments, lambda progress: _send(channel, ("progress", progress)))))
     except LocalchatError as error:

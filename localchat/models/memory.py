@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from localchat import hardware
+from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS, STATEFUL_SEQUENCES
 from localchat.hardware import Machine
 from localchat.messages import ModelSpec
 from localchat.models.names import backend_for
@@ -16,8 +17,6 @@ from localchat.text import human_size
 
 USUAL_WINDOW = 8192
 SMALLEST_WINDOW = 2048  # that the engine chooses by itself
-# These repeat backends/base.py, which would bring numpy into every command.
-_STEP_TOKENS, _STEP_LOGITS, _STATEFUL_SEQUENCES = 512, 64, 4
 # A worker's libraries and tokenizer, measured by benchmarks/quants.py.
 _GGUF_BASE, _TORCH_BASE = 65 * 10**6, 430 * 10**6
 # A CPU core reads about 7 GB of weights a second, and 7 tokens a second is reading speed.
@@ -75,15 +74,15 @@ def footprint_of(weights: Weights) -> Footprint:
 
 def estimate(shape: Shape, quant: str, size: int, parameters: int, machine: Machine) -> Footprint:
     """The peak of a worker whose window is full. `size` is that of the weights on disk."""
-    activations = _STEP_TOKENS * (3 * shape.feed_forward + 4 * shape.hidden) + _STEP_LOGITS * shape.vocab
+    activations = MAX_STEP_TOKENS * (3 * shape.feed_forward + 4 * shape.hidden) + MAX_STEP_LOGITS * shape.vocab
     if backend_for(quant) == "gguf":
-        states = _STATEFUL_SEQUENCES * 4 * shape.state_per_sequence
+        states = STATEFUL_SEQUENCES * 4 * shape.state_per_sequence
         return Footprint(
             fixed=_GGUF_BASE + size + 4 * activations + states,
             per_token=2 * shape.full_per_token,
             max_window=shape.max_window,
             sliding_per_token=2 * shape.sliding_per_token,
-            sliding_tokens=_STATEFUL_SEQUENCES * shape.sliding_window + _STEP_TOKENS,
+            sliding_tokens=STATEFUL_SEQUENCES * shape.sliding_window + MAX_STEP_TOKENS,
         )
     width = 4 if _computes_in_float32(quant, parameters, machine) else 2
     held = width * parameters if quant == "full" else size
@@ -93,7 +92,7 @@ def estimate(shape: Shape, quant: str, size: int, parameters: int, machine: Mach
         per_token=width * shape.full_per_token,
         max_window=shape.max_window,
         sliding_per_token=width * shape.sliding_per_token,
-        sliding_tokens=shape.sliding_window + _STEP_TOKENS,
+        sliding_tokens=shape.sliding_window + MAX_STEP_TOKENS,
         while_loading=_TORCH_BASE + held + size if held > 1.5 * size else 0,
     )
 

@@ -92,7 +92,7 @@ def gguf_by_tag(file_names: Iterable[str]) -> dict[str, str]:
     for name in sorted(firsts, key=lambda name: (len(_stem(name)), name)):
         stem = _stem(name)
         is_calibration = stem.startswith("imatrix") or (stem.endswith("imatrix") and not quant_in(stem))
-        if is_calibration or "mmproj" in stem or stem.startswith("mtp-"):
+        if is_calibration or "mmproj" in stem or stem.startswith(("mtp-", "._")):  # macOS puts "._" on FAT disks
             continue
         whole = re.sub(r"[^a-z0-9_.-]", "-", stem)
         tag = quant_in(stem) or whole

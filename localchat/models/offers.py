@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from localchat.backends.loading import has_gguf, require_gguf
+from localchat.backends.builds import has_gguf, require_gguf
 from localchat.errors import ModelError
 from localchat.models import catalog, gguf_header, hub
 from localchat.models.files import MAX_JSON_BYTES, parse_json, read_json

@@ -13,12 +13,10 @@ from localchat.models.download import missing_bytes
 from localchat.models.memory import Fit, comfortable_size, estimate, judge
 from localchat.models.offers import Offer
 from localchat.models.quantize import check_supported, scratch_bytes
-from localchat.models.quants import best_quant, quantized_size
+from localchat.models.quants import USUAL_QUANTS, best_quant, quantized_size
 from localchat.text import human_size
 
 _SPARE_DISK_SHARE = 1.02  # sizes of weights that are still to be made are estimates
-# What is made when no tag is given, or offered in place of something too large: the first pair that can be.
-_USUAL = (("q8_0", "q4_k_m"), ("int8", "int4"))
 
 
 class TooLargeError(ModelError):
@@ -58,8 +56,7 @@ def make_plan(offer: Offer, quant: str | None, window: int | None, machine: Mach
     """With no `quant`, the best one for the machine. With no `window`, the one that the engine would choose."""
     choices = _choices(offer)
     if quant is None:
-        fitting = {q: size for q, size in choices.items() if _fit(offer, q, size, window, machine).fits}
-        quant = best_quant(fitting or choices, comfortable_size(machine))
+        quant = best_quant(_fitting(offer, choices, window, machine) or choices, comfortable_size(machine))
     size = offer.sizes[quant] if quant in offer.sizes else _made_size(offer, quant)
     download = missing_bytes(offer.repo, offer.files(quant)) if offer.repo else 0
     disk = {hub_cache.cache_root(): download}
@@ -76,7 +73,7 @@ def make_plan(offer: Offer, quant: str | None, window: int | None, machine: Mach
 
 
 def _choices(offer: Offer) -> dict[str, int]:
-    for pair in _USUAL:
+    for pair in USUAL_QUANTS.values():
         try:
             return offer.sizes | {quant: _made_size(offer, quant) for quant in pair}
         except ModelError:
@@ -97,9 +94,12 @@ def _fit(offer: Offer, quant: str, size: int, window: int | None, machine: Machi
     return judge(estimate(offer.shape, quant, size, offer.parameters, machine), size, window, machine)
 
 
+def _fitting(offer: Offer, choices: dict[str, int], window: int | None, machine: Machine) -> dict[str, int]:
+    return {quant: size for quant, size in choices.items() if _fit(offer, quant, size, window, machine).fits}
+
+
 def _instead(offer: Offer, quant: str, choices: dict[str, int], window: int | None, machine: Machine) -> str:
-    fitting = {q: size for q, size in choices.items() if _fit(offer, q, size, window, machine).fits}
-    if fitting:
+    if fitting := _fitting(offer, choices, window, machine):
         return f"{offer.base}:{best_quant(fitting, comfortable_size(machine))} would fit."
     for other in (quant, min(choices, key=choices.__getitem__)):
         if (shorter := _fit(offer, other, choices[other], None, machine)).fits:

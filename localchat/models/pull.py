@@ -32,18 +32,16 @@ class DeclinedError(ModelNotFoundError):
     """`agree` said no."""
 
 
-def pull(
-    name: str, report: Report, *, force: bool = False, window: int | None = None, agree: Agree | None = None
-) -> Installed:
+def pull(name: str, report: Report, *, force: bool = False, agree: Agree | None = None) -> Installed:
     """Install a model, or bring it up to date. `report` may raise to cancel; `agree` is asked once the plan is told."""
     wanted = _installed_variant(_parse(name))
     found = _look_up(wanted, report)
     if isinstance(found, Installed):
         return found
-    return _install(found, wanted.tag, report, force, window, agree)
+    return _install(found, wanted.tag, report, force, agree)
 
 
-def make(name: str, quant: str, report: Report, *, force: bool = False, window: int | None = None) -> Installed:
+def make(name: str, quant: str, report: Report, *, force: bool = False) -> Installed:
     """Quantize a model's full-size weights. The hub is only asked if they are not on this machine."""
     full = structs.replace(_parse(name), tag="full")
     try:
@@ -52,7 +50,7 @@ def make(name: str, quant: str, report: Report, *, force: bool = False, window: 
         if not is_on_hub(full):
             raise
         offer = hub_offer(full, ready_gguf=False)
-    return _install(offer, quant.lower().removeprefix(":"), report, force, window, None)
+    return _install(offer, quant.lower().removeprefix(":"), report, force, None)
 
 
 def pull_recommended(report: Report, *, agree: Agree | None = None) -> Installed:
@@ -101,10 +99,8 @@ def _installed_variant(name: Name) -> Name:
     return name
 
 
-def _install(
-    offer: Offer, quant: str | None, report: Report, force: bool, window: int | None, agree: Agree | None
-) -> Installed:
-    plan = make_plan(offer, quant, load_settings().updated(window=window).window, hardware.detect())
+def _install(offer: Offer, quant: str | None, report: Report, force: bool, agree: Agree | None) -> Installed:
+    plan = make_plan(offer, quant, load_settings().window, hardware.detect())
     current = _current(plan)
     if current and (plan.is_made or not plan.download):
         report(Notice(f"{plan.id} is up to date."))

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from localchat import hardware
 from localchat.backends import loading
-from localchat.backends.base import MAX_STEP_LOGITS, Step
+from localchat.backends.base import Step
 from localchat.backends.folder_text import read_text
+from localchat.backends.limits import MAX_STEP_LOGITS
 from localchat.config import load_settings
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec, Notice, Progress
@@ -59,7 +60,7 @@ def measure(original: Weights, model: ModelSpec, scratch: Path, report: Callable
     """Each model runs in a process of its own, so that the two are never in memory together."""
     text = Path(__file__).with_name("quality.txt").read_text("utf-8")
     length = min(TEXT_TOKENS, original.shape.max_window)
-    with tempfile.TemporaryDirectory(prefix=".check-", dir=scratch) as folder:
+    with tempfile.TemporaryDirectory(prefix=".check-", dir=scratch, ignore_cleanup_errors=True) as folder:
         reference = Path(folder) / "logprobs.npy"
         arguments = Path(original.path), text, length, reference
         writer = "localchat.models.torch.reference:write_logprobs"

@@ -3,15 +3,15 @@
 import glob
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
 
-from localchat.backends.loading import require_gguf
+from localchat.backends.builds import require_gguf
 from localchat.errors import ModelError, StorageError
 from localchat.messages import Progress
 from localchat.models.convert.families import describe
@@ -81,5 +81,6 @@ def _workspace(target: Path) -> Iterator[Path]:
         if owner.isdigit() and not psutil.pid_exists(int(owner)):
             shutil.rmtree(old, ignore_errors=True)
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f"{prefix}{os.getpid()}-", dir=target.parent) as folder:
+    # Windows may hold a killed process's files a moment longer.
+    with TemporaryDirectory(prefix=f"{prefix}{os.getpid()}-", dir=target.parent, ignore_cleanup_errors=True) as folder:
         yield Path(folder)

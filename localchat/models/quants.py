@@ -10,6 +10,8 @@ _BITS = {
 }  # fmt: skip
 _FOUR_BIT = ("q4_k_m", "ud-q4_k_xl", "q4_k_s", "iq4_xs", "q4_0", "int4")
 _K_BLOCK = 256
+# What is made when no tag is given, or offered in place of something too large. The better backend comes first.
+USUAL_QUANTS = {"gguf": ("q8_0", "q4_k_m"), "torch": ("int8", "int4")}
 # The GGUF types whose matrices are all encoded alike. The others mix encodings, by llama.cpp's own rules.
 UNIFORM_TYPES = ("f32", "f16", "bf16", "q8_0")
 

@@ -134,7 +134,7 @@ def _at_path(name: Name) -> Installed:
         return _at_path(Name(str(path.parent), name.tag, is_path=True))
     made = read_record(record_folder(str(name))) if name.tag else None
     if made and (not path.exists() or made.origin == fingerprint(path)):
-        return survey_one(made, name)
+        return _survey_one(made, name)
     if not os.path.lexists(path):
         raise ModelError(f"There is no file or folder {path}. Check the path, or see `localchat list`.")
     if path.is_dir():
@@ -145,7 +145,7 @@ def _at_path(name: Name) -> Installed:
     return model
 
 
-def survey_one(record: Record, name: Name) -> Installed:
+def _survey_one(record: Record, name: Name) -> Installed:
     whole, damaged = survey([record])
     if not whole:
         raise _absent(name, damaged)
@@ -182,7 +182,7 @@ def _preference(model: Installed) -> tuple[bool, bool, int]:
 def _read_last() -> str | None:
     try:
         return os.fsdecode((folder("state") / "last-model").read_bytes())
-    except OSError:
+    except (OSError, ValueError):
         return None
 
 

@@ -42,7 +42,6 @@ class Weights(Struct, frozen=True):
     shape: Shape
     size: int
     parameters: int  # of a quantized folder, the numbers that it stores
-    bytes_by_type: dict[str, int]
     has_template: bool
     files: tuple[str, ...]  # those that hold tensors
 
@@ -91,7 +90,6 @@ def _examine_gguf(path: Path) -> Weights:
         shape=shape_from_gguf(first),
         size=sum(part.stat().st_size for part in parts),
         parameters=sum(header.parameters for header in headers),
-        bytes_by_type=by_type,
         has_template="tokenizer.chat_template" in first.lengths,
         files=tuple(map(str, parts)),
     )
@@ -129,10 +127,6 @@ def _examine_folder(path: Path) -> Weights:
     index = read_json(path / INDEX) if INDEX in names and SINGLE not in names else None
     shards = [path / name for name in shard_names(index, names, str(path))]
     tensors = [tensor for shard in shards for tensor in safetensors_header(shard)[1].values()]
-    by_type: dict[str, int] = {}
-    for tensor in tensors:
-        start, end = tensor.data_offsets
-        by_type[tensor.dtype.lower()] = by_type.get(tensor.dtype.lower(), 0) + end - start
     if "tokenizer.json" in names:
         _check_tokenizer(path / "tokenizer.json")
     settings = read_json(path / "tokenizer_config.json") if "tokenizer_config.json" in names else {}
@@ -143,7 +137,6 @@ def _examine_folder(path: Path) -> Weights:
         shape=shape_from_config(config),
         size=sum(shard.stat().st_size for shard in shards),
         parameters=sum(math.prod(tensor.shape) for tensor in tensors),
-        bytes_by_type=by_type,
         has_template=bool(settings.get("chat_template") or names & {"chat_template.jinja", "chat_template.json"}),
         files=tuple(map(str, shards)),
     )

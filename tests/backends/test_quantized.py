@@ -49,11 +49,14 @@ def test_a_kernel_that_is_silently_wrong_or_missing_is_passed_over(monkeypatch):
     def wrong(matrix, device, dtype):
         return lambda x: kernels.plain(matrix, device, dtype)(x) * 1.1
 
+    def wrong_for_many_rows(matrix, device, dtype):
+        return lambda x: (wrong if len(x) >= 12 else kernels.plain)(matrix, device, dtype)(x)
+
     def missing(matrix, device, dtype):
         return torch.ops.quantized.gone_in_this_version
 
-    monkeypatch.setattr(kernels, "builders", lambda *_: [wrong, missing])
-    weight, x = randn(64, 64), randn(2, 64)
+    monkeypatch.setattr(kernels, "builders", lambda *_: [wrong, wrong_for_many_rows, missing])
+    weight, x = randn(64, 64), randn(20, 64)
     assert error(kernels.best_kernel(quantize_matrix(weight, 8), "cpu", torch.float32)(rotate(x)), x @ weight.T) < 0.02
 
 
@@ -83,6 +86,7 @@ def test_version_1_of_the_stored_format_keeps_its_meaning():
 def test_a_quantized_folder_computes_what_its_source_does(tiny, tmp_path, device, family, quant, tolerance):
     source, ids = Path(tiny(family, "torch").path), torch.arange(3, 40)[None]
     write_quantized(source, quant, tmp_path / "made", lambda progress: None)
+    (tmp_path / "made" / "._model-00001.safetensors").write_bytes(b"what macOS adds on a FAT disk")
     with torch.inference_mode():
         wanted = load_model(source, "cpu", torch.float32)(ids).logits
     found = load_model(tmp_path / "made", device, torch.float32)(ids.to(device)).logits

@@ -14,6 +14,7 @@ from localchat.models import quality
 from localchat.models.convert import families
 from localchat.models.convert.vocabulary import SPLITS
 from localchat.models.convert.writer import convert
+from localchat.models.gguf_header import read_header
 from localchat.models.quantize import quantize
 from localchat.models.weights import examine
 from tests.tiny_models import CONTROLS, VOCAB_SIZE, tiny_gguf, tiny_model, write_tokenizer
@@ -102,7 +103,7 @@ def test_a_mixed_type_is_made_by_llama_cpp_and_leaves_nothing_else(tmp_path):
     source = tiny_model("llama", tmp_path, hidden_size=256, intermediate_size=256, head_dim=64)
     quantize(source, "q4_k_m", target := tmp_path / "out" / "m.gguf", quiet)
     weights = examine(target)
-    assert weights.quant == "q4_k_m" and {"q4_k", "q6_k"} <= set(weights.bytes_by_type)
+    assert weights.quant == "q4_k_m" and {"q4_k", "q6_k"} <= set(read_header(target.read_bytes()).bytes_by_type)
     assert list(target.parent.iterdir()) == [target]
     assert 0.03 < error_against_transformers(source, weights.spec("tiny")) < 1.5
 

@@ -1,4 +1,5 @@
 import os
+import sys
 import threading
 
 import psutil
@@ -23,6 +24,14 @@ def crash(report):
 def hang(report):
     report(Progress("hanging", os.getpid()))
     threading.Event().wait()
+
+
+def read_stdin(report):
+    return sys.stdin.read()
+
+
+def test_the_work_finds_stdin_empty_and_not_in_use(told):
+    assert run_isolated("tests.models.test_isolated:read_stdin", phase="testing", report=told) == ""
 
 
 def test_a_crash_becomes_an_error(told):

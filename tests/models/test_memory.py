@@ -1,8 +1,7 @@
 import pytest
 
-from localchat.backends import base
 from localchat.hardware import Gpu
-from localchat.models import catalog, memory
+from localchat.models import catalog
 from localchat.models.memory import estimate, judge
 from localchat.models.shape import shape_from_config
 from tests.fake_weights import CONFIG
@@ -42,11 +41,6 @@ def test_with_no_window_given_a_shorter_one_is_accepted(machine):
     needs = estimate(shape_from_config(PLAIN | {"num_hidden_layers": 48}), "q8_0", 10**9, 10**9, small)
     assert (judge(needs, 10**9, None, small).window, judge(needs, 10**9, None, small).fits) == (4096, True)
     assert judge(needs, 10**9, 8192, small).verdict == "too large"
-
-
-def test_the_estimate_knows_the_backends_limits():
-    limits = base.MAX_STEP_TOKENS, base.MAX_STEP_LOGITS, base.STATEFUL_SEQUENCES
-    assert limits == (memory._STEP_TOKENS, memory._STEP_LOGITS, memory._STATEFUL_SEQUENCES)
 
 
 def mac(gb):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -171,9 +172,10 @@ def test_a_tokenizer_that_cannot_be_converted_is_found_before_the_weights_come(h
     assert hub.fetched("model.safetensors") == []
 
 
-def test_the_plan_is_told_first(large, machine, told):
+def test_the_plan_is_told_first(large, machine, told, monkeypatch):
     machine(16)
-    plan = planned(REPO, told, window=4096)
+    monkeypatch.setenv("LOCALCHAT_WINDOW", "4096")
+    plan = planned(REPO, told)
     assert plan.quant == "q4_k_m"
     assert told.text.splitlines()[1:3] == ["  download  4.9 GB", "  disk      4.9 GB"]
     assert "at a window of 4,096 tokens, of 13.2 GB usable: fits" in told.text
@@ -189,11 +191,12 @@ def test_what_cannot_fit_in_memory_is_refused_naming_what_can(large, machine, to
     assert planned(f"{REPO}:f16", told, force=True).quant == "f16"
 
 
-def test_a_window_that_cannot_fit_is_refused_naming_one_that_can(hub, machine, told):
+def test_a_window_that_cannot_fit_is_refused_naming_one_that_can(hub, machine, told, monkeypatch):
     machine(1)
+    monkeypatch.setenv("LOCALCHAT_WINDOW", "131072")
     hub.add("acme/deep", {"deep-Q8_0.gguf": gguf_bytes(llama__attention__head_count_kv=64)})
     with pytest.raises(ModelError, match="would fit with --window 8192"):
-        pull("acme/deep", told, window=32768 * 4)
+        pull("acme/deep", told)
 
 
 def test_a_disk_that_is_too_small_is_refused_first(hub, told, monkeypatch):
@@ -216,7 +219,8 @@ def test_the_disk_needed_counts_the_download_the_result_and_the_scratch_file(hub
     [({}, True, "q8_0"), ({}, False, "int8"), ({"model_type": "gemma2"}, True, "int8")],
 )
 def test_without_a_tag_the_best_variant_that_can_be_made_is_chosen(hub, told, monkeypatch, config, has_gguf, quant):
-    monkeypatch.setattr("localchat.backends.loading.has_gguf", lambda: has_gguf)
+    if not has_gguf:
+        monkeypatch.setitem(sys.modules, "llama_cpp", None)
     hub.add("acme/chat", folder_files(**config))
     assert planned("acme/chat", told).quant == quant
 

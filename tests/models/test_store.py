@@ -123,6 +123,7 @@ def test_a_repos_files_are_told_apart_by_tag():
         "Q3-8B-fp16.gguf",
         "mmproj-F16.gguf",
         "imatrix.gguf",
+        "._Q3-8B-fp16.gguf",
         "m.gguf",
     ]
     assert gguf_by_tag(names) == dict(zip(["ud-q4_k_xl", "iq4_xs", "f16", "m"], [*names[:3], "m.gguf"], strict=True))

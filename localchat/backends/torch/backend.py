@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer
 
 from localchat.backends.base import Backend, Logits, Setup, Step
-from localchat.backends.folder_text import read_text
 from localchat.backends.torch.cache import get_state, growing_layers, new_cache, set_state
 from localchat.backends.torch.shift import rope_frequencies, shift_layer
-from localchat.backends.torch.weights import load_model
+from localchat.backends.torch.weights import load_model, load_text
 
 
 class TorchBackend(Backend):
@@ -22,8 +20,7 @@ class TorchBackend(Backend):
 
     def __init__(self, path: Path, setup: Setup, window: int, threads: int) -> None:
         torch.set_num_threads(threads)
-        has_json = (path / "tokenizer.json").exists()
-        self.text = read_text(path, None if has_json else AutoTokenizer.from_pretrained(path).backend_tokenizer)
+        self.text = load_text(path)
         self.window = window
         self._device = setup.device
         self._model: Any = load_model(path, setup.device, getattr(torch, setup.dtype))
@@ -49,8 +46,9 @@ class TorchBackend(Backend):
             use_cache=True,
             logits_to_keep=max(step.logits, 1),  # 0 would mean all
         )
-        rows = output.logits[0]  # (logits, vocab)
-        return np.asarray(rows[len(rows) - step.logits :].float().cpu().numpy())
+        # Fetched even when no row is wanted, which waits for a GPU and so keeps progress and timings true.
+        rows = output.logits[0].float().cpu().numpy()  # (logits, vocab)
+        return np.asarray(rows[len(rows) - step.logits :])
 
     def _open(self, sequence: int, first_position: int = 0) -> Any:
         self._caches[sequence] = new_cache(self._model.config)

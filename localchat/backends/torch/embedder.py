@@ -1,5 +1,7 @@
 """Sentence embeddings, pooled as the model's sentence-transformers files say."""
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,25 +10,27 @@ from transformers import AutoModel, AutoTokenizer
 
 from localchat.backends.base import Setup
 from localchat.backends.folder_text import read_optional_json
-from localchat.backends.torch.weights import LOCAL_ONLY, quiet
-from localchat.errors import UsageError
+from localchat.backends.torch.weights import LOCAL_ONLY, read_config
+from localchat.errors import ModelError, UsageError
 from localchat.messages import Vectors
 
 _BATCH_TOKENS = 4096
+_MODULES = {"Transformer", "Pooling", "Normalize"}
+_POOLINGS = ("mean", "cls", "lasttoken")
+_POOLING_FLAG = re.compile("pooling_mode_(.+?)(?:_tokens?)?")
 
 
 class Embedder:
     def __init__(self, path: Path, setup: Setup, threads: int) -> None:
-        quiet()
         torch.set_num_threads(threads)
-        self._device = setup.device
+        self._device, self._pooling, config = setup.device, _read_pooling(path), read_config(path)
         self._tokenizer = AutoTokenizer.from_pretrained(path, **LOCAL_ONLY)
         # These models are small, and their users compare vectors across machines.
-        self._model = AutoModel.from_pretrained(path, dtype=torch.float32, use_safetensors=True, **LOCAL_ONLY)
-        self._model.to(setup.device)
+        self._model = AutoModel.from_pretrained(
+            path, config=config, dtype=torch.float32, use_safetensors=True, **LOCAL_ONLY
+        ).to(setup.device)
         stated = read_optional_json(path / "sentence_bert_config.json").get("max_seq_length")
-        self.window = int(stated or min(self._tokenizer.model_max_length, self._model.config.max_position_embeddings))
-        self._pooling = read_optional_json(path / "1_Pooling" / "config.json")
+        self.window = int(stated or min(self._tokenizer.model_max_length, config.max_position_embeddings))
 
     def embed(self, inputs: list[str | list[int]]) -> Vectors:
         """Unit vectors. An input past the window keeps its start."""
@@ -57,10 +61,24 @@ class Embedder:
         padded: Any = self._tokenizer.pad({"input_ids": batch}, padding_side="right", return_tensors="pt")
         padded = padded.to(self._device)
         states, mask = self._model(**padded).last_hidden_state, padded["attention_mask"]  # (batch, length, width)
-        if self._pooling.get("pooling_mode_cls_token"):
+        if self._pooling == "cls":
             pooled = states[:, 0]
-        elif self._pooling.get("pooling_mode_lasttoken"):
+        elif self._pooling == "lasttoken":
             pooled = states[range(len(batch)), mask.sum(1) - 1]
         else:
             pooled = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
         return [row.astype("<f4").tobytes() for row in torch.nn.functional.normalize(pooled).cpu().numpy()]
+
+
+def _read_pooling(path: Path) -> str:
+    """Refuses a model with steps that are not done here, as its vectors would be silently wrong."""
+    listed = json.loads(file.read_bytes()) if (file := path / "modules.json").exists() else []
+    if others := {module["type"].rpartition(".")[2] for module in listed} - _MODULES:
+        raise ModelError(f"{path} has a {min(others)} module, which localchat cannot run. Use another embedding model.")
+    config = read_optional_json(path / "1_Pooling" / "config.json")
+    # Before sentence-transformers 5.4, each mode had a flag.
+    flagged = [match[1] for key, on in config.items() if on and (match := _POOLING_FLAG.fullmatch(key))]
+    mode = str(config.get("pooling_mode") or " and ".join(flagged) or "mean")
+    if mode not in _POOLINGS:
+        raise ModelError(f"{path} pools by {mode}, which localchat cannot do. Use another embedding model.")
+    return mode

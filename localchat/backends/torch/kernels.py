@@ -12,6 +12,7 @@ Builder = Callable[[Matrix, str, torch.dtype], Kernel]
 
 _MANY_ROWS = 32  # from here on, widening the weights costs less than a kernel that is made for one row
 _WIDENED_ROWS = 2048  # of weights at a time
+_CHECKED_ROWS = (1, 3, 16)  # of input: behind one name, torch has other kernels for other counts
 _TOLERANCE = 0.05
 _verdicts: dict[tuple[Builder, tuple[int, int], str, torch.dtype], bool] = {}
 
@@ -46,11 +47,14 @@ def builders(bits: int, device: str) -> list[Builder]:
 
 
 def _is_right(kernel: Kernel, matrix: Matrix, device: str, dtype: torch.dtype) -> bool:
-    x = torch.randn(3, matrix.shape[1], generator=torch.Generator().manual_seed(0))
     sample = torch.linspace(0, matrix.shape[0] - 1, 64).long()
-    wanted = x @ matrix.rows(sample).dequantize(torch.float32).T
-    found = kernel(x.to(device, dtype)).float().cpu()[:, sample]
-    return bool((found - wanted).norm() <= _TOLERANCE * wanted.norm())
+    weights = matrix.rows(sample).dequantize(torch.float32)
+    for rows in _CHECKED_ROWS:
+        x = torch.randn(rows, matrix.shape[1], generator=torch.Generator().manual_seed(0))
+        wanted, found = x @ weights.T, kernel(x.to(device, dtype)).float().cpu()[:, sample]
+        if not (found - wanted).norm() <= _TOLERANCE * wanted.norm():  # NaN too
+            return False
+    return True
 
 
 def plain(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:

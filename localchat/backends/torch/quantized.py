@@ -44,7 +44,7 @@ class _Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.files: dict[str, Path] = {}
-        for file in sorted(path.glob("*.safetensors")):
+        for file in sorted(path.glob("model*.safetensors")):  # not the "._" files that macOS puts on FAT disks
             with safe_open(file, "pt") as tensors:
                 self.files |= dict.fromkeys(tensors.keys(), file)
 

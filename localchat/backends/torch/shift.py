@@ -16,7 +16,7 @@ def rope_frequencies(model: Any) -> list[torch.Tensor | None] | None:
     config = model.config
     if config.model_type not in _FAMILIES or config.rope_parameters.get("rope_type") not in _FIXED_ROPES:
         return None
-    frequencies = model.get_decoder().rotary_emb.inv_freq.to("cpu", torch.float64)
+    frequencies = model.get_decoder().rotary_emb.inv_freq.cpu().double()  # MPS cannot do both in one `to`
     uses_rope = getattr(config, "no_rope_layers", None) or [1] * config.num_hidden_layers  # 1 means that it does
     return [frequencies if used else None for used in uses_rope[: config.num_hidden_layers]]
 

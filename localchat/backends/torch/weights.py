@@ -6,8 +6,10 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from localchat.backends.base import ModelText
+from localchat.backends.folder_text import read_text
 from localchat.backends.torch.quantized import load_quantized
 from localchat.errors import ModelError
 
@@ -18,7 +20,7 @@ _TEXT_PART = {r"^model\.language_model\.": "model.", r"^language_model\.(model|l
 
 def load_model(path: Path, device: str, dtype: torch.dtype) -> Any:
     """A causal language model in eval mode, computing in `dtype`, from a full-size or a quantized folder."""
-    config = read_config(path)
+    config = _generator_config(path)
     if hasattr(config, "localchat_quant"):
         return load_quantized(path, config, device, dtype)
     return load_full(path, dtype).to(device)
@@ -26,7 +28,7 @@ def load_model(path: Path, device: str, dtype: torch.dtype) -> Any:
 
 def load_full(path: Path, dtype: torch.dtype | str) -> Any:
     """On the CPU. Weights that are stored in `dtype` stay mapped from their files."""
-    config = read_config(path)
+    config = _generator_config(path)
     try:
         model, found = AutoModelForCausalLM.from_pretrained(
             path,
@@ -46,9 +48,17 @@ def load_full(path: Path, dtype: torch.dtype | str) -> Any:
     return model.requires_grad_(False)
 
 
+def load_text(path: Path) -> ModelText:
+    """transformers converts the tokenizer of an older folder, which has no tokenizer.json."""
+    if (path / "tokenizer.json").exists():
+        return read_text(path)
+    return read_text(path, AutoTokenizer.from_pretrained(path, **LOCAL_ONLY).backend_tokenizer)
+
+
 def read_config(path: Path) -> Any:
     """The configuration of the folder's text model."""
-    quiet()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         # A config may name an attention kernel to fetch from the hub; None leaves the choice to transformers.
         whole = AutoConfig.from_pretrained(path, attn_implementation=None, experts_implementation=None, **LOCAL_ONLY)
@@ -59,15 +69,15 @@ def read_config(path: Path) -> Any:
     if getattr(whole, "quantization_config", None):
         raise ModelError(f"{path} was quantized for another library. Use the full-size model, or a GGUF of it.")
     config = whole.get_text_config(decoder=True)
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise ModelError(f"{path} holds a {whole.model_type} model, which does not generate text. Pick a chat model.")
     config.transformers_weights = None  # it may name a pickle
     return config
 
 
-def quiet() -> None:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+def _generator_config(path: Path) -> Any:
+    config = read_config(path)
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise ModelError(f"{path} holds a {config.model_type} model, which does not generate text. Pick a chat model.")
+    return config
 
 
 def _first_line(error: Exception) -> str:

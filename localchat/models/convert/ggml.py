@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import chdir
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -35,14 +36,15 @@ def encode_rows(values: Floats, encoding: GGMLQuantizationType, out: NDArray[np.
 
 def requantize(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
     """Make a type that mixes encodings from a full-size GGUF file. This cannot be interrupted, only killed."""
-    params = llama_cpp.llama_model_quantize_default_params()
+    source, params = source.absolute(), llama_cpp.llama_model_quantize_default_params()
     params.ftype, params.nthread, params.max_buf_size = file_type(quant), work_threads(), _BUFFER_BYTES
     log: list[str] = []
     listener = llama_cpp.llama_log_callback(lambda _level, text, _data: log.append(text.decode(errors="replace")))
     llama_cpp.llama_log_set(listener, None)
     try:
-        with ThreadPoolExecutor(1) as pool:
-            job = pool.submit(llama_cpp.llama_model_quantize, os.fsencode(source), os.fsencode(target), params)
+        # By its name alone: on Windows, llama.cpp cannot write to a path with accents.
+        with chdir(target.parent), ThreadPoolExecutor(1) as pool:
+            job = pool.submit(llama_cpp.llama_model_quantize, os.fsencode(source), os.fsencode(target.name), params)
             while wait([job], timeout=0.2).not_done:
                 report(Progress(f"quantizing to {quant}", *_tensors_started(log)))
     finally:

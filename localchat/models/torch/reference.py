@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer
 
-from localchat.backends.folder_text import read_text
-from localchat.backends.torch.weights import load_full
+from localchat.backends.torch.weights import load_full, load_text
 from localchat.messages import Progress
 from localchat.models.isolated import work_threads
 
@@ -20,9 +18,7 @@ _BLOCK_VALUES = 2**23
 def write_logprobs(source: Path, text: str, limit: int, target: Path, report: Callable[[Progress], None]) -> list[int]:
     """Save a (tokens, vocab) array for the first `limit` tokens of `text`, and return those tokens."""
     torch.set_num_threads(work_threads())
-    has_json = (source / "tokenizer.json").exists()
-    inner = None if has_json else AutoTokenizer.from_pretrained(source, trust_remote_code=False).backend_tokenizer
-    tokenizer = read_text(source, inner).tokenizer
+    tokenizer = load_text(source).tokenizer
     tokens = tokenizer.encode_prompt(tokenizer.bos + text if tokenizer.adds_bos else text)[:limit]
     model = load_full(source, "auto")
     linears = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]

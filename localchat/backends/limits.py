@@ -1,0 +1,7 @@
+"""The sizes that backends are built for. Apart from `base`, so that estimating memory does not import numpy."""
+
+MAX_STEP_TOKENS = 512
+MAX_STEP_LOGITS = 64
+# A recurrent or sliding-window state takes memory for each sequence, in use or not.
+PLAIN_SEQUENCES = 16
+STATEFUL_SEQUENCES = 4
