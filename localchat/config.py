@@ -1,10 +1,11 @@
 """Folders and settings. A flag beats the environment, which beats config.toml."""
 
+import bisect
 import os
 import re
 import zlib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, structs
@@ -25,6 +26,7 @@ from localchat.messages import (
 
 MAX_CONFIG_BYTES = 2**20
 _TABLES = ("presets", "keys")
+_CHOICES = {"truncation": get_args(Truncation), "device": get_args(Device)}
 
 
 def folder(kind: Literal["config", "data", "cache", "state"]) -> Path:
@@ -78,7 +80,7 @@ class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
         try:
             checked = msgspec.convert(given, Settings, strict=False)
         except msgspec.ValidationError as error:
-            raise UsageError(_explain(error)[1]) from None
+            raise UsageError(_explain(error)) from None
         return structs.replace(self, **{name: getattr(checked, name) for name in given})
 
     def with_preset(self, name: str | None) -> "Settings":
@@ -131,18 +133,36 @@ def _read_config(path: Path) -> Settings:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Mend or remove it.") from None
     if len(data) > MAX_CONFIG_BYTES:
         raise UsageError(f"{path} is over 1 MiB, too large for a settings file. Mend or remove it.")
+    source = _decode(data).replace("\r\n", "\n").replace("\r", "\n") + "\n"
+    try:
+        return _parse(source)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path}, line {_line_of(error, source)}: {_explain(error)}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Write text in a pair of quotes, and a Windows path in 'single' ones."
+        ) from None
+
+
+def _parse(source: str) -> Settings:
     import tomllib
 
-    source = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        return msgspec.convert(tomllib.loads(source), Settings, strict=False)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}. Mend that line.") from None
-    except msgspec.ValidationError as error:
-        name, problem = _explain(error)
-        found = re.search(rf"^[ \t\[\"']*{re.escape(name)}\b", source, re.MULTILINE)
-        line = f", line {source.count(chr(10), 0, found.start()) + 1}" if found else ""
-        raise UsageError(f"{path}{line}: {problem}") from None
+    return msgspec.convert(tomllib.loads(source), Settings, strict=False)
+
+
+def _line_of(fault: msgspec.ValidationError, source: str) -> int:
+    """tomllib keeps no line numbers, so this finds the shortest start of the file that has the same fault."""
+
+    def has_fault(end: int) -> bool:
+        for closer in ("", '"""', "'''", "]"):  # the start may end inside a value
+            try:
+                _parse(source[:end] + closer)
+            except ValueError as error:
+                if str(error) == str(fault):
+                    return True
+        return False
+
+    return bisect.bisect([line.end() for line in re.finditer("\n", source)], False, key=has_fault) + 1
 
 
 def _decode(data: bytes) -> str:
@@ -155,11 +175,14 @@ def _decode(data: bytes) -> str:
         return data.decode("cp1252", "replace")
 
 
-def _explain(error: msgspec.ValidationError) -> tuple[str, str]:
-    """The setting at fault, and what is wrong with it."""
-    problem, _, place = str(error).partition(" - at ")
-    if unknown := re.search("unknown field `(.*)`", problem):
-        return unknown[1], f"{unknown[1]!r} is not a setting. `localchat config` lists them."
-    name = place.strip("`").rpartition(".")[2]
-    problem = problem.replace("`", "").replace(" | null", "").replace("enum ", "")
-    return name, f"{name}: {problem[0].lower()}{problem[1:]}. `localchat config` shows what is allowed."
+def _explain(error: msgspec.ValidationError) -> str:
+    """It must stand alone: with a wrong setting, `localchat config` fails too."""
+    if unknown := re.search("unknown field `(.*?)`", str(error)):
+        if unknown[1] in Settings.__struct_fields__:
+            return f"{unknown[1]!r} cannot be in a preset. Move it above the first [table]."
+        return f"{unknown[1]!r} is not a setting. Choose from: {', '.join(Settings.__struct_fields__)}."
+    problem, _, place = str(error).replace("`", "").rpartition(" - at ")
+    name = place.removesuffix("[...]").rpartition(".")[2]
+    problem = problem.replace(" | null", "").replace("enum ", "").replace("object", "table")
+    advice = f"Choose from: {', '.join(_CHOICES[name])}." if name in _CHOICES else "Change or remove it."
+    return f"{name}: {problem[0].lower()}{problem[1:]}. {advice}"

@@ -34,15 +34,23 @@ def test_a_flag_beats_a_preset_and_the_environment_which_beats_the_file(monkeypa
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ('seed = 1\nmodel = "open', r"not valid TOML"),
+        ('seed = 1\nmodel = "open', r"not valid TOML.*line 2"),
+        ('model = "C:\\Users"', r"line 1.*Windows path in 'single'"),
+        ("seed = " + "9" * 5000, r"not valid TOML"),
         ("seed = 1\nmodel = unquoted\n", r"line 2"),
-        ("seed = 1\n\ntemprature = 1", r"line 3: 'temprature' is not a setting"),
+        ("seed = 1\n\ntemprature = 1", r"line 3: 'temprature' is not a setting.* temperature"),
         ('seed = 1\nwindow = "big"', r"line 2: window: expected int"),
         ("[presets.a]\ntop_p = 7", r"line 2: top_p"),
+        ("top_p = 1\n[presets.a]\ntop_p = 1\n[presets.b]\ntop_p = 7", r"line 5: top_p"),
+        ('top_p = 7\nsystem = """\n' + "top_p = 1\n" * 9 + '"""', r"line 1: top_p"),
+        ("seed = 1\npresets.a.top_p = 7", r"line 2: top_p"),
+        ('[keys]\nquit = "q"\nwindow = 512', r"line 3: keys: expected str"),
+        ('[presets.a]\ntheme = "nord"', r"line 2: 'theme' cannot be in a preset"),
+        ('device = "gpu"', r"line 1: device: .* auto, mps, cuda, cpu"),
         ("temperature = nan", r"line 1: temperature"),
         ("#" * 2**21, r"over 1 MiB"),
     ],
-    ids=range(7),
+    ids=lambda value: value[:20],
 )
 def test_a_broken_file_is_named_by_line(text, complaint):
     save(text.encode())
