@@ -13,6 +13,8 @@ from localchat.errors import StorageError
 APPLICATION_ID = int.from_bytes(b"lcht")
 _BUSY_SECONDS = 15.0
 _SMALLEST_PAGE = 512
+# Our statements are sound, so a plain error or a broken constraint means that the tables are not.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
 _WORDS = "tokenize=\"unicode61 remove_diacritics 2 categories 'L* N* M* So'\""
 
 # Append only: a database's user_version is how many of these it has had.
@@ -64,14 +66,15 @@ class Database:
         self._lock = threading.RLock()
         self._create_private()
         with self._explained():
-            self._sql = sqlite3.connect(
-                _address(path), _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
-            )
             try:
-                self._prepare()
-            except BaseException:
-                self._sql.close()
-                raise
+                self._open("NORMAL")
+            except sqlite3.OperationalError as error:
+                if getattr(error, "sqlite_errorcode", 0) not in (
+                    sqlite3.SQLITE_IOERR_SHMOPEN,
+                    sqlite3.SQLITE_IOERR_SHMSIZE,
+                ):
+                    raise
+                self._open("EXCLUSIVE")  # a full disk has no room for the side file through which programs share it
 
     def close(self) -> None:
         with self._lock:
@@ -115,9 +118,19 @@ class Database:
         if 0 < size < _SMALLEST_PAGE:  # SQLite takes some such files for new ones
             raise self.damaged("it is too short")
 
+    def _open(self, locking: str) -> None:
+        self._sql = sqlite3.connect(
+            _address(self.path), _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
+        try:
+            self._sql.execute(f"PRAGMA locking_mode = {locking}")
+            self._prepare()
+        except BaseException:
+            self._sql.close()
+            raise
+
     def _prepare(self) -> None:
-        with self.transaction():
-            version = self._version()
+        version = self._version()
         for setting in ("foreign_keys = ON", "synchronous = NORMAL", "secure_delete = ON"):
             self._sql.execute(f"PRAGMA {setting}")
         if version == len(MIGRATIONS):
@@ -130,7 +143,6 @@ class Database:
             sql.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
     def _version(self) -> int:
-        version: int
         version, owner, tables = self._sql.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
         ).fetchone()
@@ -159,8 +171,10 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except UnicodeDecodeError:  # of SQLite's own message, which quotes the damage
+            raise self.damaged("its tables cannot be read") from None
         except sqlite3.Error as error:
-            if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "decode to UTF-8" in str(error):
+            if _code(error) in _DAMAGE or "decode to UTF-8" in str(error):
                 raise self.damaged(str(error)[:80]) from None
             if _code(error) == sqlite3.SQLITE_BUSY:
                 raise StorageError(

@@ -1,6 +1,5 @@
 """Chats as Markdown to read, and as JSON that `importing` reads back with nothing lost."""
 
-import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +10,8 @@ from msgspec import Struct, structs
 
 from localchat.chats.records import Chat, SavedMessage
 from localchat.chats.store import ChatStore
-from localchat.errors import UsageError
+from localchat.errors import StorageError, UsageError
+from localchat.server.state import owner_only
 
 VERSION = 1
 
@@ -53,15 +53,15 @@ def as_markdown(store: ChatStore, chat: Chat, attachments: bool = True) -> str:
 def write_new(path: Path, text: str) -> None:
     """A private file. It never replaces another, and is not left half written."""
     try:
-        file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+        file = open(path, "xb", opener=owner_only)  # noqa: SIM115
     except FileExistsError:
         raise UsageError(f"{path} exists already. Remove it, or choose another name.") from None
     try:
         with file:
             file.write(text.encode())
-    except OSError:
+    except OSError as error:
         path.unlink()
-        raise
+        raise StorageError(f"Cannot write {path}: {error.strerror}. Free some space there, and try again.") from None
 
 
 def local_time(seconds: float) -> str:

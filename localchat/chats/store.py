@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import msgspec
 from msgspec import structs
@@ -14,15 +14,18 @@ from msgspec import structs
 from localchat import config
 from localchat.chats import words
 from localchat.chats.database import Database
-from localchat.chats.records import Chat, Hit, SavedMessage, chat_settings, new_id, title_for
+from localchat.chats.records import Chat, Hit, SavedMessage, Time, chat_settings, new_id, title_for
 from localchat.config import Preset
 from localchat.errors import LocalchatError
+from localchat.server.link import encode_line
 from localchat.text import well_formed
 
 T = TypeVar("T")
 MAX_PROMPTS = 1000
 _CHATS = "SELECT id, title, created, updated, settings, leaf FROM chats"
+_ChatRow = tuple[str, str, Time, Time, str, int | None]
 _MESSAGES = "SELECT id, parent, created, pinned, details, content FROM messages"
+_MessageRow = tuple[int, int | None, Time, int, str, str]
 _NUMBER = "(SELECT number FROM chats WHERE id = ?)"
 
 
@@ -70,7 +73,7 @@ class ChatStore:
     def get(self, chat_id: str) -> Chat:
         """The chat whose id is `chat_id`, or the only one whose id starts with it."""
         start = well_formed(chat_id).strip().lower()
-        rows = self._rows(f"{_CHATS} WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 2", start, start + "~")
+        rows = self._rows(list[_ChatRow], f"{_CHATS} WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 2", start, start + "~")
         if not start or not rows:
             raise ChatNotFoundError(f"There is no chat {chat_id!r}. `localchat chats list` shows their ids.")
         if len(rows) > 1 and rows[0][0] != start:
@@ -79,7 +82,9 @@ class ChatStore:
 
     def chats(self, limit: int | None = None) -> list[Chat]:
         """The most recently used first."""
-        rows = self._rows(f"{_CHATS} ORDER BY updated DESC, number DESC LIMIT ?", -1 if limit is None else limit)
+        rows = self._rows(
+            list[_ChatRow], f"{_CHATS} ORDER BY updated DESC, number DESC LIMIT ?", -1 if limit is None else limit
+        )
         return [self._chat(row) for row in rows]
 
     def latest(self) -> Chat | None:
@@ -145,7 +150,7 @@ class ChatStore:
                 content=content,
             )
             for message_id, parent, created, pinned, details, content in self._rows(
-                f"{_MESSAGES} WHERE chat = {_NUMBER} ORDER BY id", chat_id
+                list[_MessageRow], f"{_MESSAGES} WHERE chat = {_NUMBER} ORDER BY id", chat_id
             )
         ]
 
@@ -169,7 +174,9 @@ class ChatStore:
         with self.transaction(write=True) as sql:
             below: set[int] = set()
             for child, parent in self._rows(
-                f"SELECT id, parent FROM messages WHERE chat = {_NUMBER} ORDER BY id", chat_id
+                list[tuple[int, int | None]],
+                f"SELECT id, parent FROM messages WHERE chat = {_NUMBER} ORDER BY id",
+                chat_id,
             ):
                 if child == message_id or parent in below:
                     below.add(child)
@@ -184,6 +191,7 @@ class ChatStore:
             return []
         with self.transaction() as sql:
             titled = self._rows(
+                list[_ChatRow],
                 f"{_CHATS} WHERE number IN (SELECT rowid FROM title_words(?)) ORDER BY updated DESC LIMIT ?",
                 expression,
                 limit,
@@ -191,21 +199,21 @@ class ChatStore:
             hits = {row[0]: Hit(self._chat(row), None, row[1]) for row in titled}
             for chat_id, message_id in _newest_matches(sql, expression, limit):
                 if chat_id in hits or len(hits) < limit:
-                    [(content,)] = self._rows("SELECT content FROM messages WHERE id = ?", message_id)
+                    [(content,)] = self._rows(list[tuple[str]], "SELECT content FROM messages WHERE id = ?", message_id)
                     hits[chat_id] = Hit(self.get(chat_id), message_id, words.snippet(content, query))
         return list(hits.values())
 
     def draft(self, chat_id: str = "") -> str:
         """Text that was typed and not sent. The id "" stands for a chat not yet started."""
-        rows = self._rows("SELECT text FROM drafts WHERE chat_id = ?", chat_id)
-        return str(rows[0][0]) if rows else ""
+        rows = self._rows(list[tuple[str]], "SELECT text FROM drafts WHERE chat_id = ?", chat_id)
+        return rows[0][0] if rows else ""
 
     def save_draft(self, chat_id: str, text: str) -> None:
         self._write("REPLACE INTO drafts VALUES (?, ?)", chat_id, well_formed(text))
 
     def prompts(self) -> list[str]:
         """The prompt history, oldest first, each prompt once."""
-        return [text for (text,) in self._rows("SELECT text FROM prompts ORDER BY id")]
+        return [text for (text,) in self._rows(list[tuple[str]], "SELECT text FROM prompts ORDER BY id")]
 
     def remember_prompt(self, text: str, chat_id: str = "") -> None:
         """Add to the prompt history. The entry is deleted with the chat."""
@@ -218,15 +226,20 @@ class ChatStore:
                 (MAX_PROMPTS,),
             )
 
-    def _rows(self, query: str, *values: object) -> list[Any]:
+    def _rows(self, kind: type[list[T]], query: str, *values: object) -> list[T]:
+        """SQLite does not notice damage that changes a value's type."""
         with self.transaction() as sql:
-            return sql.execute(query, values).fetchall()
+            rows = sql.execute(query, values).fetchall()
+        try:
+            return msgspec.convert(rows, kind)
+        except msgspec.ValidationError as error:
+            raise self._database.damaged(error) from None
 
     def _write(self, statement: str, *values: object) -> None:
         with self.transaction(write=True) as sql:
             sql.execute(statement, values)
 
-    def _chat(self, row: Any) -> Chat:
+    def _chat(self, row: _ChatRow) -> Chat:
         chat_id, title, created, updated, settings, leaf = row
         return Chat(chat_id, title, created, updated, self._decode(settings, Preset), leaf)
 
@@ -238,12 +251,7 @@ class ChatStore:
 
 
 def _json(value: object) -> str:
-    try:
-        return msgspec.json.encode(value).decode()
-    except UnicodeEncodeError:  # an argument or a file name that was not valid Unicode
-        import json
-
-        return well_formed(json.dumps(msgspec.to_builtins(value), ensure_ascii=False))
+    return encode_line(value).decode().rstrip()
 
 
 def _details(message: SavedMessage) -> str:
@@ -266,4 +274,4 @@ def _newest_matches(sql: sqlite3.Connection, expression: str, limit: int) -> lis
                 if len(newest) == limit:
                     break
     named = "SELECT id, ? FROM chats WHERE number = ?"
-    return [sql.execute(named, (message_id, number)).fetchone() for number, message_id in newest.items()]
+    return [row for number, message_id in newest.items() for row in sql.execute(named, (message_id, number))]

@@ -74,6 +74,12 @@ DAMAGE = {
     "garbage": (lambda path: path.write_bytes(b"not a database " * 400), "damaged"),
     "one byte": (lambda path: path.write_bytes(b"S"), "damaged"),
     "cut short": (lambda path: os.truncate(path, path.stat().st_size // 3), "damaged"),
+    "bad type": (lambda path: execute(path, "UPDATE chats SET title = x'00'"), "damaged"),
+    "lost column": (lambda path: execute(path, "ALTER TABLE chats DROP COLUMN leaf"), "damaged"),
+    "bad schema": (
+        lambda path: path.write_bytes(path.read_bytes().replace(b"chats_by_time", b"\xff" * 13, 1)),
+        "damaged",
+    ),
     "bad row": (lambda path: execute(path, "UPDATE chats SET settings = '{'"), "damaged"),
 }
 
