@@ -46,8 +46,9 @@ class Batch(ModelJob):
         for work, answer in zip(translation.work, translation.answers, strict=True):
             answer.events = self.run(work)
         body = translation.whole()
-        self.cut += bool(translation.cut())
-        if "body" in fields:
+        if translation.cut():
+            self.cut += 1
+        if _is_openai(fields):
             response = {"status_code": 200, "request_id": f"req_{translation.id}", "body": body}
             names = {"id": f"batch_req_{translation.id}", "custom_id": fields.get("custom_id")}
             return names | {"response": response, "error": None}
@@ -58,7 +59,7 @@ class Batch(ModelJob):
         return result | {"finish_reason": done.finish_reason, "usage": body["usage"], "context": done.context.summary()}
 
     def _translate(self, fields: Json) -> Translation[Any]:
-        url, body = (fields.get("url") or _CHAT, fields["body"]) if "body" in fields else (_CHAT, _plain_body(fields))
+        url, body = (fields.get("url") or _CHAT, fields["body"]) if _is_openai(fields) else (_CHAT, _plain_body(fields))
         if not isinstance(url, str) or url not in _ROUTES:
             raise InputError(f"Its url must be one of {', '.join(_ROUTES)}.")
         if not isinstance(body, dict):
@@ -90,7 +91,8 @@ def model_named_in(rows: Iterable[Row]) -> ModelSpec | None:
     """That of the first line, if it is installed."""
     with suppress(InputError):
         for row in rows:
-            body = row.parse().get("body")
+            fields = row.parse()
+            body = fields["body"] if _is_openai(fields) else None
             return _installed(body.get("model")) if isinstance(body, dict) else None
     return None
 
@@ -102,8 +104,15 @@ def _installed(name: object) -> ModelSpec | None:
         return None
 
 
+def _is_openai(fields: Json) -> bool:
+    """Beside a prompt, "body" is a column of the data set."""
+    return "body" in fields and fields.get("prompt") is None and fields.get("messages") is None
+
+
 def _plain_body(fields: Json) -> Json:
     body = {name: fields[name] for name in _PLAIN_FIELDS if name in fields}
+    # pandas writes 40.0 in a column that has gaps.
+    body |= {name: int(value) for name, value in body.items() if isinstance(value, float) and value.is_integer()}
     if body.get("messages") is None:
         prompt = fields.get("prompt")
         if not isinstance(prompt, str) or not prompt.strip():

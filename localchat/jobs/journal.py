@@ -8,7 +8,7 @@ import hashlib
 import os
 from array import array
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
@@ -16,11 +16,11 @@ import msgspec
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
-from localchat.config import folder
 from localchat.errors import BusyError, InputError, StorageError, UsageError
 from localchat.jobs.rows import Json, Row
 from localchat.models.files import write_atomically
 from localchat.server.link import encode_line
+from localchat.server.state import writing_state
 
 T = TypeVar("T")
 
@@ -58,13 +58,12 @@ class Journal:
             if own.exists() and any(path.exists() and path.samefile(own) for path in self._inputs):
                 raise UsageError(f"{own} is the input, and the job would write over it. Give -o another name.")
         name = hashlib.sha256(os.fsencode(os.path.normcase(self.out.resolve()))).hexdigest()[:16]
-        locks = folder("state") / "jobs"
-        folder("state").mkdir(mode=0o700, parents=True, exist_ok=True)
-        locks.mkdir(exist_ok=True)
-        try:
-            self._files.enter_context(FileLock(locks / f"{name}.lock", timeout=0))
-        except Timeout:
-            raise BusyError(f"Another job is writing {self.out}. Wait for it, or give -o another name.") from None
+        with writing_state() as state:
+            (state / "jobs").mkdir(exist_ok=True)
+            try:
+                self._files.enter_context(FileLock(state / "jobs" / f"{name}.lock", timeout=0))
+            except Timeout:
+                raise BusyError(f"Another job is writing {self.out}. Wait for it, or give -o another name.") from None
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -100,19 +99,22 @@ class Journal:
     def begin(self, settings: Json) -> None:
         """With all the settings, among them those that were known only once the model had loaded."""
         self._compare(settings)
-        if self._stored is None:
-            write_atomically(self._state, msgspec.json.format(encode_line(_State(VERSION, settings))) + b"\n")
-        self._out = self._files.enter_context(self.out.open("ab", buffering=0))
-        self._out.truncate(self._whole_bytes)  # a row that a crash cut short
+        with _writing(self.out):
+            if self._stored is None:
+                write_atomically(self._state, msgspec.json.format(encode_line(_State(VERSION, settings))) + b"\n")
+            self._out = self._files.enter_context(self.out.open("ab", buffering=0))
+            self._out.truncate(self._whole_bytes)  # a row that a crash cut short
         self.errors.unlink(missing_ok=True)  # they are all tried again
 
     def finish(self, row: Row, result: Json) -> None:
         assert self._out
-        _append(self._out, self.out, {"row": row.number, **result, "digest": f"{row.digest():016x}"})
+        with _writing(self.out):
+            _append(self._out, {"row": row.number, **result, "digest": f"{row.digest():016x}"})
 
     def fail(self, row: Row, failure: Json) -> None:
-        self._errors = self._errors or self._files.enter_context(self.errors.open("ab", buffering=0))
-        _append(self._errors, self.errors, {"row": row.number, "place": row.place, **failure})
+        with _writing(self.errors):
+            self._errors = self._errors or self._files.enter_context(self.errors.open("ab", buffering=0))
+            _append(self._errors, {"row": row.number, "place": row.place, **failure})
 
     def results(self, kind: type[T]) -> Iterator[T]:
         try:
@@ -152,13 +154,20 @@ class Journal:
         return InputError(f"{problem}. Nothing was changed. Give -o another name, or remove {path or self.out}.")
 
 
-def _append(file: BinaryIO, path: Path, value: Json) -> None:
-    data = memoryview(encode_line(value))
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        while data:
-            data = data[file.write(data) :]
+        yield
     except OSError as error:
-        raise StorageError(f"Cannot write {path}: {error.strerror}. Free some space there.") from None
+        raise StorageError(
+            f"Cannot write {path}: {error.strerror}. Check the free space and permissions there."
+        ) from None
+
+
+def _append(file: BinaryIO, value: Json) -> None:
+    data = memoryview(encode_line(value))
+    while data:
+        data = data[file.write(data) :]
 
 
 def _shown(value: object) -> str:

@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
@@ -14,7 +15,7 @@ import msgspec
 
 from localchat.documents.decoding import SAMPLE_BYTES, encoding_of
 from localchat.documents.refusal import Refusal, reading
-from localchat.errors import InputError
+from localchat.errors import InputError, StorageError
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import well_formed
 
@@ -64,13 +65,19 @@ class Source:
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
         self._copies: dict[str, IO[bytes]] = {}
+        self._files = ExitStack()
 
     def __enter__(self) -> Self:
+        with ExitStack() as files:
+            for name in dict.fromkeys(self._names):
+                with reading(_shown(name)):
+                    if name == "-" or not Path(name).is_file():
+                        self._copies[name] = files.enter_context(_copied(name))
+            self._files = files.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        for copy in self._copies.values():
-            copy.close()
+        self._files.close()
 
     @property
     def paths(self) -> list[Path]:
@@ -79,24 +86,39 @@ class Source:
     def __iter__(self) -> Iterator[Row]:
         before = 0
         for name in self._names:
-            shown, number = "stdin" if name == "-" else well_formed(name), 0
+            shown, number = _shown(name), 0
             with reading(shown), self._open(name) as file:
                 for number, line, text in _records(file):
                     yield Row(before + number, f"{shown}, line {line}", text)
             before += number
 
     def _open(self, name: str) -> IO[bytes]:
-        if name != "-" and Path(name).is_file():
-            return Path(name).open("rb")
-        if name not in self._copies:
-            with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as stream:
-                copy = self._copies[name] = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the source)
-                start = stream.read(SAMPLE_BYTES)
-                encoding_of(start)  # a device that never ends is not text
+        if name in self._copies:
+            return open(self._copies[name].fileno(), "rb", closefd=False)
+        return Path(name).open("rb")
+
+
+def _shown(name: str) -> str:
+    return "stdin" if name == "-" else well_formed(name)
+
+
+def _copied(name: str) -> IO[bytes]:
+    with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as stream:
+        start = stream.read(SAMPLE_BYTES)
+        encoding_of(start)  # a device that never ends is not text
+        try:
+            with ExitStack() as on_failure:
+                copy = on_failure.enter_context(tempfile.TemporaryFile())
                 copy.write(start)
                 shutil.copyfileobj(stream, copy)
                 copy.flush()
-        return open(self._copies[name].fileno(), "rb", closefd=False)
+                on_failure.pop_all()
+        except OSError as error:
+            raise StorageError(
+                f"Cannot keep a temporary copy of {_shown(name)}: {error.strerror}. "
+                "Give the input as a file, or set TMPDIR to a folder with more room."
+            ) from None
+    return copy
 
 
 def _records(file: IO[bytes]) -> Iterator[tuple[int, int, str]]:

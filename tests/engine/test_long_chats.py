@@ -104,6 +104,16 @@ def test_unsaved_chats_the_port_and_a_cap_of_zero_write_nothing(scripted_engine,
     assert not disk_cache_folder().exists()
 
 
+def test_a_full_disk_costs_only_the_entry(scripted_engine, monkeypatch):
+    def save(backend, sequence, path):
+        path.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("tests.scripted.ScriptedBackend.save", save)
+    talk(scripted_engine(), 2, chat=SAVED)
+    assert not list(disk_cache_folder(SAVED.id).iterdir())
+
+
 def test_the_disk_cache_keeps_under_its_cap(scripted_engine):
     engine = scripted_engine()
     for number in range(6):

@@ -56,6 +56,16 @@ def test_both_kinds_of_line_with_bad_ones_among_them(scripted, tmp_path):
     assert other.returncode == 1 and "window was 4096, and is now 512" in other.stderr
 
 
+def test_a_data_set_as_pandas_writes_it(scripted, tmp_path):
+    write_rows(tmp_path / "in.jsonl", [{"prompt": "say:hello", "body": "a column", "max_tokens": 4.0, "seed": None}])
+    assert run("batch", "in.jsonl", "-o", "out.jsonl").returncode == 0
+    assert read_rows(tmp_path / "out.jsonl")[0]["text"] == "hell"
+
+
+def test_stdin_that_is_not_text_is_named(scripted):
+    assert "stdin: it is compressed" in run("batch", "-", "-o", "out.jsonl", stdin=b"\x1f\x8b\x08\x00").stderr
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_and_stop_each_end_it_with_one_line(scripted, tmp_path):
     set_script(scripted.path, step_seconds=0.02)
