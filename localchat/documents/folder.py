@@ -44,10 +44,12 @@ def _entries(folder: Path, rules: Rules, root: Path) -> Iterator[tuple[Path, boo
             path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
             if entry.name.startswith(".") or _ignored(path, is_folder, rules):
                 continue
-            if entry.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(root)):
-                continue
-            if is_folder or entry.is_file():  # a pipe or a device would never end
-                yield path, is_folder
+            # A junction on Windows passes for a plain folder.
+            target = Path(os.path.realpath(path)) if is_folder or entry.is_symlink() else path
+            if is_folder and target == path:
+                yield path, True
+            elif target.is_relative_to(root) and target.is_file():  # a pipe or a device would never end
+                yield path, False
 
 
 def _ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
