@@ -9,16 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from localchat.backends.limits import PLAIN_SEQUENCES, STATEFUL_SEQUENCES
 from localchat.messages import Sampling
 from localchat.prompt.tokenizer import Tokenizer
 
 Logits = NDArray[np.float32]
-
-MAX_STEP_TOKENS = 512
-MAX_STEP_LOGITS = 64
-# A recurrent or sliding-window state takes memory for each sequence, in use or not.
-PLAIN_SEQUENCES = 16
-STATEFUL_SEQUENCES = 4
 
 
 class Setup(NamedTuple):

@@ -1,4 +1,4 @@
-"""The sizes that backends are built for. Apart from `base`, so that estimating memory does not import numpy."""
+"""The sizes that backends are built for. Unlike `base`, this imports no numpy, so estimating memory stays quick."""
 
 MAX_STEP_TOKENS = 512
 MAX_STEP_LOGITS = 64

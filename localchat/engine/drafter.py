@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from localchat.prompt.prefix import as_text
 
-MAX_GUESSES = 31
 # Lengths of match, longest first, each with the share of guesses that it gets right until this reply shows otherwise.
 _PRIORS = {24: 0.99, 12: 0.96, 8: 0.9, 5: 0.75, 3: 0.45, 2: 0.25}
 _PRIOR_WEIGHT = 6  # in guesses
-_LONG = 8
+_SHORT, _LIKELY, _LONG = 2, 5, 8
 _EDIT_TOKENS = 8
 _LEAST_GAIN = 1.15
 
@@ -24,6 +23,7 @@ class Drafter:
         self._tried = dict.fromkeys(_PRIORS, float(_PRIOR_WEIGHT))
         self._source = self._matched = 0  # the text's last `_matched` tokens also stand before `_source`
         self._left_at = 0  # where a long match last broke off
+        self._prompt_length = len(tokens)
 
     def add(self, token: int) -> None:
         char = chr(token)
@@ -48,6 +48,10 @@ class Drafter:
             if at < 0:
                 break
             self._source, self._matched = at + length, length
+        if self._matched and len(self._text) == self._prompt_length + 1:
+            # A reply that opens as a line of the prompt does is often a copy. A longer match is only the chat
+            # template before an earlier reply, which says little.
+            self._matched = _LIKELY if self._matched == _SHORT else _SHORT
 
     def guess(self, limit: int) -> list[int]:
         """As many guesses, up to `limit`, as promise the most tokens for the time."""

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from localchat.backends.base import MAX_STEP_LOGITS, MAX_STEP_TOKENS, Logits, Step
+from localchat.backends.base import Logits, Step
+from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
 from localchat.engine.job import Job
 from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache

@@ -1,13 +1,12 @@
 """What a model must show before it is called ready, and what its steps cost on this machine."""
 
-import math
 import time
 from typing import NamedTuple
 
 import numpy as np
 
-from localchat.backends.base import MAX_STEP_TOKENS, Backend, Logits, Step
-from localchat.engine.drafter import MAX_GUESSES
+from localchat.backends.base import Backend, Logits, Step
+from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
 from localchat.engine.sampler import log_softmax
 from localchat.errors import ModelError
 
@@ -17,7 +16,6 @@ _SHIFT_BY = 100
 _MAX_SHIFT_KL = 0.02
 _CHUNK_SECONDS = 2.0
 _TIMED_SIZES = (1, 2, 4, 16)
-_TILE = 4  # kernels take rows four at a time, and the rest cost nearly as much as four more
 
 
 class Pace(NamedTuple):
@@ -60,13 +58,26 @@ def measure(backend: Backend) -> Pace:
             trials.append(time.perf_counter() - started)
             backend.rewind(0, 0)
         seconds.append(max([min(trials), *seconds]))
-    per_token = max((seconds[-1] - seconds[-2]) / (_TIMED_SIZES[-1] - _TIMED_SIZES[-2]), seconds[0] / 100)
-    longest = MAX_GUESSES + 1
-    seconds.append(seconds[-1] + per_token * (longest - _TIMED_SIZES[-1]))
-    sizes = [size if size <= 2 else math.ceil(size / _TILE) * _TILE for size in range(1, longest + 1)]
-    curve = np.interp(sizes, [*_TIMED_SIZES, longest], seconds)
-    chunk = min(max(int(_CHUNK_SECONDS / per_token) // 64 * 64, 128), MAX_STEP_TOKENS)
-    return Pace((curve / seconds[0]).tolist(), chunk, chunk // 4)
+    chunk = min(max(int(_CHUNK_SECONDS / _per_token(seconds)) // 64 * 64, 128), MAX_STEP_TOKENS)
+    return Pace(step_costs(seconds), chunk, chunk // 4)
+
+
+def step_costs(seconds: list[float]) -> list[float]:
+    """For every size of step, from the times of the sizes that are measured."""
+    longest = seconds[-1] + _per_token(seconds) * (MAX_STEP_LOGITS - _TIMED_SIZES[-1])
+    sizes = [_padded(size) for size in range(1, MAX_STEP_LOGITS + 1)]
+    curve = np.interp(sizes, [*_TIMED_SIZES, MAX_STEP_LOGITS], [*seconds, longest])
+    return [float(cost) / seconds[0] for cost in curve]
+
+
+def _per_token(seconds: list[float]) -> float:
+    return max((seconds[-1] - seconds[-2]) / (_TIMED_SIZES[-1] - _TIMED_SIZES[-2]), seconds[0] / 100)
+
+
+def _padded(size: int) -> int:
+    """What a step is charged as, so that guesses fill the kernels' tiles: 4 rows for weights, and 64 for attention."""
+    tile = 1 if size <= 2 else 4 if size <= 32 else 64
+    return size + -size % tile
 
 
 def _tokens(backend: Backend) -> list[int]:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from localchat.engine.drafter import Drafter
 from localchat.engine.protocol import Cancel
+from localchat.engine.selftest import step_costs
 from localchat.messages import Done, Progress
 from tests.engines import chat, words
 
@@ -83,6 +84,9 @@ def test_guessing_ahead_saves_steps_on_repeated_text(scripted_engine, can_rewind
     assert len(engine.backend.steps) < len(edited) / 4
 
 
+_TILED_COSTS = step_costs([0.030, 0.045, 0.063, 0.160])
+
+
 def test_guessing_stops_where_it_is_wrong_or_dear():
     rng = random.Random(0)
     cheap, dear = Drafter([], [1 + n / 5 for n in range(32)], 0), Drafter([], [1 + n for n in range(32)], 0)
@@ -99,3 +103,21 @@ def test_guessing_resumes_two_tokens_after_a_small_edit():
     for token in [*range(10), 500, 11, 12]:
         drafter.add(token)
     assert drafter.guess(3) == [13, 14, 15]
+
+
+@pytest.mark.parametrize(("earlier", "guessed"), [([90, 91], True), ([7, 8, 9], False)], ids=["a line", "a reply"])
+def test_guessing_starts_at_once_only_when_a_reply_opens_as_a_line_of_the_prompt(earlier, guessed):
+    newline, reply_opener = 10, [7, 8, 9]
+    drafter = Drafter([5, 6, *earlier, newline, *range(20, 60), 5, 6, *reply_opener, newline], _TILED_COSTS, 0)
+    drafter.add(20)
+    assert drafter.guess(63) == [21, 22, 23] * guessed
+
+
+def test_a_long_copy_is_checked_in_whole_tiles():
+    drafter, sizes, written = Drafter(range(1000), _TILED_COSTS, 0), [], 0
+    while written < 300:
+        sizes.append(1 + len(drafter.guess(63)))
+        for token in range(written, written := written + sizes[-1]):
+            drafter.add(token)
+    assert sizes[-2:] == [64, 64]
+    assert all(size <= 2 or size % 4 == 0 for size in sizes)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from localchat.backends.base import MAX_STEP_LOGITS, MAX_STEP_TOKENS, Backend, Logits, Setup, Step
+from localchat.backends.base import Backend, Logits, Setup, Step
 from localchat.backends.gguf.library import lib, take_errors
 from localchat.backends.gguf.text import load_weights, read_text
+from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
 from localchat.errors import EngineError, ModelError
 
 _PARTIAL_ONLY = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: the recurrent and sliding-window parts of a state
