@@ -68,7 +68,7 @@ def one_request(server: Server, number: int) -> str:
     if reply.status == 400 and manner == "malformed" and reply.json["error"]["message"]:
         return "refused"
     errors = [event["error"] for event in reply.events or [reply.json] if event.get("error")]
-    if errors and reply.status in (200, 503) and "was killed" in errors[0]["message"]:
+    if errors and reply.status in (200, 503) and "The process that ran" in errors[0]["message"]:
         return "cut off"
     if reply.status == 200 and not errors and text_of(route, reply) == f'"{mark}"':
         return "answered"

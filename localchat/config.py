@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, structs
 
+from localchat.documents.decoding import decode
+from localchat.documents.refusal import Refusal
 from localchat.errors import UsageError
 from localchat.messages import (
     MIN_WINDOW,
@@ -133,7 +135,10 @@ def _read_config(path: Path) -> Settings:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Mend or remove it.") from None
     if len(data) > MAX_CONFIG_BYTES:
         raise UsageError(f"{path} is over 1 MiB, too large for a settings file. Mend or remove it.")
-    source = _decode(data).replace("\r\n", "\n").replace("\r", "\n") + "\n"
+    try:
+        source = decode(data) + "\n"
+    except Refusal as refusal:
+        raise UsageError(f"Cannot read {path}: {refusal.cause}. Mend or remove it.") from None
     try:
         return _parse(source)
     except msgspec.ValidationError as error:
@@ -163,16 +168,6 @@ def _line_of(fault: msgspec.ValidationError, source: str) -> int:
         return False
 
     return bisect.bisect([line.end() for line in re.finditer("\n", source)], False, key=has_fault) + 1
-
-
-def _decode(data: bytes) -> str:
-    """Windows editors write byte order marks, UTF-16 and cp1252."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
 
 
 def _explain(error: msgspec.ValidationError) -> str:

@@ -156,6 +156,10 @@ class Timings(Struct, frozen=True):
     reply_tok_s: float = 0
     why: tuple[str, ...] = ()  # what made this reply slow, in words
 
+    @staticmethod
+    def rate(tokens: int, seconds: float) -> float:
+        return round(tokens / seconds, 1) if tokens > 0 and seconds > 0 else 0.0
+
 
 class Progress(Struct, frozen=True, tag=True):
     phase: str  # words to show, such as "loading the model"

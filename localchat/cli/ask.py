@@ -19,7 +19,7 @@ from localchat.cli.first_model import model_to_use
 from localchat.cli.options import json_option, load_options, model_option, reply_options, truncation_option
 from localchat.cli.terminal import StatusLine, say
 from localchat.config import Preset, Settings, load_settings
-from localchat.documents.read import Document, compose, read_path, read_stream
+from localchat.documents.read import Document, compose, read_path, read_paths, read_stream
 from localchat.errors import InputError, StorageError, UsageError
 from localchat.messages import Done, Event, ModelSpec, Request
 from localchat.models.resolve import remember
@@ -103,7 +103,7 @@ def _read_schema(path: str | None) -> dict[str, Any] | None:
 
 
 def _read_inputs(files: tuple[str, ...]) -> list[Document]:
-    documents = [read_path(file) for file in files if file != "-"]
+    documents = read_paths(file for file in files if file != "-")
     if "-" in files or not sys.stdin.isatty():
         hint = threading.Timer(_STDIN_HINT_SECONDS, say, [_STDIN_HINT])
         hint.daemon = True

@@ -145,7 +145,10 @@ def _model_name(chat: Chat) -> str:
 
 def _import_text(name: str) -> str:
     with reading(name), click.open_file(name, "rb") as file:
-        too_large = file.seekable() and os.fstat(file.fileno()).st_size > MAX_IMPORT_BYTES
-        if too_large or len(data := file.read(MAX_IMPORT_BYTES + 1)) > MAX_IMPORT_BYTES:
-            raise InputError(f"{name} is over the import limit of 1 GiB. Export fewer chats at a time.")
-        return decode(data)
+        size, data = os.fstat(file.fileno()).st_size, bytearray()
+        # One large read would reserve the whole limit, whatever the file's size.
+        while max(size, len(data)) <= MAX_IMPORT_BYTES:
+            if not (block := file.read(2**20)):
+                return decode(bytes(data))
+            data += block
+    raise InputError(f"{name} is over the import limit of 1 GiB. Export fewer chats at a time.")

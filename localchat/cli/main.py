@@ -92,6 +92,9 @@ def _run() -> int:
     except LocalchatError as error:
         say(f"Error: {error}")
         return error.exit_status
+    except MemoryError:
+        say("Error: This machine ran out of memory. Give a smaller input, or close other programs.")
+        return 1
     except OSError as error:
         if reader_left(error):
             _leave(0)  # a reader such as `head` has all that it wants

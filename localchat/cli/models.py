@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import click
-from msgspec import structs
 
 from localchat.cli.options import json_option, window_option
 from localchat.cli.terminal import print_json, print_table, say
@@ -126,7 +125,7 @@ def tradeoff(model: "Installed") -> str:
 
 def _summary(model: "Installed") -> dict[str, Any]:
     record = model.record
-    return structs.asdict(model.spec) | {
+    return {name: getattr(model.spec, name) for name in ("id", "path", "backend", "quant", "kind")} | {
         "size": model.size,
         "max_window": model.max_window,
         "source": record.source,

@@ -33,6 +33,15 @@ def read_path(path: str | Path) -> Document:
         return _read_folder(path, name) if path.is_dir() else _parse(_file_bytes(path), name)
 
 
+def read_paths(paths: Iterable[str | Path]) -> list[Document]:
+    """Stops as soon as they are too large together."""
+    documents, size = [], 0
+    for path in paths:
+        documents.append(read_path(path))
+        _check_total(size := size + _size([documents[-1].text]))
+    return documents
+
+
 def read_stream(stream: BinaryIO, name: str = "") -> Document:
     """Reads no further than the size limit."""
     return read_bytes(stream.read(MAX_INPUT_BYTES + 1), name)
@@ -46,9 +55,13 @@ def read_bytes(data: bytes, name: str = "") -> Document:
 def compose(documents: Sequence[Document], question: str) -> str:
     """One message: the documents, then the question as a paragraph of its own."""
     parts = [_framed(document) for document in documents]
-    if _size([*parts, question]) > MAX_INPUT_BYTES:
-        raise too_large("together they are").about("these inputs")
+    _check_total(_size([*parts, question]))
     return "\n\n".join(part for part in (*parts, question) if part.strip())
+
+
+def _check_total(size: int) -> None:
+    if size > MAX_INPUT_BYTES:
+        raise too_large("together they are").about("these inputs")
 
 
 def _framed(document: Document) -> str:

@@ -72,8 +72,8 @@ class Job:
             queue_s=round(started - self.fitted, 3),
             prompt_s=round(prompt_s, 3),
             reply_s=round(reply_s, 3),
-            prompt_tok_s=_rate(read, prompt_s),
-            reply_tok_s=_rate(generation.generated - 1, reply_s),
+            prompt_tok_s=Timings.rate(read, prompt_s),
+            reply_tok_s=Timings.rate(generation.generated - 1, reply_s),
             why=self._why(read, prompt_s, started - self.fitted),
         )
         usage = Usage(self.prompt_tokens, generation.generated, self.cached_tokens, generation.reasoning_tokens)
@@ -93,7 +93,3 @@ class Job:
         if self.generation.reasoning_tokens >= _NOTABLE_TOKENS:
             reasons.append(f"thought for {plural(self.generation.reasoning_tokens, 'token')}")
         return tuple(reasons)
-
-
-def _rate(tokens: int, seconds: float) -> float:
-    return round(tokens / seconds, 1) if tokens > 0 and seconds > 0 else 0

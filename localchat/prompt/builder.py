@@ -12,8 +12,8 @@ from msgspec import structs
 from localchat.errors import ContextLengthError, ModelError, UsageError
 from localchat.messages import Context, Message, Request
 from localchat.prompt.counting import TokenCounter
-from localchat.prompt.excerpt import two_ends
 from localchat.prompt.fit import Policy, fit
+from localchat.prompt.plain import cut_plain
 from localchat.prompt.prefix import common_prefix
 from localchat.prompt.reply import ReplyForm, thinking_of
 from localchat.prompt.template import ChatTemplate
@@ -47,7 +47,7 @@ class PromptBuilder:
     def build(self, request: Request, generated: int = 0) -> Prompt:
         """`generated` counts the tokens of a reply that has reached the window's end."""
         if request.prompt is not None:
-            return self._plain(request, request.prompt)
+            return self._plain(request)
         messages, lineage = request.messages, _lineage(request)
         if request.read_ahead and messages and messages[-1].role == "user":
             lineage = lineage[:-1]
@@ -112,13 +112,8 @@ class PromptBuilder:
         syntax = self._tools.syntax if self._tools and request.tools and request.tool_choice != "none" else None
         return ReplyForm(request.stop, self._thinking, self._is_open(text), syntax, request.tools)
 
-    def _plain(self, request: Request, prompt: str | tuple[int, ...]) -> Prompt:
-        """Text to continue keeps its two ends. Token ids are never cut."""
-        room = self._window - min(request.max_tokens or self._window, self._window // 4)
-        context = Context(self._window)
-        if isinstance(prompt, str) and request.truncation != "disabled" and self._count(prompt) >= room:
-            prompt, gaps = two_ends(prompt, room - 1, self._count)
-            context = Context(self._window, 0, sum(end - start for start, end in gaps), shortened=(0,))
+    def _plain(self, request: Request) -> Prompt:
+        prompt, context = cut_plain(request, self._window, self._count)
         size = self._count(prompt) if isinstance(prompt, str) else len(prompt)
         tokens = self._encode_plain(prompt) if size < 2 * self._window else []
         if (size := len(tokens) or size) >= self._window:

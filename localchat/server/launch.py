@@ -17,9 +17,12 @@ def python_module(name: str) -> list[str]:
     return [sys.executable, "-P", "-m", name]
 
 
-def detached() -> dict[str, Any]:
-    """Popen arguments for a process that gets no Ctrl-C from the caller's terminal, and does not hold its folder."""
-    env = dict(os.environ)
+def detached(**variables: str) -> dict[str, Any]:
+    """Popen arguments for a process that gets no Ctrl-C from the caller's terminal, and does not hold its folder.
+
+    `variables` join its environment, unless the user has set them.
+    """
+    env = variables | dict(os.environ)
     if env.get("LOCALCHAT_HOME"):
         env["LOCALCHAT_HOME"] = str(folder("config"))
     if env.get("PYTHONPATH"):

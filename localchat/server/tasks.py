@@ -1,12 +1,8 @@
 """Running work side by side."""
 
 import asyncio
-import threading
-from collections.abc import Awaitable, Callable, Iterable
-from concurrent.futures import Future
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from collections.abc import Awaitable, Iterable
+from typing import Any
 
 
 async def first_of(*awaitables: Awaitable[Any]) -> None:
@@ -17,21 +13,6 @@ async def first_of(*awaitables: Awaitable[Any]) -> None:
 async def all_of(*awaitables: Awaitable[Any]) -> None:
     """Wait for all to finish. If one raises, the others are cancelled, and have cleaned up on return."""
     await _wait(awaitables, asyncio.FIRST_EXCEPTION)
-
-
-async def on_own_thread(work: Callable[[], T]) -> T:
-    """For work that may wait long. In asyncio.to_thread's pool it would hold up host name lookups, and the exit."""
-    result: Future[T] = Future()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)
 
 
 async def _wait(awaitables: Iterable[Awaitable[Any]], until: str) -> None:

@@ -16,12 +16,12 @@ from localchat.chats.store import ChatStore
 from localchat.config import Settings
 from localchat.errors import UsageError
 from localchat.text import plural, printable
+from localchat.threads import in_thread
 from localchat.tui.actions import DEFAULT_KEYS, Keys
 from localchat.tui.desktop import copy_natively
 from localchat.tui.library import Library
 from localchat.tui.screens.chat import ChatScreen
 from localchat.tui.themes import DARK, LIGHT, last_theme
-from localchat.tui.threads import in_thread
 
 _AGAIN_SECONDS = 2.0
 _READ_CHARS_PER_SECOND = 15

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 
 
 def read_mentioned(names: list[str]) -> "list[Document]":
-    from localchat.documents.read import read_path
+    from localchat.documents.read import read_paths
 
-    return [read_path(path) for path in dict.fromkeys(filter(None, map(locate, names)))]
+    return read_paths(dict.fromkeys(filter(None, map(locate, names))))
 
 
 def question_from(typed: str, edited: SavedMessage | None = None) -> tuple[SavedMessage, list[str]]:

@@ -25,7 +25,8 @@ from localchat.messages import (
     Request,
     Text,
 )
-from localchat.tui.threads import in_thread, relay
+from localchat.threads import in_thread
+from localchat.tui.relay import relay
 
 _CUT_IS_NEAR = 0.6  # of the window; no chat is cut below this
 

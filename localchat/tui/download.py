@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from localchat.messages import ModelSpec, Notice, Progress
 from localchat.tui.pace import Pace
-from localchat.tui.threads import relay
+from localchat.tui.relay import relay
 
 
 class Download:

@@ -10,11 +10,11 @@ from textual.timer import Timer
 from localchat.chats.records import SavedMessage
 from localchat.errors import InputError, LocalchatError, StorageError
 from localchat.text import human_size
+from localchat.threads import in_thread
 from localchat.tui.attachments import question_from, read_mentioned
 from localchat.tui.conversation import Conversation
 from localchat.tui.mentions import find_mentions
 from localchat.tui.render.lines import dotted, one_line
-from localchat.tui.threads import in_thread
 
 if TYPE_CHECKING:
     from localchat.tui.screens.chat import ChatScreen

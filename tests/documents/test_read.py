@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from localchat.documents.read import Document, compose, read_bytes, read_path
+from localchat.documents.read import Document, compose, read_bytes, read_path, read_paths
 from localchat.errors import InputError
 from localchat.messages import MAX_INPUT_BYTES
 from tests.documents.samples import docx, paragraph, pdf
@@ -85,3 +85,9 @@ def test_a_folder_honours_gitignore_and_names_what_it_could_not_read(tmp_path):
 def test_documents_come_before_the_question():
     documents = [Document("a.txt", "one\n"), Document("", "piped\n")]
     assert compose(documents, "Why?") == '<file name="a.txt">\none\n</file>\n\npiped\n\nWhy?'
+
+
+def test_many_files_are_read_no_further_than_the_limit(tmp_path):
+    (half := tmp_path / "half.txt").write_bytes(b"x" * (MAX_INPUT_BYTES // 2 + 1))
+    with pytest.raises(InputError, match="together they are over the size limit"):
+        read_paths([half, half, tmp_path / "never opened.txt"])

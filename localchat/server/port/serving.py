@@ -19,7 +19,8 @@ from localchat.server.port.guards import Guards
 from localchat.server.port.listen import BACKLOG, Listening
 from localchat.server.port.port import Port
 from localchat.server.service import Service, allow_many_connections
-from localchat.server.tasks import first_of, on_own_thread
+from localchat.server.tasks import first_of
+from localchat.threads import in_thread
 
 # Longer than clients keep an idle connection, so that none is closed just as it is used again.
 _IDLE_CONNECTION_SECONDS = 120
@@ -52,7 +53,7 @@ class Serving:
         self, stack: contextlib.AsyncExitStack, choose: Callable[[], Directory], announce: Callable[[Directory], None]
     ) -> None:
         self._enter("finding the model")
-        directory = await on_own_thread(choose)
+        directory = await in_thread(choose)
         await stack.enter_async_context(self.service.running(lambda: self._enter(_TAKING_OVER)))
         self._port.loading = directory.served
         await self._try_out(directory.served)

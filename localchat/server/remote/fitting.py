@@ -12,13 +12,13 @@ from msgspec import Struct, structs
 from localchat.errors import ContextLengthError
 from localchat.messages import Context, Message, Request
 from localchat.prompt.counting import TokenCounter
-from localchat.prompt.excerpt import two_ends
 from localchat.prompt.fit import Policy, fit
+from localchat.prompt.plain import cut_plain
 from localchat.server.remote.body import prompt_fields
 from localchat.server.remote.connection import SLOW_SECONDS, Connection, T
 from localchat.server.remote.estimate import estimate_tokens
 from localchat.server.remote.probe import Served, TokenIds
-from localchat.server.tasks import on_own_thread
+from localchat.threads import in_thread
 
 # What a template adds, at a guess, in tokens: to the prompt, to each message, and to explain tools.
 _BASE, _FRAME, _TOOLS = 40, 8, 128
@@ -53,7 +53,7 @@ class Fitter:
     async def fit(self, request: Request, window: int) -> tuple[Request, Context]:
         meter, fit_it = _Meter(self, request), _fit_chat if request.prompt is None else _fit_plain
         try:
-            return await on_own_thread(lambda: fit_it(request, meter, window))
+            return await in_thread(lambda: fit_it(request, meter, window))
         finally:
             meter.abandoned.set()
 
@@ -108,12 +108,7 @@ def _fit_chat(request: Request, meter: _Meter, window: int) -> tuple[Request, Co
 
 
 def _fit_plain(request: Request, meter: _Meter, window: int) -> tuple[Request, Context]:
-    """Text to continue keeps its two ends. Token ids are never cut."""
-    prompt, context = request.prompt or "", Context(window)
-    room = window - min(request.max_tokens or window, window // 4)
-    if isinstance(prompt, str) and request.truncation != "disabled" and meter.count(prompt) >= room:
-        prompt, gaps = two_ends(prompt, room - 1, meter.count)
-        context = Context(window, 0, sum(end - start for start, end in gaps), shortened=(0,))
+    prompt, context = cut_plain(request, window, meter.count)
     size = meter.count(prompt) + 1 if isinstance(prompt, str) else len(prompt)  # the server may add a BOS
     if size >= window:
         raise ContextLengthError(f"The prompt has about {size:,} tokens, and the window holds {window:,}. Shorten it.")

@@ -175,16 +175,12 @@ class Reply:
             fit_s=round(fit_s, 3),
             prompt_s=round(prompt_s, 3),
             reply_s=round(reply_s, 3),
-            prompt_tok_s=_rate(usage.prompt_tokens - usage.cached_tokens, prompt_s),
-            reply_tok_s=_rate(usage.completion_tokens - 1, reply_s),
+            prompt_tok_s=Timings.rate(usage.prompt_tokens - usage.cached_tokens, prompt_s),
+            reply_tok_s=Timings.rate(usage.completion_tokens - 1, reply_s),
         )
         reason: FinishReason = "length" if self.finish_reason == "length" else "tool_calls" if called else "stop"
         context = msgspec.structs.replace(context, prompt_tokens=usage.prompt_tokens)
         yield Done(reason, usage, timings, engine, context, self._stop)
-
-
-def _rate(tokens: int, seconds: float) -> float:
-    return round(tokens / seconds, 1) if tokens > 0 and seconds > 0 else 0.0
 
 
 def _is_object(text: str) -> bool:

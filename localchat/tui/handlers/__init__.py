@@ -4,8 +4,8 @@ from collections.abc import Callable, Coroutine
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from localchat.threads import in_thread
 from localchat.tui.actions import Call
-from localchat.tui.threads import in_thread
 
 if TYPE_CHECKING:
     from localchat.tui.screens.chat import ChatScreen

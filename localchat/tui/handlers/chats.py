@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from localchat.chats.export import as_json, as_markdown, write_new
 from localchat.chats.records import Chat, Hit
 from localchat.errors import UsageError
+from localchat.threads import in_thread
 from localchat.tui.actions import Call
 from localchat.tui.mentions import expanded, typed_path
 from localchat.tui.screens.dialogs import Confirm, LineDialog
-from localchat.tui.threads import in_thread
 
 if TYPE_CHECKING:
     from localchat.tui.screens.chat import ChatScreen

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from textual.app import SuspendNotSupported
 
 from localchat.errors import InputError, UsageError
+from localchat.threads import in_thread
 from localchat.tui.actions import GROUPS, Call
 from localchat.tui.desktop import edit_in_editor
 from localchat.tui.mentions import locate, mention, typed_path
 from localchat.tui.screens.dialogs import Choice, Picker
 from localchat.tui.screens.help import Help
 from localchat.tui.themes import remember_theme
-from localchat.tui.threads import in_thread
 
 if TYPE_CHECKING:
     from localchat.tui.screens.chat import ChatScreen

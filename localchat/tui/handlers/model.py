@@ -9,13 +9,13 @@ from localchat.config import Preset, config_path
 from localchat.errors import ModelNotFoundError, UsageError
 from localchat.messages import ModelSpec
 from localchat.models.resolve import resolve
+from localchat.threads import in_thread
 from localchat.tui.actions import Call
 from localchat.tui.conversation import make_default
 from localchat.tui.download import Download
 from localchat.tui.screens.dialogs import Choice, Confirm, Picker
 from localchat.tui.screens.models import ModelPicker, Wish, survey
 from localchat.tui.screens.settings import SettingsDialog, with_options
-from localchat.tui.threads import in_thread
 
 if TYPE_CHECKING:
     from localchat.tui.screens.chat import ChatScreen

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from localchat.chats.records import SavedMessage
 from localchat.errors import UsageError
 from localchat.text import plural
+from localchat.threads import in_thread
 from localchat.tui.actions import Call
 from localchat.tui.render.markdown import code_blocks
 from localchat.tui.screens.dialogs import Choice, Picker
-from localchat.tui.threads import in_thread
 
 if TYPE_CHECKING:
     from localchat.tui.screens.chat import ChatScreen

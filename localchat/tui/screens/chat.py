@@ -13,6 +13,7 @@ from textual.screen import Screen
 
 from localchat.chats.records import Hit
 from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
+from localchat.threads import in_thread
 from localchat.tui.actions import HINTS, Call, Keys, parse_command, screen_bindings
 from localchat.tui.conversation import Conversation
 from localchat.tui.download import Download
@@ -20,7 +21,6 @@ from localchat.tui.handlers import argument_choices, handler_for
 from localchat.tui.library import Library
 from localchat.tui.render.lines import dotted, plain
 from localchat.tui.render.status import hints, host_of, progress_line
-from localchat.tui.threads import in_thread
 from localchat.tui.widgets.bars import Bar, StatusLine
 from localchat.tui.widgets.prompt import Prompt, Suggestions
 from localchat.tui.widgets.sidebar import Sidebar

@@ -9,11 +9,11 @@ from textual.timer import Timer
 from textual.widgets import OptionList, TextArea
 
 from localchat.text import printable
+from localchat.threads import in_thread
 from localchat.tui.actions import Keys
 from localchat.tui.completion import Suggestion, suggest
 from localchat.tui.mentions import dropped_paths, mention
 from localchat.tui.render.lines import MUTED, plain
-from localchat.tui.threads import in_thread
 
 # Keys closer together than this were not typed: they are a paste that the terminal did not mark as one.
 _PASTE_GAP_SECONDS = 0.015

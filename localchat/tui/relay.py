@@ -1,4 +1,4 @@
-"""Blocking work, kept off the UI thread. The threads are daemons, so that quitting never waits for them."""
+"""Brings events from a thread to the screen, a frame at a time."""
 
 import asyncio
 import contextlib
@@ -6,10 +6,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import ParamSpec, TypeVar
+from typing import TypeVar
 
-P = ParamSpec("P")
+from localchat.threads import in_thread
+
 T = TypeVar("T")
 E = TypeVar("E")
 
@@ -21,20 +21,6 @@ _MAX_PAUSE_SECONDS = 0.3
 
 class Abandoned(BaseException):
     """Ends work that nobody waits for any more. Libraries do not catch it and retry."""
-
-
-def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work(*args, **kwargs))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(outcome)
 
 
 async def relay(work: Callable[[Callable[[E], None]], T], show: Callable[[list[E]], None]) -> T:
