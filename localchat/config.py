@@ -144,15 +144,21 @@ def _read_config(path: Path) -> Settings:
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}, line {_line_of(error, source)}: {_explain(error)}") from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f"{path} is not valid TOML: {error}. Write text in a pair of quotes, and a Windows path in 'single' ones."
-        ) from None
+        advice = "Write text in a pair of quotes, and a Windows path in 'single' ones."
+        raise UsageError(f"{path} is not valid TOML: {_placed(str(error), source)}. {advice}") from None
 
 
 def _parse(source: str) -> Settings:
     import tomllib
 
     return msgspec.convert(tomllib.loads(source), Settings, strict=False)
+
+
+def _placed(fault: str, source: str) -> str:
+    """For a text or a list that is never closed, tomllib names the file's end. This names where it opens."""
+    opener = '"""' if "Unterminated" in fault else "'''" if "'''" in fault else "'" if "'" in fault else "["
+    line = source.count("\n", 0, source.rfind(opener)) + 1
+    return fault.replace("at end of document", f"{opener} in line {line} is never closed")
 
 
 def _line_of(fault: msgspec.ValidationError, source: str) -> int:

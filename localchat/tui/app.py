@@ -60,7 +60,9 @@ class ChatApp(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.set_keymap(self._keys.remapped)
         if sys.platform != "win32" and not self.is_headless:  # so that `kill` leaves the terminal usable
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.call_later, self.action_quit)
+            soon = asyncio.get_running_loop().call_soon_threadsafe  # its own handlers would hear an editor's Ctrl-C
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, lambda *_: soon(self.call_later, self.action_quit))
 
     def on_app_focus(self) -> None:
         self.chat.list_chats()  # another terminal may have added some

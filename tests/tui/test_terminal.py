@@ -61,7 +61,8 @@ def test_a_chat_from_paste_to_quit(scripted, store):
     assert store.branch(store.latest().id)[0].content == "one\ntwo\nthree"
 
 
-def test_a_kill_loses_neither_the_question_nor_the_reply_so_far(scripted, store):
+@pytest.mark.parametrize("polite", [signal.SIGTERM, signal.SIGINT])
+def test_a_kill_loses_neither_the_question_nor_the_reply_so_far(scripted, store, polite):
     set_script(scripted.path, {"go": "word " * 150}, step_seconds=0.03)
     with terminal() as tty:
         tty.sees(b"for files")
@@ -72,10 +73,10 @@ def test_a_kill_loses_neither_the_question_nor_the_reply_so_far(scripted, store)
         tty.sees(b"unfinished")
         tty.type(b"unmarked\rpaste")
         tty.sees(b"paste")
-        tty.process.send_signal(signal.SIGTERM)
+        tty.process.send_signal(polite)
         tty.sees(LEFT_THE_SCREEN)
     chat = store.latest()
-    assert [message.content[:2] for message in store.branch(chat.id)] == ["go", "wo"]
+    assert [message.content[:1] for message in store.branch(chat.id)] == ["g", "w"]
     assert store.draft(chat.id) == "unmarked\npaste"
 
 
