@@ -99,9 +99,11 @@ def test_a_sentencepiece_tokenizer_passes_the_probes(tmp_path):
     assert pieces.index("▁three") in loading.open_text(model).tokenizer.encode_text("a three")
 
 
-def test_a_mixed_type_is_made_by_llama_cpp_and_leaves_nothing_else(tmp_path):
+def test_a_mixed_type_is_made_by_llama_cpp_and_leaves_nothing_else(tmp_path, told):
     source = tiny_model("llama", tmp_path, hidden_size=256, intermediate_size=256, head_dim=64)
-    quantize(source, "q4_k_m", target := tmp_path / "out" / "m.gguf", quiet)
+    quantize(source, "q4_k_m", target := tmp_path / "out" / "m.gguf", told)
+    last = [event for event in told if event.phase == "quantizing to q4_k_m"][-1]
+    assert last.unit == "bytes" and last.done == pytest.approx(last.total, rel=0.05)
     weights = examine(target)
     assert weights.quant == "q4_k_m" and {"q4_k", "q6_k"} <= set(read_header(target.read_bytes()).bytes_by_type)
     assert list(target.parent.iterdir()) == [target]

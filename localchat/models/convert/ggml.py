@@ -45,20 +45,19 @@ def requantize(source: Path, quant: str, target: Path, report: Callable[[Progres
         # By its name alone: on Windows, llama.cpp cannot write to a path with accents.
         with chdir(target.parent), ThreadPoolExecutor(1) as pool:
             job = pool.submit(llama_cpp.llama_model_quantize, os.fsencode(source), os.fsencode(target.name), params)
-            while wait([job], timeout=0.2).not_done:
-                report(Progress(f"quantizing to {quant}", *_tensors_started(log)))
+            running, size = True, source.stat().st_size
+            while running:
+                running = bool(wait([job], timeout=0.2).not_done)
+                report(Progress(f"quantizing to {quant}", min(_bytes_done(log), size), size, "bytes"))
     finally:
         llama_cpp.llama_log_set(llama_cpp.llama_log_callback(), None)
     if job.result():
         raise ModelError(f"llama.cpp could not make {quant}: {''.join(log[-1:]).strip()}. Is the disk full?")
 
 
-def _tensors_started(log: list[str]) -> tuple[int, int]:
-    """llama.cpp's only sign of progress is a line for each tensor, which starts "[  12/ 218]"."""
-    for line in reversed(log):
-        if match := re.match(r"\[ *(\d+)/ *(\d+)\]", line):
-            return int(match[1]), int(match[2])
-    return 0, 0
+def _bytes_done(log: list[str]) -> int:
+    """llama.cpp's only sign of progress is the size that it logs for each finished tensor."""
+    return int(2**20 * sum(float(match[1]) for line in log if (match := re.match(r"size = *([\d.]+) MiB", line))))
 
 
 @cache
