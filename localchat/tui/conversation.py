@@ -26,6 +26,7 @@ from localchat.messages import (
     Text,
 )
 from localchat.threads import in_thread
+from localchat.tui.pace import Pace
 from localchat.tui.relay import relay
 
 _CUT_IS_NEAR = 0.6  # of the window; no chat is cut below this
@@ -45,7 +46,7 @@ class Conversation:
         self.model: ModelSpec | None = None
         self.engine: EngineInfo | None = None  # once the model has proved to work
         self.window = 0
-        self.progress: Progress | None = None
+        self.pace: Pace | None = None  # of loading, or of reading the prompt
         self.problem: LocalchatError | None = None
         self.on_change: Callable[[], object] = lambda: None
         self.on_notice: Callable[[str], object] = lambda _: None
@@ -128,7 +129,7 @@ class Conversation:
                     await self._follow(self._generate(model, request))
         finally:
             if not self.busy:
-                self.progress = None
+                self.pace = None
             self.on_change()
 
     async def add(self, question: SavedMessage, typed: str, instead_of: SavedMessage | None = None) -> None:
@@ -153,7 +154,7 @@ class Conversation:
         if self.stopped:
             return False
         self.branch, self.live, self.problem = self.branch[: at + 1], SavedMessage("assistant", status="partial"), None
-        self.progress = None
+        self.pace = None
         self.on_change()
         recorder = ReplyRecorder(self._store, self.id, self.branch[at].id)
         try:
@@ -166,7 +167,7 @@ class Conversation:
         except LocalchatError as error:
             self.problem = error
             self.branch = [*self.branch, self.live]  # it stays on the screen, to be copied
-        self.live = self.progress = None
+        self.live = self.pace = None
         if not self.problem:
             in_thread(make_default, model)
         return not (self.problem or self.stopped)
@@ -211,13 +212,14 @@ class Conversation:
     def _note(self, event: Event) -> None:
         match event:
             case Progress():
-                self.progress = event
+                self.pace = self.pace or Pace(event)
+                self.pace.note(event)
             case Notice(text):
                 self.on_notice(text)
             case Ready(engine, window) | Done(engine=engine, context=Context(window)):
-                self.engine, self.window, self.progress = engine, window, None
+                self.engine, self.window, self.pace = engine, window, None
             case Text() | Reasoning():
-                self.progress = None
+                self.pace = None
 
     def _extend_reply(self, event: Event) -> None:
         assert self.live

@@ -5,11 +5,9 @@ from typing import NamedTuple
 from textual.content import Content
 
 from localchat.chats.records import SavedMessage
-from localchat.messages import Progress
 from localchat.text import plural, short_name
 from localchat.tui.render.lines import FAINT, MUTED, Line, button, dotted, indent, one_line, panel, plain, spread, wrap
 from localchat.tui.render.markdown import StreamedMarkdown
-from localchat.tui.render.status import progress_line
 
 _FOLDED_LINES = 10
 _FOLDED_CHARS = 2000
@@ -23,7 +21,7 @@ class Shown(NamedTuple):
 
     message: SavedMessage
     live: bool = False
-    progress: Progress | None = None
+    waiting: tuple[Content, ...] = ()
     dropped: bool = False
     out_of_view: int = 0  # on the first message after the cut: how many were dropped
     quotes: tuple[tuple[int, str], ...] = ()  # the index and the text of each message that this reply recalled
@@ -63,8 +61,7 @@ class MessageBlock:
         for call in message.tool_calls:
             lines += wrap(plain(_capped(f"{call.name}({call.arguments})"), "$text-secondary"), width)
         if shown.live:
-            waiting = progress_line(shown.progress) if shown.progress else plain("●", "$accent")
-            return [*lines, _decoration(waiting, width)]
+            return [*lines, *(_decoration(row, width) for row in shown.waiting)]
         return [*lines, *_cuts(shown, width), _decoration(_footer(message, width), width)]
 
 

@@ -5,12 +5,15 @@ from urllib.parse import urlsplit
 
 from textual.content import Content
 
-from localchat.messages import ModelSpec, Progress
+from localchat.messages import ModelSpec
 from localchat.text import human_size, human_time
+from localchat.tui.pace import Pace
 from localchat.tui.render.lines import FAINT, MUTED, button, dotted, one_line, plain
 
 _BAR_CELLS = 10
 _NEARLY_FULL = 0.75
+_LONG_WAIT_SECONDS = 120
+_QUICK_WINDOW = 4096
 
 
 def host_of(model: ModelSpec | None) -> str:
@@ -30,13 +33,26 @@ def gauge(used: int, window: int) -> Content:
     return meter(used / window, color) + plain(f" {used:,} / {window:,}", MUTED)
 
 
-def progress_line(progress: Progress, seconds_left: float | None = None, cells: int = _BAR_CELLS) -> Content:
+def progress_line(pace: Pace, cells: int = _BAR_CELLS) -> Content:
+    progress, seconds_left = pace.progress, pace.seconds_left
     if not progress.total:
         return one_line(f"{progress.phase}…", MUTED)
     share = progress.done / progress.total
     amount = f"{human_size(progress.done)} of {human_size(progress.total)}" if progress.unit == "bytes" else ""
     parts = [f"{share:.0%}", amount, "" if seconds_left is None else f"{human_time(seconds_left)} left", progress.phase]
     return meter(share, "$accent", cells) + " " + dotted(one_line(part, MUTED) for part in parts)
+
+
+def waiting_lines(pace: Pace | None) -> tuple[Content, ...]:
+    """What ends a reply that is not finished."""
+    if pace is None:
+        return (plain("●", "$accent"),)
+    long = pace.progress.unit == "tokens" and pace.progress.total > _QUICK_WINDOW
+    if long and (pace.seconds_left or 0) > _LONG_WAIT_SECONDS:
+        return progress_line(pace), plain(
+            f"To read only what matches: stop, /set window {_QUICK_WINDOW}, /retry", MUTED
+        )
+    return (progress_line(pace),)
 
 
 def hints(entries: Iterable[tuple[str, str, str]], width: int) -> Content:

@@ -161,7 +161,7 @@ class ChatScreen(Screen[None]):
         self._download_bar.display = download is not None
         if download:
             cancel = hints([(self.keys.label("stop"), "cancel", "stop")], self.size.width)
-            self._download_bar.show(progress_line(download.pace.progress, download.pace.seconds_left, 16), cancel)
+            self._download_bar.show(progress_line(download.pace, 16), cancel)
         title = dotted(
             [plain("Editing, as a new branch" * bool(self.writer.editing), "$text-accent"), self.writer.files]
         )

@@ -37,8 +37,8 @@ class StatusLine(Bar):
         parts = [plain("● ", color) + button(" ".join(name.split()), "model", style="bold")]
         if isinstance(problem, ModelNotFoundError) and conversation.settings.model:
             parts.append(plain("not installed", "$text-error"))
-        if conversation.progress and not conversation.live:
-            parts.append(progress_line(conversation.progress))
+        if conversation.pace and not conversation.live:
+            parts.append(progress_line(conversation.pace))
         elif engine and not host_of(model):
             parts += one_line(engine.device, MUTED), one_line(engine.backend, MUTED)
         line = dotted(parts)

@@ -14,7 +14,7 @@ from localchat.tui.conversation import Conversation
 from localchat.tui.render.lines import MUTED, dotted, one_line, plain
 from localchat.tui.render.message import MessageBlock, Shown
 from localchat.tui.render.notes import Problem, Queued, Welcome
-from localchat.tui.render.status import host_of
+from localchat.tui.render.status import host_of, waiting_lines
 from localchat.tui.widgets.lazy_lines import Block, LazyLines
 
 
@@ -59,7 +59,7 @@ class Transcript(LazyLines, can_focus=True):
             self._built_from = built_from
             self._rebuild([*conversation.branch, live] if live else conversation.branch)
         if live:
-            self._change(len(self._messages) - 1, message=live, live=True, progress=conversation.progress)
+            self._change(len(self._messages) - 1, message=live, live=True, waiting=waiting_lines(conversation.pace))
         notes: list[Block] = [Queued(text) for text in conversation.waiting]
         last = conversation.branch[-1] if conversation.branch and not live else None
         if error := str(problem or (last.error if last else "")):
