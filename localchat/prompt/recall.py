@@ -41,8 +41,9 @@ def recall(
     best_in_view = max(scores[len(passages) :], default=0)
     del scores[len(passages) :]
     bar = max(best_in_view * _CLEARLY_BETTER, perfect * _LEAST_COVERAGE, max(scores, default=0) * _WEAKEST_QUOTE)
-    # Of equal matches the later wins: it may correct the earlier.
-    good = sorted((at for at, score in enumerate(scores) if score and score >= bar), key=lambda at: (-scores[at], -at))
+    good = [at for at, score in enumerate(scores) if score and score >= bar]
+    # Of equal matches, what the model was told beats its own echo. Then the later wins: it may correct the earlier.
+    good.sort(key=lambda at: (-scores[at], messages[passages[at].message].role == "assistant", -at))
     chosen: list[Passage] = []
     for passage in _with_answers(good[:_MAX_QUOTES], passages, messages):
         repeated = any(_text(messages, passage) == _text(messages, other) for other in chosen)

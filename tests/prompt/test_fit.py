@@ -138,6 +138,14 @@ def test_a_dropped_turn_comes_back_when_asked_about(mode, question, recalled):
     assert (FACT in kept[-1].content) == bool(recalled)
 
 
+def test_where_one_quote_fits_it_is_what_the_user_said_not_the_models_echo():
+    told = "My landlady is called Dona Filipa, she lives upstairs, and the code of the safe is 7314."
+    echo = "As a language model I am not able to keep personal details, such as the code of a safe."
+    chat = [Message("user", told), Message("assistant", echo), *turns(40), Message("user", "What is the safe's code?")]
+    kept, context = fitted(*chat, window=384)
+    assert context.recalled == (0,) and "7314" in kept[-1].content
+
+
 def _log(seed, lines):
     return "".join(
         f"2024-05-01 10:{n % 60:02} INFO worker-{n % 7} finished job {seed * 9000 + n}\n" for n in range(lines)
