@@ -58,8 +58,17 @@ async def test_other_options_reload_a_model_after_its_replies(pool, scripted):
     set_script(scripted.path)
     assert (await rest(first))[-1].context.window == 4096
     assert (await rest(second))[-1].context.window == 512
-    open_minded = await rest(start(pool, scripted))
-    assert open_minded[-1].context.window == 512 and open_minded[-1].timings.load_s == 0
+
+
+@pytest.mark.parametrize(("named", "busy", "reloads"), [(512, False, True), (512, True, False), (8192, False, False)])
+async def test_a_small_window_is_not_left_to_the_next_caller_unless_it_is_in_use(pool, scripted, named, busy, reloads):
+    set_script(scripted.path, step_seconds=0.05 * busy)
+    first = start(pool, scripted, LONG[:200], window=named)
+    await (until(first, lambda event: isinstance(event, Text)) if busy else rest(first))
+    events = await rest(start(pool, scripted))
+    await first.aclose()
+    assert events[-1].context.window == (512 if busy else 4096)
+    assert notices(events) == [f"Reloading {scripted.id} with window = auto."] * reloads
 
 
 async def test_models_make_room_for_each_other_but_finish_their_replies(pool, scripted, tmp_path, monkeypatch):
