@@ -47,11 +47,10 @@ def waiting_lines(pace: Pace | None) -> tuple[Content, ...]:
     """What ends a reply that is not finished."""
     if pace is None:
         return (plain("●", "$accent"),)
-    long = pace.progress.unit == "tokens" and pace.progress.total > _QUICK_WINDOW
-    if long and (pace.seconds_left or 0) > _LONG_WAIT_SECONDS:
-        return progress_line(pace), plain(
-            f"To read only what matches: stop, /set window {_QUICK_WINDOW}, /retry", MUTED
-        )
+    many_tokens = pace.progress.unit == "tokens" and pace.progress.total > _QUICK_WINDOW
+    if many_tokens and (pace.seconds_left or 0) > _LONG_WAIT_SECONDS:
+        advice = f"To read only what matches: stop, /set window {_QUICK_WINDOW}, /retry"
+        return progress_line(pace), plain(advice, MUTED)
     return (progress_line(pace),)
 
 
