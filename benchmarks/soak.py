@@ -1,6 +1,6 @@
 """Mixed requests against `localchat serve`, with clients that leave and a worker that is killed.
 
-    python -m benchmarks.soak [--requests 2000] [--model MODEL]
+    python -m benchmarks.soak [--requests 2000] [--model WEIGHTS]     # a .gguf file or a folder
 
 Without --model it runs on the scripted model of the tests. Each request has a mark of its own, which a schema makes
 the reply repeat, so a reply that holds another's text shows on any model. The exit status is 1 if a check fails.
