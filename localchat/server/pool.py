@@ -116,7 +116,7 @@ class Pool:
 
     def _worker_for(self, model: ModelSpec, options: LoadOptions) -> Worker:
         old = self._newest(model)
-        if old and old.suits(options) and (options.window or old.requests or not self._is_narrowed(old)):
+        if old and old.suits(options, self._defaults):
             return old
         worker = Worker(model, _filled(options, self._defaults))
         news = self._news.pop(model.path, None)
@@ -129,14 +129,6 @@ class Pool:
             old.retire()
         self._workers[worker] = asyncio.create_task(self._keep(worker, old))
         return worker
-
-    def _is_narrowed(self, worker: Worker) -> bool:
-        """Whether one caller named a small window, which would cut the chats of others that name none."""
-        if not worker.options.window:
-            return False
-        from localchat.models.memory import USUAL_WINDOW  # slow to import
-
-        return worker.options.window < (self._defaults.window or USUAL_WINDOW)
 
     async def _keep(self, worker: Worker, old: Worker | None) -> None:
         try:

@@ -62,9 +62,14 @@ class Worker:
     def idle_seconds(self) -> float:
         return 0 if self._inboxes or not self.ready else time.monotonic() - self._used_at
 
-    def suits(self, wanted: LoadOptions) -> bool:
-        """An option that is left open takes what is loaded."""
+    def suits(self, wanted: LoadOptions, defaults: LoadOptions) -> bool:
+        """An option that is left open takes what is loaded, but not a small window that an earlier caller left."""
         own, ready = self.options, self.ready
+        if own.window and not wanted.window and not self.requests:
+            from localchat.models.memory import USUAL_WINDOW  # slow to import
+
+            if own.window < (defaults.window or USUAL_WINDOW):
+                return False
         return (
             not self.retiring
             and wanted.device in ("auto", own.device, ready and ready.engine.device)
