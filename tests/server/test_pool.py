@@ -69,6 +69,7 @@ async def test_a_small_window_is_not_left_to_the_next_caller_unless_it_is_in_use
     await first.aclose()
     assert events[-1].context.window == (512 if busy else 4096)
     assert notices(events) == [f"Reloading {scripted.id} with window = auto."] * reloads
+    assert (events[-1].timings.load_s > 0) == reloads
 
 
 async def test_models_make_room_for_each_other_but_finish_their_replies(pool, scripted, tmp_path, monkeypatch):

@@ -76,7 +76,8 @@ def test_a_kill_loses_neither_the_question_nor_the_reply_so_far(scripted, store,
         tty.process.send_signal(polite)
         tty.sees(LEFT_THE_SCREEN)
     chat = store.latest()
-    assert [message.content[:1] for message in store.branch(chat.id)] == ["g", "w"]
+    question, reply = (message.content for message in store.branch(chat.id))
+    assert question == "go" and reply and ("word " * 150).startswith(reply)
     assert store.draft(chat.id) == "unmarked\npaste"
 
 
