@@ -1,5 +1,6 @@
 """The interface between the generation loop and a loaded model."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from localchat.backends.kernels.library import Kernels
 from localchat.backends.limits import PLAIN_SEQUENCES, STATEFUL_SEQUENCES
 from localchat.messages import Sampling
 from localchat.prompt.tokenizer import Tokenizer
@@ -21,6 +23,7 @@ class Setup(NamedTuple):
 
     device: str
     dtype: str = ""  # of the activations; a GGUF file decides for itself
+    kernels: Kernels | None = None  # localchat's own, on the CPU
 
     def __str__(self) -> str:
         return f"{self.device} in {self.dtype}" if self.dtype else self.device
@@ -33,6 +36,11 @@ class Step(NamedTuple):
     tokens: Sequence[int]
     position: int
     logits: int
+
+
+def split_logits(rows: Logits, steps: Sequence[Step]) -> list[Logits]:
+    ends = itertools.accumulate(step.logits for step in steps)
+    return [rows[end - step.logits : end] for step, end in zip(steps, ends, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from localchat.backends.base import Backend, Logits, Setup, Step
+from localchat.backends.base import Backend, Logits, Setup, Step, split_logits
 from localchat.backends.gguf.library import lib, take_errors
+from localchat.backends.gguf.own_kernels import own_device
 from localchat.backends.gguf.text import load_weights, read_text
 from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
 from localchat.errors import EngineError, ModelError
@@ -27,7 +28,10 @@ class GgufBackend(Backend):
     def __init__(self, path: Path, quant: str, setup: Setup, window: int, threads: int) -> None:
         params = lib.llama_model_default_params()
         params.n_gpu_layers = -1
-        if setup.device == "cpu":
+        if setup.kernels:
+            devices = (ctypes.c_void_p * 2)(own_device(setup.kernels))
+            params.devices, params.load_mode = ctypes.addressof(devices), lib.LLAMA_LOAD_MODE_NONE
+        elif setup.device == "cpu":
             params.n_gpu_layers, params.devices = 0, ctypes.addressof(_NO_DEVICES)
             if quant not in _USED_AS_STORED:
                 params.load_mode = lib.LLAMA_LOAD_MODE_NONE  # or the mapped file stays resident beside its copy
@@ -63,13 +67,12 @@ class GgufBackend(Backend):
         status = lib.llama_decode(self._context, self._batch.fill(steps))
         if status:
             raise EngineError(f"llama.cpp failed with status {status}: {take_errors()}")
-        ends = np.cumsum([step.logits for step in steps]).tolist()
         rows = np.empty((0, self.vocab_size), np.float32)
-        if ends[-1]:
-            rows = np.ctypeslib.as_array(lib.llama_get_logits(self._context), (ends[-1], self.vocab_size))
+        if count := sum(step.logits for step in steps):
+            rows = np.ctypeslib.as_array(lib.llama_get_logits(self._context), (count, self.vocab_size))
         else:
             lib.llama_synchronize(self._context)  # so that progress and timings are true on a GPU
-        return [rows[end - step.logits : end] for step, end in zip(steps, ends, strict=True)]
+        return split_logits(rows, steps)
 
     def rewind(self, sequence: int, length: int) -> None:
         if not lib.llama_memory_seq_rm(self._memory, sequence, length or -1, -1):

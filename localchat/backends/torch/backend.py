@@ -1,6 +1,7 @@
 """transformers behind the backend interface: one code path for every device."""
 
 import io
+import itertools
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,21 +10,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from localchat.backends.base import Backend, Logits, Setup, Step
+from localchat.backends.base import Backend, Logits, Setup, Step, split_logits
+from localchat.backends.torch import batch
 from localchat.backends.torch.cache import get_state, growing_layers, new_cache, set_state
 from localchat.backends.torch.shift import rope_frequencies, shift_layer
 from localchat.backends.torch.weights import load_model, load_text
 
 
 class TorchBackend(Backend):
-    can_batch = False
-
     def __init__(self, path: Path, setup: Setup, window: int, threads: int) -> None:
         torch.set_num_threads(threads)
+        if setup.kernels:
+            setup.kernels.set_threads(threads)
         self.text = load_text(path)
         self.window = window
-        self._device = setup.device
-        self._model: Any = load_model(path, setup.device, getattr(torch, setup.dtype))
+        self._device, self._kernels = setup.device, setup.kernels
+        self._model: Any = load_model(path, setup.device, getattr(torch, setup.dtype), setup.kernels)
+        self.can_batch = batch.prepare(self._model)
         self.vocab_size = self._model.config.get_text_config(decoder=True).vocab_size
         self._caches: dict[int, Any] = {}
         self._first_positions: dict[int, int] = {}
@@ -34,21 +37,26 @@ class TorchBackend(Backend):
 
     @torch.inference_mode()
     def run(self, steps: Sequence[Step]) -> list[Logits]:
-        return [self._run_one(step) for step in steps]
+        return self._forward(steps) if self.can_batch else [self._forward([step])[0] for step in steps]
 
-    def _run_one(self, step: Step) -> Logits:
-        if step.sequence not in self._caches:
-            self._open(step.sequence, step.position)
+    def _forward(self, steps: Sequence[Step]) -> list[Logits]:
+        for step in steps:
+            if step.sequence not in self._caches:
+                self._open(step.sequence, step.position)
+        caches, counts = [self._caches[step.sequence] for step in steps], [len(step.tokens) for step in steps]
+        tokens = [token for step in steps for token in step.tokens]
+        positions = [step.position + offset for step in steps for offset in range(len(step.tokens))]
+        ends = zip(steps, itertools.accumulate(counts), strict=True)
+        # One row is fetched even when none is wanted, which waits for a GPU and so keeps progress and timings true.
+        wanted = [row for step, end in ends for row in range(end - step.logits, end)] or [0]
         output = self._model(
-            input_ids=torch.tensor([step.tokens], device=self._device),
-            position_ids=torch.arange(step.position, step.position + len(step.tokens), device=self._device)[None],
-            cache=self._caches[step.sequence],
+            input_ids=torch.tensor([tokens], device=self._device),
+            position_ids=torch.tensor([positions], device=self._device),
+            cache=batch.Batch(caches, counts, self._kernels) if self.can_batch else caches[0],
             use_cache=True,
-            logits_to_keep=max(step.logits, 1),  # 0 would mean all
+            logits_to_keep=torch.tensor(wanted, device=self._device) if self.can_batch else len(wanted),
         )
-        # Fetched even when no row is wanted, which waits for a GPU and so keeps progress and timings true.
-        rows = output.logits[0].float().cpu().numpy()  # (logits, vocab)
-        return np.asarray(rows[len(rows) - step.logits :])
+        return split_logits(output.logits[0, -len(wanted) :].float().cpu().numpy(), steps)
 
     def _open(self, sequence: int, first_position: int = 0) -> Any:
         self._caches[sequence] = new_cache(self._model.config)

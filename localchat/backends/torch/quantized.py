@@ -11,20 +11,22 @@ from safetensors import safe_open
 from torch import nn
 from transformers import AutoModelForCausalLM
 
+from localchat.backends.kernels.library import Kernels
 from localchat.backends.torch.kernels import Kernel, best_kernel
 from localchat.backends.torch.matrix import FORMAT_VERSION, Matrix, rotate
+from localchat.backends.torch.own_kernels import own_linear
 from localchat.errors import ModelError
 
 
 class QuantizedLinear(nn.Module):
-    def __init__(self, kernel: Kernel, like: Any, blank: torch.Tensor) -> None:
+    def __init__(self, multiply: Kernel, like: Any, blank: torch.Tensor) -> None:
         super().__init__()
-        self.kernel, self.bias = kernel, like.bias
+        self.multiply, self.bias = multiply, like.bias
         self.weight = blank  # model code asks it for the dtype and device
         self._biased = like.bias is not None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        y = self.kernel(rotate(x)).view(*x.shape[:-1], -1)
+        y = self.multiply(x)
         return y + self.bias if self._biased else y
 
 
@@ -60,6 +62,11 @@ class _Folder:
         return Matrix(self.tensor(f"{name}.codes"), self.tensor(f"{name}.scales"))
 
 
+def _stock_linear(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    kernel = best_kernel(matrix, device, dtype)
+    return lambda x: kernel(rotate(x)).view(*x.shape[:-1], -1)
+
+
 def _release_freed_memory() -> None:
     """Packing frees copies that lie between the kept weights, and glibc would hold on to nearly half as much again."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
@@ -67,7 +74,7 @@ def _release_freed_memory() -> None:
 
 
 @torch.no_grad()
-def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype) -> Any:
+def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype, kernels: Kernels | None) -> Any:
     made = config.localchat_quant
     if made["version"] > FORMAT_VERSION:
         raise ModelError(f"{path} was quantized by a newer localchat. Upgrade, or quantize the model again.")
@@ -82,10 +89,11 @@ def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype) -> 
             raise ModelError(f"{path} has {name} in another shape than its config.json. Quantize the model again.")
         if isinstance(old, nn.Embedding):
             return QuantizedEmbedding(matrix, float(folder.tensor(f"{name}.factor")), blank)
-        return QuantizedLinear(best_kernel(matrix, device, dtype), old, blank)
+        return QuantizedLinear(own_linear(kernels, matrix) if kernels else _stock_linear(matrix, device, dtype), old, blank)
 
     names = [name for name, _ in model.named_modules() if f"{made['tied'].get(name, name)}.codes" in folder.files]
-    with ThreadPoolExecutor(torch.get_num_threads() if device == "cpu" else 1) as pool:  # packing takes one core
+    # torch packs a matrix on one core. Our own kernels use them all.
+    with ThreadPoolExecutor(torch.get_num_threads() if device == "cpu" and not kernels else 1) as pool:
         for name, module in zip(names, list(pool.map(replacement, names)), strict=True):
             model.set_submodule(name, module)
     model.to_empty(device=device)

@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from localchat.backends.base import ModelText
 from localchat.backends.folder_text import read_text
+from localchat.backends.kernels.library import Kernels
 from localchat.backends.torch.quantized import load_quantized
 from localchat.errors import ModelError
 
@@ -18,11 +19,11 @@ LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": Fal
 _TEXT_PART = {r"^model\.language_model\.": "model.", r"^language_model\.(model|lm_head)\.": r"\1."}
 
 
-def load_model(path: Path, device: str, dtype: torch.dtype) -> Any:
+def load_model(path: Path, device: str, dtype: torch.dtype, kernels: Kernels | None = None) -> Any:
     """A causal language model in eval mode, computing in `dtype`, from a full-size or a quantized folder."""
     config = _generator_config(path)
     if hasattr(config, "localchat_quant"):
-        return load_quantized(path, config, device, dtype)
+        return load_quantized(path, config, device, dtype, kernels)
     return load_full(path, dtype).to(device)
 
 

@@ -1,0 +1,77 @@
+// Vectors as wide as the instruction set has, and the few operations that differ between the sets.
+#pragma once
+
+#include <immintrin.h>
+#include <string.h>
+
+#include "kernels.h"
+
+// Routines take formats and sizes as arguments, and are specialised by being inlined where those are constants.
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
+#define VECTOR(lanes, type) type __attribute__((ext_vector_type(lanes), aligned(1), may_alias))
+
+#ifdef __AVX512VNNI__
+#define LANES 16
+#else
+#define LANES 8
+#endif
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#define VNNI true
+#else
+#define VNNI false
+#endif
+
+typedef VECTOR(LANES, float) Floats;
+typedef VECTOR(LANES, int32_t) Ints;
+typedef VECTOR(LANES, uint32_t) Words;
+typedef VECTOR(LANES, uint16_t) Shorts;
+typedef VECTOR(LANES, _Float16) Halves;
+
+#define convert __builtin_convertvector
+
+INLINE Floats fma_(Floats a, Floats b, Floats c) { return __builtin_elementwise_fma(a, b, c); }
+INLINE int dtype_size(Dtype dtype) { return dtype == FLOAT32 ? 4 : 2; }
+INLINE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+
+INLINE Floats load(Dtype dtype, const void *data, int64_t at) {
+  const uint16_t *narrow = (const uint16_t *)data + at;
+  if (dtype == FLOAT16) return convert(*(const Halves *)narrow, Floats);
+  if (dtype == BFLOAT16) return (Floats)(convert(*(const Shorts *)narrow, Words) << 16);
+  return *(const Floats *)((const float *)data + at);
+}
+
+INLINE void store(Dtype dtype, void *data, int64_t at, Floats values) {
+  uint16_t *narrow = (uint16_t *)data + at;
+  Words bits = (Words)values;
+  if (dtype == FLOAT16) *(Halves *)narrow = convert(values, Halves);
+  if (dtype == BFLOAT16)  // to the nearest, and a NaN stays one
+    *(Shorts *)narrow = convert((values == values ? bits + 0x7fff + (bits >> 16 & 1) : bits) >> 16, Shorts);
+  if (dtype == FLOAT32) *(Floats *)((float *)data + at) = values;
+}
+
+// Each lane gets the value of the lane whose index differs in `bit`.
+INLINE Floats swap_lanes(Floats values, int bit) {
+  Floats swapped;
+  UNROLLED(lane, LANES) swapped[lane] = values[lane ^ bit];
+  return swapped;
+}
+
+#if LANES == 16
+INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+INLINE Ints rounded(Floats values) { return (Ints)_mm512_cvtps_epi32(values); }
+#else
+INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+INLINE Ints rounded(Floats values) { return (Ints)_mm256_cvtps_epi32(values); }
+#endif
+
+// These two leave their result in every lane.
+INLINE Floats largest(Floats values) {
+  UNROLLED(i, __builtin_ctz(LANES)) values = larger(values, swap_lanes(values, 1 << i));
+  return values;
+}
+
+INLINE Floats total(Floats values) {
+  UNROLLED(i, __builtin_ctz(LANES)) values += swap_lanes(values, 1 << i);
+  return values;
+}
