@@ -70,6 +70,8 @@ class Preset(Sampling, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
 class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     shift: bool = True
     speculate: bool = True
+    draft_model: Annotated[str, Meta(min_length=1)] = "auto"
+    kernels: bool = True
     disk_cache_gb: Annotated[float, Meta(ge=0, le=1e6)] = 4
     idle_minutes: Annotated[float, Meta(gt=0, le=1e6)] = 15
     theme: str | None = None
@@ -94,7 +96,8 @@ class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
         return self.updated(**structs.asdict(self.presets[name]))
 
     def load_options(self) -> LoadOptions:
-        return LoadOptions(self.device or "auto", self.window, self.threads, self.shift, self.speculate)
+        """Those that hold for any model. `models.drafts.options_for` adds the draft model."""
+        return LoadOptions(self.device or "auto", self.window, self.threads, self.shift, self.speculate, self.kernels)
 
     def saved_chat(self, chat_id: str, started: float) -> SavedChat:
         return SavedChat(chat_id, started, int(self.disk_cache_gb * 1e9))

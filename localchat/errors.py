@@ -56,3 +56,8 @@ class StorageError(LocalchatError):
 def error_from_code(code: str, message: str) -> LocalchatError:
     kinds = {kind.code: kind for kind in LocalchatError.__subclasses__()}
     return kinds.get(code, LocalchatError)(message)
+
+
+def first_line(error: Exception) -> str:
+    """Of any library's error, as a clause."""
+    return str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__

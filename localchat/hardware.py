@@ -38,7 +38,7 @@ class Machine:
 
 def detect() -> Machine:
     system = f"{platform.system().replace('Darwin', 'macOS')} {platform.machine()}"
-    return Machine(system, _cpu_name(), default_threads(), total_memory(), free_memory(), find_gpu())
+    return Machine(system, cpu_name(), default_threads(), total_memory(), free_memory(), find_gpu())
 
 
 def devices_to_try(wanted: str, usable: Sequence[str], engine: str) -> list[str]:
@@ -104,11 +104,11 @@ def find_gpu() -> Gpu | None:
         return Gpu("cuda", fields[0], total_memory(), free_memory())  # it shares the machine's memory
     if sys.platform == "darwin" and platform.machine() == "arm64":
         share = total_memory() * 2 // 3  # Metal lets a process wire about this much of the unified memory
-        return Gpu("mps", _cpu_name(), share, min(share, free_memory()))
+        return Gpu("mps", cpu_name(), share, min(share, free_memory()))
     return None
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
     if sys.platform == "darwin":
         return _output(["sysctl", "-n", "machdep.cpu.brand_string"])
     names = [line for line in _read(Path("/proc/cpuinfo")).splitlines() if line.startswith("model name")]

@@ -121,6 +121,12 @@ class LoadOptions(Struct, frozen=True, omit_defaults=True):
     threads: int | None = None
     shift: bool = True
     speculate: bool = True
+    kernels: bool = True
+    draft: ModelSpec | Literal["auto", "none"] = "auto"  # "auto" is the model's own MTP head, if it has one
+
+    @property
+    def draft_model(self) -> ModelSpec | None:
+        return self.draft if self.speculate and isinstance(self.draft, ModelSpec) else None
 
 
 class EngineInfo(Struct, frozen=True):
@@ -128,6 +134,8 @@ class EngineInfo(Struct, frozen=True):
     backend: str
     device: str
     quant: str
+    kernels: str = "stock"  # or the instruction set of localchat's own
+    draft_model: str | None = None  # its id, or "mtp" for the model's own head
 
 
 class Usage(Struct, frozen=True):

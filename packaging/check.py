@@ -24,6 +24,7 @@ def main() -> None:
     run("python", "-m", "pip", "install", "--quiet", "--constraint", "packaging/pins.txt", "--editable", ".[gguf,test]")
     run("ruff", "check", ".")
     run("ruff", "format", "--check", ".")
+    run("clang-format", "--dry-run", "--Werror", *map(str, sorted(ROOT.glob("localchat/**/*.[ch]"))))
     run("mypy")
     run("lint-imports")
     run("python", "-m", "compileall", "-q", "localchat")  # the tests start it hundreds of times

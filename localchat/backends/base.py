@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ class Setup(NamedTuple):
     device: str
     dtype: str = ""  # of the activations; a GGUF file decides for itself
     kernels: Kernels | None = None  # localchat's own, on the CPU
+    mtp: bool = False  # load the MTP head too, which the model must have
 
     def __str__(self) -> str:
         return f"{self.device} in {self.dtype}" if self.dtype else self.device
@@ -52,6 +53,29 @@ class ModelText:
     sampling: Sampling
 
 
+class DraftContext(NamedTuple):
+    """A reply that is to be drafted for."""
+
+    sequence: int  # it holds all of `tokens` but the last
+    tokens: list[int]  # the prompt, then the reply so far
+    public: bool  # it is the API server's
+    alone: bool  # no other reply is under way
+    room: int  # tokens that it may still take
+
+
+class Predictor(Protocol):
+    """Says cheaply what a model is likely to say: a draft model, or the model's own MTP head."""
+
+    def backlog(self, context: DraftContext) -> int:
+        """How many tokens `start` would have to process."""
+
+    def start(self, context: DraftContext) -> Logits | None:
+        """For the token after the context's, if it can tell. Logits are valid until the next call."""
+
+    def extend(self, token: int) -> Logits:
+        """For the token after this draft token. At most MAX_STEP_LOGITS follow a `start`."""
+
+
 class Backend(ABC):
     """Runs tokens for numbered sequences, which together hold at most `window` tokens. Used from one thread."""
 
@@ -61,6 +85,7 @@ class Backend(ABC):
     can_batch: bool  # several sequences in one call cost less than one call each
     can_rewind: bool  # to any length. Otherwise only to 0, or to a checkpoint
     can_shift: bool  # by the model's design; the self-test has the last word
+    mtp_head: Predictor | None = None
 
     @property
     def sequences(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from localchat.errors import ModelError
+from localchat.errors import ModelError, first_line
 
 LLAMA_CPP = '"llama-cpp-python>=0.3.38,<0.3.39"'
 
@@ -15,6 +15,8 @@ class Build(NamedTuple):
     version: str
     devices: list[str]
     error: str = ""
+    kernels: str = "stock"  # what quantized models run on, on the CPU
+    why_stock: str = ""
 
 
 def has_gguf() -> bool:
@@ -38,19 +40,26 @@ def install_command(requirement: str, options: str = "") -> str:
 
 def find_builds(_report: object) -> dict[str, Build]:
     """Imports both libraries, so it belongs in a process of its own."""
-    builds = {"torch": _build("torch", _torch_devices)}
+    builds = {"torch": _build("torch", "torch", _torch_devices)}
     if has_gguf():
-        builds["llama.cpp"] = _build("llama-cpp-python", _gguf_devices)
+        builds["llama.cpp"] = _build("llama-cpp-python", "gguf", _gguf_devices)
     return builds
 
 
-def _build(package: str, devices: Callable[[], list[str]]) -> Build:
+def _build(package: str, backend: str, devices: Callable[[], list[str]]) -> Build:
     from importlib.metadata import version
 
+    from localchat.backends.kernels.library import UnavailableError
+    from localchat.backends.loading import own_kernels
+
     try:
-        return Build(version(package), devices())
+        build = Build(version(package), devices())
     except Exception as error:  # a broken native library raises many kinds
-        return Build("", [], str(error).partition("\n")[0].rstrip(". "))
+        return Build("", [], first_line(error))
+    try:
+        return build._replace(kernels=own_kernels(backend).name)
+    except UnavailableError as error:
+        return build._replace(why_stock=str(error))
 
 
 def _torch_devices() -> list[str]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from localchat.backends.base import Backend, ModelText, Setup
 from localchat.backends.builds import require_gguf
+from localchat.backends.kernels.library import Kernels, find_kernels
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
 
@@ -22,6 +23,16 @@ def setups(model: ModelSpec, device: str) -> list[Setup]:
     from localchat.backends.torch.devices import torch_setups
 
     return torch_setups(model, device)
+
+
+def own_kernels(backend: str) -> Kernels:
+    """Raises an UnavailableError if they cannot run under this backend here."""
+    kernels = find_kernels()
+    if backend == "gguf":
+        from localchat.backends.gguf.own_kernels import own_device
+
+        own_device(kernels)
+    return kernels
 
 
 def open_backend(model: ModelSpec, setup: Setup, window: int, threads: int) -> Backend:

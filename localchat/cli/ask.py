@@ -21,7 +21,8 @@ from localchat.cli.terminal import StatusLine, say
 from localchat.config import Preset, Settings, load_settings
 from localchat.documents.read import Document, compose, read_path, read_paths, read_stream
 from localchat.errors import InputError, StorageError, UsageError
-from localchat.messages import Done, Event, ModelSpec, Request
+from localchat.messages import Done, Event, LoadOptions, ModelSpec, Request
+from localchat.models.drafts import options_for
 from localchat.models.resolve import remember
 from localchat.text import plural, well_formed
 
@@ -68,6 +69,7 @@ def ask(
         typed, documents = well_formed(" ".join(prompt)), _read_inputs(files)
         question = _question(typed, documents)
         model = model_to_use(settings.model)
+        options = options_for(model, settings)
         history = store.branch(chat.id) if store and chat else []
         request = structs.replace(wanted, messages=conversation([*history, question], settings.system))
         recorder = None
@@ -75,8 +77,8 @@ def ask(
             chat, recorder = saved
             request = structs.replace(request, chat=settings.saved_chat(chat.id, chat.created))
         if read_all:
-            request = _after_reading_all(model, settings, request, typed, documents)
-        done = _show(client.generate(model, settings.load_options(), request), request, recorder, as_json)
+            request = _after_reading_all(model, options, request, typed, documents)
+        done = _show(client.generate(model, options, request), request, recorder, as_json)
     remember(model)
     if done and not as_json:
         _explain(done, request)
@@ -150,12 +152,12 @@ def _save(
 
 
 def _after_reading_all(
-    model: ModelSpec, settings: Settings, request: Request, typed: str, documents: list[Document]
+    model: ModelSpec, options: LoadOptions, request: Request, typed: str, documents: list[Document]
 ) -> Request:
     from localchat.jobs.read_all import Reader
 
     with StatusLine() as status:
-        reader = Reader(model, settings.load_options(), request, status.show)
+        reader = Reader(model, options, request, status.show)
         return reader.condensed(compose(documents, "") if documents else typed, typed if documents else "")
 
 

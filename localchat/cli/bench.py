@@ -15,6 +15,10 @@ _LABELS = {
     "first_token_s": "first token, s",
     "prompt_tok_s": "prompt, tokens/s",
     "reply_tok_s": "reply, tokens/s",
+    "deep_prompt_tok_s": "window three quarters full: prompt, tokens/s",
+    "deep_reply_tok_s": "window three quarters full: reply, tokens/s",
+    "chats_tok_s": "whole answers in ordinary chats, tokens/s",
+    "busy_share": "share of the reply rate kept beside a busy core",
     "edit_tok_s": "reply that repeats the prompt, tokens/s",
     "crowd_tok_s": "16 clients together, tokens/s",
     "early_median_s": "long chat: early wait, median, s",
@@ -31,7 +35,7 @@ _LABELS = {
 @model_option
 @click.option(
     "--work",
-    type=click.Choice([*_USUAL_WORK, "longchat", "needle"]),
+    type=click.Choice([*_USUAL_WORK, "deep", "chats", "busy", "longchat", "needle"]),
     multiple=True,
     help="What to time. Repeatable. Without it: speed, edit and crowd.",
 )
@@ -47,16 +51,20 @@ def bench(
     """Measure a model's speed and memory on this machine."""
     from localchat.jobs.bench.run import run_bench
     from localchat.jobs.bench.targets import Other, Ours
+    from localchat.models.drafts import options_for
 
     settings = load_settings().updated(**flags)
     other = Other(url, url_model, flags["temperature"]) if url else None
-    ours = Ours(model_to_use(settings.model), settings.load_options(), flags["temperature"])
+    model = model_to_use(settings.model)
+    ours = Ours(model, options_for(model, settings), flags["temperature"])
     with StatusLine() as status:
         result = run_bench(ours, other, work or _USUAL_WORK, rounds, status.show)
     if as_json:
         print_json(result)
         return
-    say(f"{ours.model.id} on {result['engine'].device}, window {result['window']:,}, threads {result['threads']}")
+    engine = result["engine"]
+    setup = f"window {result['window']:,}, threads {result['threads']}, kernels {engine.kernels}"
+    say(f"{engine.model} on {engine.device}, {setup}, draft model {engine.draft_model or 'none'}")
     columns = [name for name in ("localchat", "other", "ratio") if name in result]
     figures = [figure for figure in _LABELS if figure in result["localchat"]]
     print_table([("", *columns), *((_LABELS[f], *(_cell(result[c].get(f)) for c in columns)) for f in figures)])

@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -39,19 +40,42 @@ def doctor(as_json: bool) -> None:
         probe = "localchat.backends.builds:find_builds"
         builds: dict[str, Build] = run_isolated(probe, phase="checking the engines", report=status.show)
     problems = [*build_problems(machine, builds), *_storage_problems()]
+    kernels, fallbacks = kernels_in_use(builds)
     if as_json:
         engines = {name: build._asdict() for name, build in builds.items()}
         listed = [problem._asdict() for problem in problems]
-        print_json({"version": __version__, "machine": asdict(machine), "engines": engines, "problems": listed})
+        report = {"version": __version__, "machine": asdict(machine), "engines": engines, "problems": listed}
+        print_json(report | {"kernels": kernels, "kernel_fallbacks": fallbacks})
     else:
-        print_table(_rows(machine, builds))
+        print_table(_rows(machine, builds, kernels))
+        for fallback in fallbacks:
+            print(printable(f"\n{fallback}"))
         for problem, command in problems or [Problem("No problems found.")]:
             print(printable(f"\n{problem}" + f"\n  {command}" * bool(command)))
     if problems:
         raise click.exceptions.Exit(1)
 
 
-def _rows(machine: Machine, builds: dict[str, Build]) -> Iterator[tuple[str, str]]:
+def kernels_in_use(builds: dict[str, Build]) -> tuple[str, list[str]]:
+    """What quantized models run on here, and a sentence for each engine or model that does without our kernels."""
+    from localchat.backends.kernels.library import find_kernels
+    from localchat.backends.kernels.verdicts import failures, verdicts_folder
+
+    unused = "localchat's own kernels are not used"
+    with suppress(LocalchatError):  # which is among the problems
+        if not load_settings().kernels:
+            return "stock", [f"{unused}, as the setting kernels is false."]
+    fallbacks = [
+        f"{unused} with {' or '.join(name for name in builds if builds[name].why_stock == why)}, as {why}."
+        for why in dict.fromkeys(build.why_stock for build in builds.values() if build.why_stock)
+    ]
+    kernels = next((build.kernels for build in builds.values() if build.kernels != "stock"), "stock")
+    for failed in failures(find_kernels()) if kernels != "stock" else ():
+        fallbacks.append(f"{unused} for {failed.model}, as {failed.failure}. To try again, delete {verdicts_folder()}")
+    return kernels, fallbacks
+
+
+def _rows(machine: Machine, builds: dict[str, Build], kernels: str) -> Iterator[tuple[str, str]]:
     gpu, status = machine.gpu, client.status()
     yield "localchat", f"{__version__}, Python {platform.python_version()}, {machine.system}"
     yield "CPU", f"{machine.cpu}, {machine.threads} threads"
@@ -61,6 +85,7 @@ def _rows(machine: Machine, builds: dict[str, Build]) -> Iterator[tuple[str, str
         yield name, f"{build.version}, can use: {', '.join(build.devices)}" if build.devices else "does not load"
     if "llama.cpp" not in builds:
         yield "llama.cpp", f"not installed. For GGUF models: {install_command(LLAMA_CPP)}"
+    yield "Kernels", kernels
     yield "Service", f"process {status.pid}" if status else "not running; it starts when needed"
     yield "Data", str(folder("data"))
     yield "Logs", str(folder("state"))

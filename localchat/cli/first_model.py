@@ -25,7 +25,7 @@ def model_to_use(name: str | None) -> ModelSpec:
         name = name or load_settings().model
         if name and not (interactive() and not name.startswith("@") and is_on_hub(parse(name))):
             raise
-    from localchat.cli.pull import tell_result
+    from localchat.cli.pull import offer_draft, tell_result
     from localchat.models import pull
 
     with StatusLine() as status:
@@ -41,6 +41,7 @@ def model_to_use(name: str | None) -> ModelSpec:
             )
             model = pull.pull(catalog.STARTER, status.show)
     tell_result(model, may_ask=False)
+    offer_draft(model, may_ask=interactive())
     return model.spec
 
 

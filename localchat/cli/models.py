@@ -1,5 +1,6 @@
 """`list`, `show` and `search`."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -7,7 +8,8 @@ import click
 from localchat.cli.options import json_option, window_option
 from localchat.cli.terminal import print_json, print_table, say
 from localchat.config import load_settings
-from localchat.errors import UsageError
+from localchat.errors import LocalchatError, UsageError
+from localchat.messages import ModelSpec
 from localchat.text import human_size
 
 if TYPE_CHECKING:
@@ -61,6 +63,7 @@ def show(model: str, window: int | None, as_json: bool) -> None:
         ("runs on", f"{found.spec.backend}, as {found.weights.quant}, for {found.weights.kind}"),
         ("size", human_size(found.size)),
         ("max window", f"{found.max_window:,} tokens"),
+        *([("draft model", f"{draft.id}, counted in the memory")] if (draft := _draft(found)) else []),
         ("memory", _fit(found, window).describe()),
     ]
     print_table([*rows, ("quality", tradeoff(found))] if found.source == "quantized" else rows)
@@ -136,10 +139,18 @@ def _summary(model: "Installed") -> dict[str, Any]:
 
 def _fit(model: "Installed", window: int | None) -> "Fit":
     from localchat import hardware
-    from localchat.models.memory import footprint_of, judge
+    from localchat.models.memory import footprint, judge
 
-    window = load_settings().updated(window=window).window
-    return judge(footprint_of(model.weights), model.size, window, hardware.detect())
+    settings = load_settings().updated(window=window)
+    return judge(footprint(model.spec, _draft(model)), model.size, settings.window, hardware.detect())
+
+
+def _draft(model: "Installed") -> ModelSpec | None:
+    from localchat.models.drafts import options_for
+
+    with suppress(LocalchatError):  # a wrong setting is for the commands that run the model to refuse
+        return options_for(model.spec, load_settings()).draft_model
+    return None
 
 
 def _row(model: "Installed") -> tuple[str, ...]:

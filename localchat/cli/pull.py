@@ -95,6 +95,29 @@ def tell_result(model: "Installed", may_ask: bool) -> None:
         remove(full)
 
 
+def offer_draft(model: "Installed", may_ask: bool) -> None:
+    """The catalog's draft model for this one. Its size is shown before the question, and nothing depends on it."""
+    from localchat.models.drafts import missing_draft
+    from localchat.models.pull import DeclinedError, pull
+
+    settings = load_settings()
+    if settings.draft_model != "auto" or not settings.speculate or not (name := missing_draft(model.spec)):
+        return
+    later = f"`localchat pull {name}` gets it."
+    say(f"A small draft model would make this one answer faster. {'' if may_ask else later}".strip())
+    if not may_ask:
+        return
+    try:
+        with StatusLine() as status:
+            draft = pull(name, status.show, agree=lambda _: click.confirm("Get it too?", default=True, err=True))
+    except DeclinedError:
+        say(later)
+    except LocalchatError as error:
+        say(f"The draft model was not installed. {error}")
+    else:
+        tell_result(draft, may_ask=False)
+
+
 def _apply(flags: dict[str, Any]) -> None:
     """The work is done in other processes, which read their settings from the environment."""
     load_settings().updated(**flags)
@@ -102,7 +125,9 @@ def _apply(flags: dict[str, Any]) -> None:
 
 
 def _finish(model: "Installed", as_json: bool) -> None:
-    tell_result(model, may_ask=interactive() and not as_json)
+    may_ask = interactive() and not as_json
+    tell_result(model, may_ask)
+    offer_draft(model, may_ask)
     if as_json:
         print_json(details(model))
     else:

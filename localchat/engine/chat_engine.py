@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from localchat import hardware
 from localchat.engine.disk_cache import DiskCache
-from localchat.engine.drafter import Drafter
+from localchat.engine.drafting.drafter import Drafter, DraftSource
+from localchat.engine.drafting.lookup import Lookup
+from localchat.engine.drafting.prediction import Prediction
 from localchat.engine.generation import Generation
 from localchat.engine.job import Job
 from localchat.engine.loader import Loaded
@@ -49,7 +51,7 @@ class ChatEngine:
             raise UsageError(f"logit_bias takes token ids from 0 to {backend.vocab_size - 1:,}. /tokenize gives them.")
         prompt = self._builder.build(request)
         sampler = Sampler(request.sampling.over(self._defaults), request.logit_bias)
-        drafter = Drafter(prompt.tokens, self._loaded.pace.costs, not backend.can_rewind) if self._speculates else None
+        drafter = self._drafter(prompt) if self._speculates else None
         grammar = self._grammar(request, prompt)
         generation = Generation(request, prompt, backend.text.tokenizer, sampler, grammar, drafter, emit)
         if request.read_ahead and hardware.on_battery():
@@ -58,6 +60,12 @@ class ChatEngine:
             DiskCache.expect(request.chat)
         emit(prompt.context)
         return Job(job_id, request, prompt, generation, emit, arrived)
+
+    def _drafter(self, prompt: Prompt) -> Drafter:
+        loaded = self._loaded
+        sources: list[DraftSource] = [Lookup(prompt.tokens)]
+        sources += [Prediction(loaded.predictor)] if loaded.predictor else []
+        return Drafter(sources, loaded.pace.costs, not loaded.backend.can_rewind)
 
     def _grammar(self, request: Request, prompt: Prompt) -> "Grammar | None":
         if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):

@@ -7,7 +7,8 @@ import numpy as np
 from localchat import hardware
 from localchat.backends import loading
 from localchat.backends.base import Setup
-from localchat.engine.loader import Tell, engine_info, first_working
+from localchat.engine.kernel_check import Tell
+from localchat.engine.loader import engine_info, first_working
 from localchat.errors import ModelError
 from localchat.messages import LoadOptions, ModelSpec, Ready, Vectors
 

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from localchat.backends.base import Logits
-from localchat.engine.drafter import Drafter
+from localchat.backends.base import DraftContext, Logits
+from localchat.engine.drafting.drafter import Drafter
 from localchat.engine.grammar import Grammar
 from localchat.engine.sampler import Sampler, log_softmax
+from localchat.engine.slot import Slot
 from localchat.messages import Event, FinishReason, Logprobs, Request, TokenChance
 from localchat.prompt.builder import Prompt
 from localchat.prompt.reply import ReplyParser
@@ -45,8 +46,9 @@ class Generation:
         """Tokens until the limit or the window's end."""
         return min((self._request.max_tokens or 2**31) - self.generated, self._window - len(self.tokens))
 
-    def guess(self, limit: int) -> list[int]:
-        return self._drafter.guess(min(limit, self.room - 1)) if self._drafter else []
+    def draft(self, slot: Slot, alone: bool, limit: int) -> list[int]:
+        context = DraftContext(slot.sequence, self.tokens, slot.public, alone, self.room)
+        return self._drafter.draft(context, min(limit, self.room - 1)) if self._drafter and self.room > 1 else []
 
     def replace_prompt(self, tokens: list[int]) -> None:
         self.tokens[: len(self.tokens) - self.generated] = tokens

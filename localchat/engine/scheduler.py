@@ -117,8 +117,7 @@ class Scheduler:
         """A token, with any guesses, for each reply; then a chunk of prompt, to the first in line."""
         running = [(job, job.slot) for job in self._jobs if job.slot and self._may_run(job)]
         replying = [(j, s) for j, s in running if j.generation.generated and len(j.tokens) - len(s.tokens) <= _DECODING]
-        may_guess = len(running) == 1 or not self._backend.can_batch
-        moves = [self._reply_move(job, slot, may_guess, MAX_STEP_LOGITS // len(running)) for job, slot in replying]
+        moves = [self._reply_move(job, slot, len(running)) for job, slot in replying]
         chunk = self._pace.shared_chunk if replying or (running[:1] and running[0][0].background) else self._pace.chunk
         chunk = min(chunk, MAX_STEP_TOKENS - sum(len(move.step.tokens) for move in moves))
         for job, slot in running:
@@ -127,10 +126,11 @@ class Scheduler:
                 chunk -= len(moves[-1].step.tokens)
         return moves
 
-    def _reply_move(self, job: Job, slot: Slot, may_guess: bool, most_logits: int) -> _Move:
+    def _reply_move(self, job: Job, slot: Slot, running: int) -> _Move:
         unread = job.tokens[len(slot.tokens) :]
         # Without rewinding, a wrong guess undoes the whole step, so tokens that it gave back are first read alone.
-        guesses = job.generation.guess(most_logits - 1) if may_guess and len(unread) == 1 else []
+        may_guess = len(unread) == 1 and (running == 1 or not self._backend.can_batch)
+        guesses = job.generation.draft(slot, running == 1, MAX_STEP_LOGITS // running - 1) if may_guess else []
         return _Move(job, slot, Step(slot.sequence, unread + guesses, len(slot.tokens), 1 + len(guesses)), len(guesses))
 
     def _prompt_move(self, job: Job, slot: Slot, chunk: int) -> _Move:

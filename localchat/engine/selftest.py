@@ -1,5 +1,6 @@
 """What a model must show before it is called ready, and what its steps cost on this machine."""
 
+import itertools
 import time
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ _TIMED_SIZES = (1, 2, 4, 16)
 
 
 class Pace(NamedTuple):
+    step_seconds: float  # of a plain step
     costs: list[float]  # of a step with 0, 1, 2... guesses, in plain steps
     chunk: int  # prompt tokens in a step, which is also how long a cancelled request may run on
     shared_chunk: int  # the same, when others are waiting for the step to end
@@ -26,7 +28,7 @@ class Pace(NamedTuple):
 
 def check(backend: Backend) -> Logits:
     """One prompt step and one cached step. Returns the second's logits."""
-    tokens = _tokens(backend)
+    tokens = sample_tokens(backend)
     rows = _run(backend, tokens[:_PROMPT], 0), _run(backend, tokens[_PROMPT : _PROMPT + 1], _PROMPT)
     backend.rewind(0, 0)
     # Some models mask unused tokens with minus infinity, so only the best logit has to be finite.
@@ -37,35 +39,42 @@ def check(backend: Backend) -> Logits:
 
 def shifts_soundly(backend: Backend, expected: Logits) -> bool:
     """Text that is read at later positions and shifted back must give what `check` saw."""
-    tokens = _tokens(backend)
+    tokens = sample_tokens(backend)
     _run(backend, tokens[:_PROMPT], _SHIFT_BY)
     backend.shift(0, 0, _SHIFT_BY)
-    shifted = log_softmax(_run(backend, tokens[_PROMPT : _PROMPT + 1], _PROMPT))
+    shifted = _run(backend, tokens[_PROMPT : _PROMPT + 1], _PROMPT)
     backend.rewind(0, 0)
-    wanted = log_softmax(expected)
-    return bool(np.nansum(np.exp(wanted) * (wanted - shifted)) < _MAX_SHIFT_KL and np.isfinite(shifted.max()))
+    return divergence(expected, shifted) < _MAX_SHIFT_KL
 
 
-def measure(backend: Backend) -> Pace:
-    tokens = _tokens(backend)
-    seconds: list[float] = []
-    for size in _TIMED_SIZES:
-        trials: list[float] = []
-        # A busy moment would mislead every later reply, so a step that is quick enough is timed again.
-        while len(trials) < 3 and sum(trials) < 0.3:
-            started = time.perf_counter()
-            backend.run([Step(0, tokens[:size], 0, size)])
-            trials.append(time.perf_counter() - started)
-            backend.rewind(0, 0)
-        seconds.append(max([min(trials), *seconds]))
+def divergence(wanted: Logits, found: Logits) -> float:
+    """The mean KL of rows of logits, which is NaN if `found` has a NaN."""
+    with np.errstate(invalid="ignore"):
+        p, q = (np.maximum(log_softmax(rows), -100) for rows in (wanted, found))
+    return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
+
+
+def timed_step(backend: Backend, size: int, tries: int = 3) -> tuple[Logits, float]:
+    """A busy moment would mislead every later reply, so a step that is quick enough is timed again."""
+    step, trials = Step(0, sample_tokens(backend)[:size], 0, size), list[float]()
+    while len(trials) < tries and sum(trials) < 0.3:
+        started = time.perf_counter()
+        [logits] = backend.run([step])
+        trials.append(time.perf_counter() - started)
+        backend.rewind(0, 0)
+    return np.array(logits), min(trials)
+
+
+def measure(backend: Backend, in_tiles: bool) -> Pace:
+    seconds = list(itertools.accumulate((timed_step(backend, size)[1] for size in _TIMED_SIZES), max))
     chunk = min(max(int(_CHUNK_SECONDS / _per_token(seconds)) // 64 * 64, 128), MAX_STEP_TOKENS)
-    return Pace(step_costs(seconds), chunk, chunk // 4)
+    return Pace(seconds[0], step_costs(seconds, in_tiles), chunk, chunk // 4)
 
 
-def step_costs(seconds: list[float]) -> list[float]:
-    """For every size of step, from the times of the sizes that are measured."""
+def step_costs(seconds: list[float], in_tiles: bool = True) -> list[float]:
+    """For every size of step, from the times of those measured. The stock kernels work `in_tiles`, and ours do not."""
     longest = seconds[-1] + _per_token(seconds) * (MAX_STEP_LOGITS - _TIMED_SIZES[-1])
-    sizes = [_padded(size) for size in range(1, MAX_STEP_LOGITS + 1)]
+    sizes = [_padded(size) if in_tiles else size for size in range(1, MAX_STEP_LOGITS + 1)]
     curve = np.interp(sizes, [*_TIMED_SIZES, MAX_STEP_LOGITS], [*seconds, longest])
     return [float(cost) / seconds[0] for cost in curve]
 
@@ -80,7 +89,7 @@ def _padded(size: int) -> int:
     return size + -size % tile
 
 
-def _tokens(backend: Backend) -> list[int]:
+def sample_tokens(backend: Backend) -> list[int]:
     return backend.text.tokenizer.encode_text(_TEXT)
 
 

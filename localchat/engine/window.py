@@ -17,8 +17,10 @@ _FREE_SHARE = 0.9
 _SPARE_SHARE = 0.5  # a window above the usual one must leave this much free
 
 
-def choose_window(model: ModelSpec, device: str, wanted: int | None, tell: Callable[[Notice], None]) -> int:
-    size = footprint(model)
+def choose_window(
+    model: ModelSpec, draft: ModelSpec | None, device: str, wanted: int | None, tell: Callable[[Notice], None]
+) -> int:
+    size = footprint(model, draft)
     if wanted:
         if wanted > size.max_window:
             tell(Notice(f"{model.id} was trained for {size.max_window:,} tokens, so that is its window."))

@@ -13,7 +13,7 @@ from typing import BinaryIO, NoReturn
 import msgspec
 
 from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate, Load, Shutdown, Tokenize
-from localchat.errors import EngineError, LocalchatError
+from localchat.errors import EngineError, LocalchatError, first_line
 from localchat.messages import Event, Failure
 
 _PREPARING_THREADS = 4  # so that one huge prompt does not hold up the small ones
@@ -65,8 +65,7 @@ class Channel:
 def _failure(error: Exception) -> Failure:
     if not isinstance(error, LocalchatError):
         traceback.print_tb(error.__traceback__)  # without the message, which may quote a prompt
-        reason = str(error).partition("\n")[0].rstrip(". ")[:300] or type(error).__name__
-        error = EngineError(f"The model's process failed: {reason}.")
+        error = EngineError(f"The model's process failed: {first_line(error)[:300]}.")
     return Failure.of(error)
 
 

@@ -14,6 +14,7 @@ from localchat.errors import ContextLengthError, EngineError, InputError, Localc
 from localchat.jobs.rows import Json, Row
 from localchat.jobs.runner import Halt, Job, Outcome, Report
 from localchat.messages import Done, Event, Message, ModelSpec, Notice, Progress, Ready, Request, Sampling, Text
+from localchat.models.drafts import options_for
 from localchat.server.link import Run, Work, dial
 
 _TRIVIAL = Request((Message("user", "Hi"),), max_tokens=1, origin="batch")
@@ -31,7 +32,7 @@ class ModelJob(Job):
         self.model, self.user_settings, self.workers = model, settings, workers
         self.settings = {"command": command, **identity(model)}
         self.settings |= {name: getattr(settings, name) for name in REPLY_SETTINGS}
-        self._report = report
+        self._options, self._report = options_for(model, settings), report
         self._ready: Ready | None = None
         self._told: set[str] = set()
         self._streams: set[Stream] = set()
@@ -46,7 +47,7 @@ class ModelJob(Job):
     def ready(self) -> Ready:
         """Loads the model, or checks a remote, the first time."""
         if self._ready is None:
-            for event in Stream(Run(self.model, self.user_settings.load_options(), None)):
+            for event in Stream(Run(self.model, self._options, None)):
                 if isinstance(event, Ready):
                     self._ready = event
                 elif isinstance(event, Notice):
@@ -119,7 +120,7 @@ class ModelJob(Job):
         self._healthy_at = time.monotonic()
 
     def _collect(self, work: Work | None, events: list[Event]) -> list[Event]:
-        stream = Stream(Run(self.model, self.user_settings.load_options(), work))
+        stream = Stream(Run(self.model, self._options, work))
         self._streams.add(stream)
         try:
             for event in () if self._halt else stream:

@@ -33,6 +33,7 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
     gguf: Ready | None = None
     kind: Kind = "chat"
     run: bool = False
+    draft: str | None = None
 
     @property
     def repos(self) -> list[str]:

@@ -41,6 +41,7 @@ class Header(Struct):
     lengths: dict[str, int] = {}  # of every string and array, kept or not
     parameters: int = 0
     bytes_by_type: dict[str, int] = {}
+    has_mtp_tensors: bool = False
 
 
 def read_header(data: bytes | mmap.mmap) -> Header:
@@ -86,7 +87,7 @@ class _Reader:
         sizes: Counter[str] = Counter()
         end = 0
         for _ in range(count):
-            self._string()
+            self.header.has_mtp_tensors |= self._string()[0].endswith(".nextn.eh_proj.weight")
             (rank,) = self._unpack("I")
             if rank > 4:
                 raise FormatError(f"is damaged: it has a tensor of {rank:,} dimensions")

@@ -2,12 +2,12 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from localchat import hardware
-from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS, STATEFUL_SEQUENCES
+from localchat.backends.limits import DRAFT_WINDOW, MAX_STEP_LOGITS, MAX_STEP_TOKENS, STATEFUL_SEQUENCES
 from localchat.hardware import Machine
 from localchat.messages import ModelSpec
 from localchat.models.names import backend_for
@@ -64,8 +64,12 @@ class Fit:
         return f"{needs}, of {human_size(self.limit)} usable: {self.verdict}"
 
 
-def footprint(model: ModelSpec) -> Footprint:
-    return footprint_of(examine(Path(model.path)))
+def footprint(model: ModelSpec, draft: ModelSpec | None = None) -> Footprint:
+    own = footprint_of(examine(Path(model.path)))
+    if draft is None:
+        return own
+    shared = {"gguf": _GGUF_BASE, "torch": _TORCH_BASE}[draft.backend] if draft.backend == model.backend else 0
+    return replace(own, fixed=own.fixed + footprint(draft).total(DRAFT_WINDOW) - shared)
 
 
 def footprint_of(weights: Weights) -> Footprint:

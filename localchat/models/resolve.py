@@ -157,7 +157,7 @@ def _in_folder(name: Name, path: Path) -> Installed:
     ready = gguf_by_tag(names)
     has_safetensors = any(child.endswith(".safetensors") for child in names)
     if name.tag in ready or (ready and not has_safetensors):
-        tag = name.tag or min(ready, key=_tag_rank)
+        tag = name.tag or min(ready, key=tag_rank)
         if tag not in ready:
             raise UsageError(f"{path} has no {tag} file. Choose from: {', '.join(ready)}.")
         return Installed.of(Record(f"{path}:{tag}", str(path / ready[tag]), "path"))
@@ -171,12 +171,12 @@ def _can_run(model: Installed) -> bool:
     return model.spec.backend == "torch" or has_gguf()
 
 
-def _tag_rank(tag: str | None) -> int:
+def tag_rank(tag: str | None) -> int:
     return _PREFERRED.index(tag if tag in _PREFERRED else "")
 
 
 def _preference(model: Installed) -> tuple[bool, bool, int]:
-    return not _can_run(model), model.record.id != _read_last(), _tag_rank(split_tag(model.record.id)[1])
+    return not _can_run(model), model.record.id != _read_last(), tag_rank(split_tag(model.record.id)[1])
 
 
 def _read_last() -> str | None:

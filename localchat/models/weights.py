@@ -32,6 +32,10 @@ _FILE_TYPES = {
     29: "iq2_m", 30: "iq4_xs", 31: "iq1_m", 32: "bf16", 36: "tq1_0", 37: "tq2_0", 38: "mxfp4_moe",
     40: "q1_0", 41: "q2_0",
 }  # fmt: skip
+# llama.cpp loads other families' heads too, and has no graph for them.
+_MTP_FAMILIES = (
+    "qwen35", "qwen35moe", "qwen3next", "bailingmoe3", "cohere2moe", "deepseek2", "glm4moe", "mellum", "nemotron_h_moe",
+)  # fmt: skip
 _GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForMultimodalLM")
 
 
@@ -44,6 +48,7 @@ class Weights(Struct, frozen=True):
     parameters: int  # of a quantized folder, the numbers that it stores
     has_template: bool
     files: tuple[str, ...]  # those that hold tensors
+    has_mtp_head: bool = False  # one that llama.cpp can run
 
     def spec(self, model_id: str) -> ModelSpec:
         return ModelSpec(model_id, self.path, backend_for(self.quant), self.quant, self.kind)
@@ -81,7 +86,7 @@ def _examine_gguf(path: Path) -> Weights:
     kind = gguf_kind(first, str(path))
     if not by_type:
         raise ModelError(f"{path} holds no weights. Choose the model's main .gguf file.")
-    file_type = first.values.get("general.file_type")
+    family, file_type = first.values["general.architecture"], first.values.get("general.file_type")
     stated = _FILE_TYPES.get(file_type) if isinstance(file_type, int) else None
     return Weights(
         path=str(parts[0]),
@@ -92,6 +97,9 @@ def _examine_gguf(path: Path) -> Weights:
         parameters=sum(header.parameters for header in headers),
         has_template="tokenizer.chat_template" in first.lengths,
         files=tuple(map(str, parts)),
+        has_mtp_head=family in _MTP_FAMILIES
+        and first.values.get(f"{family}.nextn_predict_layers") == 1
+        and any(header.has_mtp_tensors for header in headers),
     )
 
 

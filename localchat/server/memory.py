@@ -38,7 +38,7 @@ def _footprint(worker: Worker) -> int:
 
     window = worker.ready.window if worker.ready else likely_window(worker.model, worker.options.window)
     try:
-        return footprint(worker.model).total(window)
+        return footprint(worker.model, worker.options.draft_model).total(window)
     except ModelError:
         if worker.ready:  # its files were deleted while it was loaded, which must not keep other models out
             return 0

@@ -230,7 +230,10 @@ def _filled(options: LoadOptions, defaults: LoadOptions) -> LoadOptions:
 
 def _changes(old: LoadOptions, new: LoadOptions) -> str:
     changed = {name: value for name, value in structs.asdict(new).items() if value != getattr(old, name)}
-    return ", ".join(f"{name} = {'auto' if value is None else value}".lower() for name, value in changed.items())
+    words = {name: "auto" if value is None else str(value).lower() for name, value in changed.items()}
+    if "draft" in words and new.draft_model:
+        words["draft"] = new.draft_model.id
+    return ", ".join(f"{name} = {value}" for name, value in words.items())
 
 
 def _with_load(done: Done, seconds: float) -> Done:

@@ -27,6 +27,13 @@ log = logging.getLogger("localchat")
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
 # Asks Linux for huge pages. Weights that llama.cpp repacks then load in half the time.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# After each job, the threads of llama.cpp and torch would spin for milliseconds, on the cores that our kernels need.
+_SHORT_SPIN = {"GOMP_SPINCOUNT": "2000"}
+# By exit status: signals, then Windows's exceptions.
+_CRASHES = {
+    -getattr(signal, name, 7): name for name in ("SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP")
+} | {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC00000FD: "a stack overflow"}
+_STOCK_FROM_NOW = " It was on localchat's own kernels, so it gets the stock ones from now on."
 
 # An error ends the request. Ready comes first, once the model is loaded.
 Inbox = asyncio.Queue[Event | LocalchatError]
@@ -75,7 +82,7 @@ class Worker:
             and wanted.device in ("auto", own.device, ready and ready.engine.device)
             and wanted.window in (None, own.window, ready and ready.window)
             and wanted.threads in (None, own.threads, ready and ready.threads)
-            and (wanted.shift, wanted.speculate) == (own.shift, own.speculate)
+            and all(getattr(wanted, name) == getattr(own, name) for name in ("shift", "speculate", "kernels", "draft"))
         )
 
     def describe(self) -> LoadedModel:
@@ -178,7 +185,7 @@ class Worker:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
                 limit=MAX_LINE_BYTES,
-                **detached(**_HUGE_PAGES if self.model.backend == "gguf" else {}),
+                **detached(**_SHORT_SPIN, **_HUGE_PAGES if self.model.backend == "gguf" else {}),
             )
         assert self._process.stdout
         if self._ending:
@@ -220,4 +227,13 @@ class Worker:
             fate = "was killed, perhaps because memory ran out"
         else:
             fate = f"ended with {'signal' if status < 0 else 'status'} {abs(status)} (see {log_path('worker')})"
-        self.fail(WorkerLostError(f"The process that ran {self.model.id} {fate}."))
+        advice = _STOCK_FROM_NOW if status in _CRASHES and self._blame_kernels(_CRASHES[status]) else ""
+        self.fail(WorkerLostError(f"The process that ran {self.model.id} {fate}.{advice}"))
+
+    def _blame_kernels(self, crash: str) -> bool:
+        from localchat.backends.kernels.verdicts import note_crash
+
+        if not self.options.kernels or (self.ready and self.ready.engine.device != "cpu"):
+            return False
+        noted = [note_crash(model, crash) for model in (self.model, self.options.draft_model) if model]
+        return any(noted)

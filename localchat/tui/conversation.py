@@ -17,6 +17,7 @@ from localchat.messages import (
     Done,
     EngineInfo,
     Event,
+    LoadOptions,
     ModelSpec,
     Notice,
     Progress,
@@ -117,7 +118,7 @@ class Conversation:
             if self.engine is None:
                 self.problem = None
                 self.on_change()
-                await self._follow(client.load(model, self.settings.load_options()))
+                await self._follow(client.load(model, self._load_options(model)))
         except LocalchatError as error:
             self.problem = error
         else:
@@ -182,10 +183,15 @@ class Conversation:
         saved = settings.saved_chat(self.chat.id, self.chat.created) if self.chat else None
         return structs.replace(settings.request(conversation(messages, settings.system)), chat=saved)
 
+    def _load_options(self, model: ModelSpec) -> LoadOptions:
+        from localchat.models.drafts import options_for
+
+        return options_for(model, self.settings)
+
     def _generate(self, model: ModelSpec, request: Request) -> client.Stream:
         if self._stream:
             self._stream.close()
-        self._stream = client.generate(model, self.settings.load_options(), request)
+        self._stream = client.generate(model, self._load_options(model), request)
         return self._stream
 
     async def _follow(self, stream: client.Stream, record: Callable[[Event], None] | None = None) -> None:

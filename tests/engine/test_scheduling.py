@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localchat.engine.drafter import Drafter
+from localchat.engine.drafting.drafter import Drafter
+from localchat.engine.drafting.lookup import Lookup
 from localchat.engine.protocol import Cancel
 from localchat.engine.selftest import step_costs
 from localchat.messages import Done, Progress
@@ -87,36 +88,40 @@ def test_guessing_ahead_saves_steps_on_repeated_text(scripted_engine, can_rewind
 _TILED_COSTS = step_costs([0.030, 0.045, 0.063, 0.160])
 
 
+def looking_up(tokens, costs):
+    return Drafter([Lookup(tokens)], costs, 0)
+
+
 def test_guessing_stops_where_it_is_wrong_or_dear():
     rng = random.Random(0)
-    cheap, dear = Drafter([], [1 + n / 5 for n in range(32)], 0), Drafter([], [1 + n for n in range(32)], 0)
+    cheap, dear = looking_up([], [1 + n / 5 for n in range(32)]), looking_up([], [1 + n for n in range(32)])
     guesses = 0
     for step in range(600):
         cheap.add(rng.randrange(12))
         dear.add(step % 20)
-        guesses += len(cheap.guess(31)) + len(dear.guess(31))
+        guesses += len(cheap.draft(None, 31)) + len(dear.draft(None, 31))
     assert guesses < 20
 
 
 def test_guessing_resumes_two_tokens_after_a_small_edit():
-    drafter = Drafter([*range(100), 11, 12, 999], [1 + n / 3 for n in range(32)], 0)
+    drafter = looking_up([*range(100), 11, 12, 999], [1 + n / 3 for n in range(32)])
     for token in [*range(10), 500, 11, 12]:
         drafter.add(token)
-    assert drafter.guess(3) == [13, 14, 15]
+    assert drafter.draft(None, 3) == [13, 14, 15]
 
 
 @pytest.mark.parametrize(("earlier", "guessed"), [([90, 91], True), ([7, 8, 9], False)], ids=["a line", "a reply"])
 def test_guessing_starts_at_once_only_when_a_reply_opens_as_a_line_of_the_prompt(earlier, guessed):
     newline, reply_opener = 10, [7, 8, 9]
-    drafter = Drafter([5, 6, *earlier, newline, *range(20, 60), 5, 6, *reply_opener, newline], _TILED_COSTS, 0)
+    drafter = looking_up([5, 6, *earlier, newline, *range(20, 60), 5, 6, *reply_opener, newline], _TILED_COSTS)
     drafter.add(20)
-    assert drafter.guess(63) == [21, 22, 23] * guessed
+    assert drafter.draft(None, 63) == [21, 22, 23] * guessed
 
 
 def test_a_long_copy_is_checked_in_whole_tiles():
-    drafter, sizes, written = Drafter(range(1000), _TILED_COSTS, 0), [], 0
+    drafter, sizes, written = looking_up(range(1000), _TILED_COSTS), [], 0
     while written < 300:
-        sizes.append(1 + len(drafter.guess(63)))
+        sizes.append(1 + len(drafter.draft(None, 63)))
         for token in range(written, written := written + sizes[-1]):
             drafter.add(token)
     assert sizes[-2:] == [64, 64]

@@ -11,6 +11,7 @@ import numpy as np
 
 from localchat.backends.base import Backend, Logits, Setup, Step, split_logits
 from localchat.backends.gguf.library import lib, take_errors
+from localchat.backends.gguf.mtp import MtpHead
 from localchat.backends.gguf.own_kernels import own_device
 from localchat.backends.gguf.text import load_weights, read_text
 from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
@@ -24,10 +25,11 @@ _USED_AS_STORED = ("f32", "f16", "bf16", *(["q8_0"] if platform.machine() in ("x
 
 class GgufBackend(Backend):
     can_batch = True
+    mtp_head: MtpHead | None = None
 
     def __init__(self, path: Path, quant: str, setup: Setup, window: int, threads: int) -> None:
         params = lib.llama_model_default_params()
-        params.n_gpu_layers = -1
+        params.n_gpu_layers, params.load_mtp = -1, setup.mtp
         if setup.kernels:
             devices = (ctypes.c_void_p * 2)(own_device(setup.kernels))
             params.devices, params.load_mode = ctypes.addressof(devices), lib.LLAMA_LOAD_MODE_NONE
@@ -49,6 +51,8 @@ class GgufBackend(Backend):
         self._memory = lib.llama_get_memory(self._context)
         self.can_shift = self.can_rewind and bool(lib.llama_memory_can_shift(self._memory))
         self._batch = _Batch(self.sequences)
+        if setup.mtp:
+            self.mtp_head = MtpHead(model, self._context, self._context_params(threads), self.vocab_size)
 
     def _context_params(self, threads: int) -> Any:
         params = lib.llama_context_default_params()
@@ -72,6 +76,8 @@ class GgufBackend(Backend):
             rows = np.ctypeslib.as_array(lib.llama_get_logits(self._context), (count, self.vocab_size))
         else:
             lib.llama_synchronize(self._context)  # so that progress and timings are true on a GPU
+        if self.mtp_head:
+            self.mtp_head.observe(steps)
         return split_logits(rows, steps)
 
     def rewind(self, sequence: int, length: int) -> None:
@@ -111,6 +117,8 @@ class GgufBackend(Backend):
         return False
 
     def close(self) -> None:
+        if self.mtp_head:
+            self.mtp_head.close()
         lib.llama_free(self._context)
         lib.llama_model_free(self._model)
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from localchat.backends.base import Backend, Logits, Setup, Step, split_logits

@@ -89,7 +89,9 @@ def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype, ker
             raise ModelError(f"{path} has {name} in another shape than its config.json. Quantize the model again.")
         if isinstance(old, nn.Embedding):
             return QuantizedEmbedding(matrix, float(folder.tensor(f"{name}.factor")), blank)
-        return QuantizedLinear(own_linear(kernels, matrix) if kernels else _stock_linear(matrix, device, dtype), old, blank)
+        return QuantizedLinear(
+            own_linear(kernels, matrix) if kernels else _stock_linear(matrix, device, dtype), old, blank
+        )
 
     names = [name for name, _ in model.named_modules() if f"{made['tied'].get(name, name)}.codes" in folder.files]
     # torch packs a matrix on one core. Our own kernels use them all.

@@ -12,7 +12,7 @@ from localchat.backends.base import ModelText
 from localchat.backends.folder_text import read_text
 from localchat.backends.kernels.library import Kernels
 from localchat.backends.torch.quantized import load_quantized
-from localchat.errors import ModelError
+from localchat.errors import ModelError, first_line
 
 LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 # Where checkpoints with a vision or audio tower keep their text model.
@@ -42,7 +42,7 @@ def load_full(path: Path, dtype: torch.dtype | str) -> Any:
             **LOCAL_ONLY,
         )
     except (OSError, ValueError, SafetensorError) as error:
-        raise ModelError(f"Cannot load the weights in {path}: {_first_line(error)} Download them again.") from error
+        raise ModelError(f"Cannot load the weights in {path}: {first_line(error)}. Download them again.") from error
     # transformers fills these with random numbers and carries on.
     if wrong := sorted([*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])]):
         raise ModelError(f"{path} lacks {wrong[0]}, or has it in another shape. Is it a chat model, and complete?")
@@ -65,7 +65,7 @@ def read_config(path: Path) -> Any:
         whole = AutoConfig.from_pretrained(path, attn_implementation=None, experts_implementation=None, **LOCAL_ONLY)
     except Exception as error:  # its validators raise errors of their own
         raise ModelError(
-            f"transformers cannot use {path / 'config.json'}: {_first_line(error)} Try a GGUF of this model."
+            f"transformers cannot use {path / 'config.json'}: {first_line(error)}. Try a GGUF of this model."
         ) from error
     if getattr(whole, "quantization_config", None):
         raise ModelError(f"{path} was quantized for another library. Use the full-size model, or a GGUF of it.")
@@ -79,7 +79,3 @@ def _generator_config(path: Path) -> Any:
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise ModelError(f"{path} holds a {config.model_type} model, which does not generate text. Pick a chat model.")
     return config
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(". ") + "."

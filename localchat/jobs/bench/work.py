@@ -2,6 +2,8 @@
 
 import random
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -15,6 +17,20 @@ Figures = dict[str, float]
 _CHARS_PER_TOKEN = 4.3  # sizes the inputs; rates use the server's own counts
 _CROWD = 16
 _HEROES = ("a beekeeper", "an old ferry", "a night train", "a mapmaker", "two rival bakers", "a mountain village")
+_CHATS = (
+    ("Why does bread go stale?", "What is the best way to store it, then?"),
+    ("How do I start running if I have never done any sport?", "Turn that into a plan for the first month."),
+    ("What is the difference between a virus and a bacterium?", "Why do antibiotics only work on one of them?"),
+    ("Write a Python function that counts the words in a file.", "Now make it print the ten most common ones."),
+    ("What should I see in Lisbon in two days?", "And what is there to do if it rains?"),
+    ("Explain compound interest to someone who dislikes maths.", "How does that change the way I should save?"),
+    ("Draft a short email asking my landlord to repair the heating.", "Make it firmer, and mention the baby."),
+    ("What caused the fall of the Roman Republic?", "Could anyone have prevented it?"),
+    ("What can I cook with eggs, rice and a leek?", "Give me the steps for the quickest of those."),
+    ("How does a fridge make things cold?", "Is a heat pump the same thing?"),
+    ("When should I use git rebase rather than merge?", "What do I do if it stops with a conflict?"),
+    ("My houseplant's leaves are turning yellow. What could be wrong?", "How can I tell which of those it is?"),
+)
 
 
 @cache
@@ -57,6 +73,35 @@ def speed(target: Target, rng: random.Random, window: int) -> Figures:
     }
 
 
+def deep(target: Target, rng: random.Random, window: int) -> Figures:
+    """The same two rates, with the window three quarters full."""
+    text = [*manual_text(rng, window * 72 // 100), f"Set all that aside. {_story(rng)[0].content}"]
+    reply = timed(target, _asked("\n\n".join(text)), 96)
+    return {"deep_prompt_tok_s": reply.usage.prompt_tokens / reply.first_s, "deep_reply_tok_s": reply.reply_rate}
+
+
+def chats(target: Target, rng: random.Random, window: int) -> Figures:
+    """Whole answers to three ordinary questions and their follow-ups, with the time for the prompts counted in."""
+    replies = []
+    for questions in rng.sample(_CHATS, 3):
+        chat: list[Message] = []
+        for question in questions:
+            replies.append(timed(target, [*chat, *_asked(question)], 256))
+            chat += [*_asked(question), Message("assistant", replies[-1].text)]
+    return {"chats_tok_s": sum(r.usage.completion_tokens for r in replies) / sum(r.total_s for r in replies)}
+
+
+def busy(target: Target, rng: random.Random, window: int) -> Figures:
+    """The share of the reply rate that is kept beside a program that keeps one core busy."""
+    story = _story(rng)
+    alone = timed(target, story, 128).reply_rate
+    # It spins until its stdin closes, so it cannot outlive this process.
+    spin = "import sys, threading\nt = threading.Thread(target=sys.stdin.read)\nt.start()\nwhile t.is_alive(): pass"
+    with subprocess.Popen([sys.executable, "-c", spin], stdin=subprocess.PIPE):
+        beside = timed(target, story, 128).reply_rate
+    return {"busy_share": beside / alone} if alone else {}
+
+
 def edit(target: Target, rng: random.Random, window: int) -> Figures:
     """A reply that mostly repeats its prompt, as in proofreading."""
     text = " ".join(manual_text(rng, 150))
@@ -97,5 +142,5 @@ def needle(target: Target, rng: random.Random, window: int) -> Figures:
 
 
 WORK: dict[str, Callable[[Target, random.Random, int], Figures]] = {
-    work.__name__: work for work in (speed, edit, crowd, longchat, needle)
+    work.__name__: work for work in (speed, deep, chats, busy, edit, crowd, longchat, needle)
 }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from localchat.errors import ModelError
 from localchat.models.convert import qwen35
 from localchat.models.convert.checkpoint import Floats
 
+T = TypeVar("T")
 Config = dict[str, Any]
 Edit = Callable[[Floats, Config], Floats]
 
@@ -29,8 +30,9 @@ _LAYER_NAMES = {
     "mlp.down_proj": "ffn_down",
 }
 _TENSOR = re.compile(r"(?:model\.)?(?:language_model\.)?(?:layers\.(\d+)\.)?(.+?)(\.weight|\.bias)?")
-# Vision towers, multi-token prediction heads, and a table that old checkpoints stored but nothing reads.
+# Vision towers, MTP heads that llama.cpp cannot run, and a table that old checkpoints stored but nothing reads.
 _UNUSED = re.compile(r"(model\.)?(visual|mtp)\.|.*\.rotary_emb\.inv_freq")
+_MTP_HEAD = re.compile(r"^(model\.)?mtp\.(layers\.0\.)?")
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,15 @@ def describe(raw: Config) -> tuple[Family, Config]:
     return family, config
 
 
+def with_mtp_head(tensors: dict[str, T], family: Family, config: Config) -> tuple[dict[str, T], Config]:
+    """An MTP head of one layer becomes the layer after the model's last, which is where llama.cpp looks for it."""
+    head = [name for name in tensors if _MTP_HEAD.match(name)]
+    if "fc" not in family.names or not head or any("mtp.layers.1." in name for name in head):
+        return tensors, config | {"mtp_layers": 0}
+    layer = f"layers.{config['num_hidden_layers']}."
+    return {_MTP_HEAD.sub(layer, name): tensor for name, tensor in tensors.items()}, config | {"mtp_layers": 1}
+
+
 def model_metadata(family: Family, config: Config) -> Config:
     """GGUF keys, without the architecture's prefix."""
     context = config["max_position_embeddings"]
@@ -110,7 +121,7 @@ def model_metadata(family: Family, config: Config) -> Config:
     metadata = {
         "vocab_size": config["vocab_size"],
         "context_length": context,
-        "block_count": config["num_hidden_layers"],
+        "block_count": config["num_hidden_layers"] + config.get("mtp_layers", 0),
         "embedding_length": config["hidden_size"],
         "feed_forward_length": config["intermediate_size"],
         "attention.head_count": config["num_attention_heads"],
@@ -121,6 +132,8 @@ def model_metadata(family: Family, config: Config) -> Config:
         "rope.dimension_count": int(config["head_dim"] * (config.get("partial_rotary_factor") or 1)),
         "rope.freq_base": float(config["rope_theta"]),
     }
+    if config.get("mtp_layers"):
+        metadata["nextn_predict_layers"] = config["mtp_layers"]
     if config["rope_type"] in ("linear", "yarn"):
         metadata["rope.scaling.type"] = config["rope_type"]
         metadata["rope.scaling.factor"] = float(config["factor"])

@@ -29,17 +29,22 @@ NAMES = {
     "linear_attn.dt_bias": "ssm_dt.bias",
     "linear_attn.norm": "ssm_norm",
     "linear_attn.out_proj": "ssm_out",
+    # The MTP head's own tensors.
+    "fc": "nextn.eh_proj",
+    "pre_fc_norm_embedding": "nextn.enorm",
+    "pre_fc_norm_hidden": "nextn.hnorm",
+    "norm": "nextn.shared_head_norm",
 }
 
 
 def metadata(config: dict[str, Any]) -> dict[str, Any]:
     interval = config["full_attention_interval"]
     recurrent = [kind == "linear_attention" for kind in config.get("layer_types") or ()]
+    recurrent = recurrent or [bool((i + 1) % interval) for i in range(config["num_hidden_layers"])]
     return {
         "rope.dimension_sections": [*config["mrope_section"], 0][:4],
         "full_attention_interval": interval,
-        "attention.recurrent_layers": recurrent
-        or [bool((i + 1) % interval) for i in range(config["num_hidden_layers"])],
+        "attention.recurrent_layers": recurrent + [False] * config.get("mtp_layers", 0),
         "ssm.conv_kernel": config["linear_conv_kernel_dim"],
         "ssm.state_size": config["linear_key_head_dim"],
         "ssm.group_count": config["linear_num_key_heads"],
@@ -66,6 +71,7 @@ def _add_one(tensor: Floats, config: dict[str, Any]) -> Floats:
 
 EDITS: dict[str, Callable[[Floats, dict[str, Any]], Floats]] = {
     **dict.fromkeys(("attn_norm", "post_attention_norm", "attn_q_norm", "attn_k_norm", "output_norm"), _add_one),
+    **dict.fromkeys(("nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"), _add_one),
     **dict.fromkeys(("attn_gate", "ssm_alpha", "ssm_beta", "ssm_dt.bias"), _deal_values),
     "attn_qkv": _deal_values_after_keys,
     "ssm_conv1d": _deal_values_after_keys,

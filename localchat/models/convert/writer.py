@@ -15,7 +15,15 @@ from localchat.errors import ModelError
 from localchat.messages import Progress
 from localchat.models.convert import ggml
 from localchat.models.convert.checkpoint import Floats, StoredTensor, read_tensors
-from localchat.models.convert.families import Config, Edit, Family, describe, llama3_rope_divisors, model_metadata
+from localchat.models.convert.families import (
+    Config,
+    Edit,
+    Family,
+    describe,
+    llama3_rope_divisors,
+    model_metadata,
+    with_mtp_head,
+)
 from localchat.models.convert.vocabulary import text_metadata
 from localchat.models.files import read_json
 from localchat.models.isolated import work_threads
@@ -38,7 +46,7 @@ class Tensor:
 def convert(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
     """For a type that mixes encodings, this leaves a full-size file beside `target`, for the caller to remove."""
     family, config = describe(read_json(source / "config.json"))
-    stored = read_tensors(source)
+    stored, config = with_mtp_head(read_tensors(source), family, config)
     tensors = _tensors(stored, family, config)
     metadata = {f"{family.architecture}.{key}": value for key, value in model_metadata(family, config).items()}
     metadata |= text_metadata(source, config["vocab_size"])

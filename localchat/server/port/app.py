@@ -95,7 +95,7 @@ class App:
         if model.remote:
             return model.remote.window
         try:
-            return likely_window(model, self._port.options.window)
+            return likely_window(model, self._port.settings.window)
         except LocalchatError:  # its files have just gone
             return None
 

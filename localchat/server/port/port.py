@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from localchat.config import Settings
 from localchat.errors import EngineError, LocalchatError
 from localchat.messages import Event, ModelSpec, Truncation
+from localchat.models.drafts import options_for
 from localchat.server.link import Work
 from localchat.server.port.directory import Directory
 from localchat.server.port.queue import Queue
@@ -15,7 +16,7 @@ from localchat.server.service import Service
 class Port:
     def __init__(self, service: Service, settings: Settings) -> None:
         self.service, self.queue = service, Queue()
-        self.options = settings.load_options()
+        self.settings = settings
         self.truncation: Truncation = settings.truncation or "auto"
         self.phase = "starting"
         self.loading: ModelSpec | None = None  # the served model, once its load has begun
@@ -48,4 +49,4 @@ class Port:
         return in_pool or (None if self._outcome else self.phase)
 
     def run(self, model: ModelSpec, work: Work | None) -> AsyncGenerator[Event, None]:
-        return self.service.pool.run(model, self.options, work)
+        return self.service.pool.run(model, options_for(model, self.settings), work)

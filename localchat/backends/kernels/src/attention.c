@@ -9,9 +9,9 @@ enum {
   MAX_HEAD = 256,
   BLOCK = 64,  // keys that are widened to floats at a time. A head's size is a multiple of it too
   CHUNK = 4 * BLOCK,
-  TILE = 6,               // queries whose sums are in registers together
-  PIECE_ROWS = 8 * TILE,  // queries in a piece
-  SHORT_STEP = 16,        // tokens
+  TILE = 6,                // queries whose sums are in registers together
+  PIECE_ROWS = 16 * TILE,  // queries in a piece
+  SHORT_STEP = 16,         // tokens
   LINE = 64,
   MASKED = 0xfc00,  // minus infinity in float16
 };
@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
   Attention a;
   int group, rows, chunks;  // a row is one query: token row / group, and head row % group of a KV head's
-  int piece_rows, partial_bytes;
+  int partial_bytes;
   char *partials;  // of a short step: (chunks, kv_heads, rows)
 } Job;
 
@@ -57,18 +57,6 @@ INLINE Floats power_of_two(Floats x) {
   return x < -60 ? 0 : sum * (Floats)((whole + 127) << 23);
 }
 
-INLINE void transpose(Floats square[LANES]) {
-  UNROLLED(step, __builtin_ctz(LANES)) UNROLLED(i, LANES) {
-    int bit = 1 << step;
-    if (i & bit) continue;
-    Floats upper = square[i], lower = square[i | bit];
-    UNROLLED(lane, LANES) {
-      square[i][lane] = lane & bit ? lower[lane ^ bit] : upper[lane];
-      square[i | bit][lane] = lane & bit ? lower[lane] : upper[lane ^ bit];
-    }
-  }
-}
-
 // What a token adds to the scores of a block of keys.
 static void read_mask(const Attention *a, int token, int first, float mask[BLOCK]) {
   if (a->mask) {
@@ -85,48 +73,31 @@ static void read_mask(const Attention *a, int token, int first, float mask[BLOCK
   for (int j = 0; j < BLOCK; j++) mask[j] = j <= last && j >= oldest ? 0 : MINUS_INFINITY;
 }
 
+// Where a block's keys, or its values, lie in the cache, and where those lie that are read next.
+typedef struct {
+  const char *now[BLOCK], *next[BLOCK];
+} Places;
+
 typedef struct {
   float masks[PIECE_ROWS][BLOCK];  // by token, from the first row's on
-  float keys[MAX_HEAD * BLOCK];    // (head_size, BLOCK)
-  float values[BLOCK * MAX_HEAD];  // (BLOCK, head_size)
-  int used;                        // keys up to the last that any row sees
+  // Several tiles share a copy in floats. A lone tile reads the cache itself.
+  float wide_keys[MAX_HEAD * BLOCK];    // (head_size, BLOCK)
+  float wide_values[BLOCK * MAX_HEAD];  // (BLOCK, head_size)
+  Places keys, values;
+  int used;  // keys up to the last that any row sees
 } __attribute__((aligned(LINE))) Block;
 
-INLINE const char *cached(const Attention *a, Heads heads, int kv_head, int key) {
-  return heads.data + (a->cells ? a->cells[key] : key) * heads.token_stride + kv_head * heads.head_stride;
-}
+static const char zeros[MAX_HEAD * sizeof(float)];
 
-// A key that no row sees may hold anything, so zeros are read instead.
-INLINE void widen_block(Dtype dtype, const Attention *a, int kv_head, int first, const int *seen, Block *block) {
-  static const float zeros[MAX_HEAD];
-  const int size = a->head_size;
-  for (int start = 0; start < BLOCK; start += LANES) {
-    const void *keys[LANES];
-    for (int j = start; j < start + LANES; j++) {
-      keys[j - start] = seen[j] ? (const void *)cached(a, a->keys, kv_head, first + j) : zeros;
-      const void *values = seen[j] ? (const void *)cached(a, a->values, kv_head, first + j) : zeros;
-      for (int d = 0; d < size; d += BLOCK)
-        UNROLLED(i, BLOCK / LANES) {
-          store(FLOAT32, block->values, j * size + d + i * LANES, load(dtype, values, d + i * LANES));
-        }
-      int next = first + BLOCK + j;
-      if (next < a->length)
-        for (int at = 0; at < size * dtype_size(dtype); at += LINE) {
-          prefetch(cached(a, a->keys, kv_head, next) + at);
-          prefetch(cached(a, a->values, kv_head, next) + at);
-        }
-    }
-    for (int d = 0; d < size; d += LANES) {
-      Floats square[LANES];
-      UNROLLED(j, LANES) square[j] = load(dtype, keys[j], d);
-      transpose(square);
-      UNROLLED(i, LANES) store(FLOAT32, block->keys, (d + i) * BLOCK + start, square[i]);
-    }
-  }
+INLINE void locate(const Attention *a, Heads heads, int head, int first, const char **out) {
+  const char *start = heads.data + head * heads.head_stride;
+  int count = MAX(MIN(BLOCK, a->length - first), 0);
+  for (int j = 0; j < count; j++) out[j] = start + (a->cells ? a->cells[first + j] : first + j) * heads.token_stride;
+  for (int j = count; j < BLOCK; j++) out[j] = zeros;
 }
 
 // False if the rows see none of the block's keys.
-static bool read_block(const Job *job, Rows rows, int first, Block *block) {
+static bool find_block(const Job *job, Rows rows, int first, Block *block) {
   const Attention *a = &job->a;
   int first_token = rows.first / job->group, last_token = (rows.first + rows.count - 1) / job->group;
   int seen[BLOCK] = {0}, used = 0;
@@ -137,50 +108,128 @@ static bool read_block(const Job *job, Rows rows, int first, Block *block) {
   }
   for (int j = 0; j < BLOCK; j++) used = MAX(used, seen[j] * (j + 1));
   if (!(block->used = used)) return false;
-  UNROLLED(dtype, 3) if (a->cache_dtype == (Dtype)dtype) widen_block(dtype, a, rows.kv_head, first, seen, block);
+  int head = rows.kv_head, next_head = head, next = first + BLOCK;
+  bool ends_piece = (job->partials && next % CHUNK == 0) || next >= a->length;
+  if (ends_piece && head + 1 < a->kv_heads) next_head++, next = job->partials ? first / CHUNK * CHUNK : 0;
+  locate(a, a->keys, head, first, block->keys.now);
+  locate(a, a->values, head, first, block->values.now);
+  locate(a, a->keys, next_head, next, block->keys.next);
+  locate(a, a->values, next_head, next, block->values.next);
+  for (int j = 0; j < BLOCK; j++) {  // a key that no row sees may hold anything
+    block->keys.now[j] = seen[j] ? block->keys.now[j] : zeros;
+    block->values.now[j] = seen[j] ? block->values.now[j] : zeros;
+  }
   return true;
 }
+
+// Dimensions `d` and up of the keys `first` and up, a dimension to a vector.
+INLINE void read_keys(Dtype dtype, const Places *keys, int first, int d, Floats square[LANES]) {
+  const int per_line = LINE / LANES / dtype_size(dtype), share = LANES / per_line;
+  UNROLLED(j, LANES) square[j] = load(dtype, keys->now[first + j], d);
+  UNROLLED(j, share) prefetch(keys->next[first + (unsigned)d / LANES % per_line * share + j] + d * dtype_size(dtype));
+  transpose(square);
+}
+
+// `count` vectors of one value, from dimension `d` on.
+INLINE void read_value(Dtype dtype, const Places *values, int j, int d, int count, Floats *out) {
+  UNROLLED(v, count) {
+    out[v] = load(dtype, values->now[j], d + v * LANES);
+    if (v * LANES * dtype_size(dtype) % LINE == 0) prefetch(values->next[j] + (d + v * LANES) * dtype_size(dtype));
+  }
+}
+
+INLINE void widen(Dtype dtype, int size, Block *block) {
+  for (int first = 0; first < BLOCK; first += LANES) {
+    for (int d = 0; d < size; d += LANES) {
+      Floats square[LANES];
+      read_keys(dtype, &block->keys, first, d, square);
+      UNROLLED(i, LANES) store(FLOAT32, block->wide_keys, (d + i) * BLOCK + first, square[i]);
+    }
+    for (int j = first; j < first + LANES; j++)
+      for (int d = 0; d < size; d += BLOCK)
+        read_value(dtype, &block->values, j, d, BLOCK / LANES, (Floats *)&block->wide_values[j * size + d]);
+  }
+}
+
+// Up to TILE rows, against one block.
+typedef struct {
+  float weights[TILE][BLOCK];  // their scores at first
+  Floats shrink[TILE];         // of what the earlier blocks gave
+  const Job *job;
+  const Block *block;
+  const float *queries;  // (rows, MAX_HEAD)
+  const float *const *masks;
+  Partial *partials;
+} Tile;
+
+enum { WIDE = 3 };  // beside the Dtypes: the block's copy in floats
 
 // As many vectors across as leave registers for the operands.
 INLINE int strip(int rows) { return LANES == 16 ? 4 : rows == 1 ? 8 : rows == 2 ? 4 : 2; }
 
-// sums (rows, strip) += left (rows, depth) times right (depth, strip)
-INLINE void multiply(int rows, const float *left, int left_stride, const float *right, int right_stride, int depth,
-                     Floats sums[TILE][8]) {
-  for (int k = 0; k < depth; k++, right += right_stride)
-    UNROLLED(r, rows) UNROLLED(v, strip(rows)) {
-      sums[r][v] = fma_(left[r * left_stride + k], load(FLOAT32, right, v * LANES), sums[r][v]);
+INLINE void score(int source, int rows, Tile *tile) {
+  const int size = tile->job->a.head_size, count = source == WIDE ? strip(rows) : 1;
+  for (int first = 0; first < BLOCK; first += count * LANES) {
+    Floats sums[TILE][8], keys[LANES];
+    UNROLLED(r, rows)
+      UNROLLED(v, count) sums[r][v] = load(FLOAT32, tile->masks[r], first + v * LANES);
+    for (int d = 0; d < size; d += source == WIDE ? 1 : LANES) {
+      if (source == WIDE) {
+        UNROLLED(v, count) keys[v] = load(FLOAT32, tile->block->wide_keys, d * BLOCK + first + v * LANES);
+        UNROLLED(r, rows)
+          UNROLLED(v, count) sums[r][v] = fma_(tile->queries[r * MAX_HEAD + d], keys[v], sums[r][v]);
+      } else {
+        read_keys(source, &tile->block->keys, first, d, keys);
+        UNROLLED(i, LANES)
+          UNROLLED(r, rows) *sums[r] = fma_(tile->queries[r * MAX_HEAD + d + i], keys[i], *sums[r]);
+      }
     }
+    UNROLLED(r, rows)
+      UNROLLED(v, count) store(FLOAT32, tile->weights[r], first + v * LANES, sums[r][v]);
+  }
 }
 
-INLINE void attend_tile(int rows, const Job *job, const float *queries, const float *const *masks, const Block *block,
-                        Partial *partials) {
-  const int size = job->a.head_size, width = strip(rows) * LANES;
-  _Alignas(LINE) float weights[TILE][BLOCK];
-  Floats sums[TILE][8], shrink[TILE];
-  for (int j = 0; j < BLOCK; j += width) {
-    UNROLLED(r, rows) UNROLLED(v, strip(rows)) sums[r][v] = load(FLOAT32, masks[r], j + v * LANES);
-    multiply(rows, queries, MAX_HEAD, block->keys + j, BLOCK, size, sums);
-    UNROLLED(r, rows) UNROLLED(v, strip(rows)) store(FLOAT32, weights[r], j + v * LANES, sums[r][v]);
-  }
+static void weigh(int rows, Tile *tile) {
   for (int r = 0; r < rows; r++) {
-    Partial *own = nth(job, partials, r);
-    Floats *scores = (Floats *)weights[r], most = own->most;
+    Partial *own = nth(tile->job, tile->partials, r);
+    Floats *scores = (Floats *)tile->weights[r], most = own->most;
     UNROLLED(i, BLOCK / LANES) most = larger(scores[i], most);
     most = largest(most);
-    shrink[r] = power_of_two(own->most - most);
-    Floats sum = own->weights * shrink[r];
+    tile->shrink[r] = power_of_two(own->most - most);
+    Floats sum = own->weights * tile->shrink[r];
     UNROLLED(i, BLOCK / LANES) sum += scores[i] = power_of_two(scores[i] - most);
     own->most = most;
     own->weights = sum;
   }
-  for (int d = 0; d < size; d += width) {
-    UNROLLED(r, rows) UNROLLED(v, strip(rows)) {
-      sums[r][v] = load(FLOAT32, nth(job, partials, r)->out, d + v * LANES) * shrink[r];
+}
+
+INLINE void add_values(int source, int rows, const Tile *tile) {
+  const int size = tile->job->a.head_size, count = strip(rows);
+  const Block *block = tile->block;
+  for (int d = 0; d < size; d += count * LANES) {
+    Floats sums[TILE][8], value[8], *outs[TILE];
+    UNROLLED(r, rows) outs[r] = (Floats *)&nth(tile->job, tile->partials, r)->out[d];
+    UNROLLED(r, rows)
+      UNROLLED(v, count) sums[r][v] = outs[r][v] * tile->shrink[r];
+    for (int j = 0; j < block->used; j++) {
+      if (source == WIDE)
+        UNROLLED(v, count) value[v] = load(FLOAT32, block->wide_values, j * size + d + v * LANES);
+      else
+        read_value(source, &block->values, j, d, count, value);
+      UNROLLED(r, rows)
+        UNROLLED(v, count) sums[r][v] = fma_(tile->weights[r][j], value[v], sums[r][v]);
     }
-    multiply(rows, *weights, BLOCK, block->values + d, size, block->used, sums);
-    UNROLLED(r, rows) UNROLLED(v, strip(rows)) store(FLOAT32, nth(job, partials, r)->out, d + v * LANES, sums[r][v]);
+    UNROLLED(r, rows)
+      UNROLLED(v, count) outs[r][v] = sums[r][v];
   }
+}
+
+INLINE void attend_tile(int source, int rows, Tile *tile) {
+  UNROLLED(i, TILE)
+    if (rows == i + 1) score(source, i + 1, tile);
+  weigh(rows, tile);
+  UNROLLED(i, TILE)
+    if (rows == i + 1) add_values(source, i + 1, tile);
 }
 
 static void clear(const Job *job, void *partials, int count) {
@@ -191,18 +240,26 @@ static void clear(const Job *job, void *partials, int count) {
 // `queries` is (rows, MAX_HEAD). False if the rows see none of the chunk's keys.
 static bool attend_chunk(const Job *job, Rows rows, const float *queries, int chunk, void *partials) {
   Block block;
+  _Alignas(LINE) Tile tile;
   const float *masks[PIECE_ROWS];
+  const int dtype = job->a.cache_dtype, source = rows.count > TILE ? WIDE : dtype;
   bool any = false;
   for (int r = 0; r < rows.count; r++) masks[r] = block.masks[(rows.first + r) / job->group - rows.first / job->group];
   clear(job, partials, rows.count);
+  tile.job = job;
+  tile.block = &block;
   for (int first = chunk * CHUNK; first < MIN((chunk + 1) * CHUNK, job->a.length); first += BLOCK) {
-    if (!read_block(job, rows, first, &block)) continue;
+    if (!find_block(job, rows, first, &block)) continue;
     any = true;
-    for (int r = 0; r < rows.count; r += TILE)
-      UNROLLED(i, TILE) {
-        if (MIN(TILE, rows.count - r) == i + 1)
-          attend_tile(i + 1, job, queries + r * MAX_HEAD, masks + r, &block, nth(job, partials, r));
-      }
+    UNROLLED(i, WIDE)
+      if (source == WIDE && dtype == i) widen(i, job->a.head_size, &block);
+    for (int r = 0; r < rows.count; r += TILE) {
+      tile.queries = queries + r * MAX_HEAD;
+      tile.masks = masks + r;
+      tile.partials = nth(job, partials, r);
+      UNROLLED(i, WIDE + 1)
+        if (source == i) attend_tile(i, MIN(TILE, rows.count - r), &tile);
+    }
   }
   return any;
 }

@@ -1,9 +1,9 @@
 // How each format's weights are read once they are packed.
 //
 // A row is a series of blocks, each of 32-bit words and at most one 16-bit scale. Packing takes PANEL rows and
-// transposes their blocks: word 0 of each row, then word 1 of each, and so on, and last the 16-bit scales. A vector then
-// holds the same four bytes of LANES rows, so that one input is broadcast against them all and no sum is horizontal.
-// Rows past the last whole panel are left as they are.
+// transposes their blocks: word 0 of each row, then word 1 of each, and so on, and last the 16-bit scales. A vector
+// then holds the same four bytes of LANES rows, so that one input is broadcast against them all and no sum is
+// horizontal. Rows past the last whole panel are left as they are.
 #pragma once
 
 #include "simd.h"

@@ -101,7 +101,9 @@ extern Ggml ggml;
 // The device to name in llama_model_params.devices, or NULL if ggml's interface is another version.
 EXPORT Device *lc_ggml_device(const Ggml *functions);
 
-static inline bool is_op(const Tensor *node, const char *name) { return !__builtin_strcmp(ggml.op_name(node->op), name); }
+static inline bool is_op(const Tensor *node, const char *name) {
+  return !__builtin_strcmp(ggml.op_name(node->op), name);
+}
 static inline int64_t count_rows(const Tensor *tensor) { return tensor->ne[1] * tensor->ne[2] * tensor->ne[3]; }
 
 // Runs a node on ggml's own kernel.

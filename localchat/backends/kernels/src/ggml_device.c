@@ -14,7 +14,8 @@ static Device device, *cpu;
 static const char PACKED, UNPACKED;
 
 static int format_of(const Tensor *tensor) {
-  const int types[] = {[Q8_0] = GGML_Q8_0, [Q4_0] = GGML_Q4_0, [Q4_K] = GGML_Q4_K, [Q5_K] = GGML_Q5_K, [Q6_K] = GGML_Q6_K};
+  const int types[] = {
+      [Q8_0] = GGML_Q8_0, [Q4_0] = GGML_Q4_0, [Q4_K] = GGML_Q4_K, [Q5_K] = GGML_Q5_K, [Q6_K] = GGML_Q6_K};
   for (int format = Q8_0; format <= Q6_K; format++)
     if (tensor->type == types[format]) return format;
   return -1;

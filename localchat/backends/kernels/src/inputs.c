@@ -12,13 +12,14 @@ INLINE void rotate(Floats *x, int count) {
     UNROLLED(lane, LANES) signs[lane] = lane >> step & 1 ? -1 : 1;
     UNROLLED(i, count) x[i] = fma_(x[i], signs, swap_lanes(x[i], 1 << step));
   }
-  UNROLLED(step, __builtin_ctz(count)) UNROLLED(i, count) {
-    int other = i ^ 1 << step;
-    if (i > other) continue;
-    Floats sum = x[i] + x[other];
-    x[other] = x[i] - x[other];
-    x[i] = sum;
-  }
+  UNROLLED(step, __builtin_ctz(count))
+    UNROLLED(i, count) {
+      int other = i ^ 1 << step;
+      if (i > other) continue;
+      Floats sum = x[i] + x[other];
+      x[other] = x[i] - x[other];
+      x[i] = sum;
+    }
   UNROLLED(i, count) x[i] *= 1 / __builtin_sqrtf(count * LANES);
 }
 

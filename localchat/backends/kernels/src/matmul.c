@@ -66,23 +66,26 @@ INLINE void add_slice(Format format, bool is_expanded, int tokens, const uint8_t
   const int scales = format == Q6_K ? 2 : 1, quads = QUADS / scales, run = quads_per_sum(format);
   UNROLLED(half, scales) {
     Ints sums[TILE][VECTORS], partials[TILE][VECTORS];
-    UNROLLED(t, tokens) UNROLLED(v, VECTORS) sums[t][v] = x[t].start[half];
+    UNROLLED(t, tokens)
+      UNROLLED(v, VECTORS) sums[t][v] = x[t].start[half];
     UNROLLED(i, quads) {
       int quad = half * quads + i;
       Words weights[VECTORS];
       UNROLLED(v, VECTORS) weights[v] = !is_expanded ? codes(format, block, slice, quad, v) : expanded->codes[quad][v];
-      UNROLLED(t, tokens) UNROLLED(v, VECTORS) {
-        if (i % run == 0) partials[t][v] = first_partial(format, sums[t][v]);
-        partials[t][v] = multiply(format, partials[t][v], weights[v], x[t].quads[quad]);
-        if (i % run == run - 1) sums[t][v] = widen(format, sums[t][v], partials[t][v]);
-      }
+      UNROLLED(t, tokens)
+        UNROLLED(v, VECTORS) {
+          if (i % run == 0) partials[t][v] = first_partial(format, sums[t][v]);
+          partials[t][v] = multiply(format, partials[t][v], weights[v], x[t].quads[quad]);
+          if (i % run == run - 1) sums[t][v] = widen(format, sums[t][v], partials[t][v]);
+        }
     }
     UNROLLED(v, VECTORS) {
       Floats scale = !is_expanded ? factor(format, block, slice, half, v) : expanded->factors[half][v];
       UNROLLED(t, tokens) results[t][v] = fma_(fma_((Floats)sums[t][v], x[t].scale, x[t].unbias), scale, results[t][v]);
     }
   }
-  if (has_minima(format)) UNROLLED(v, VECTORS) {
+  if (has_minima(format))
+    UNROLLED(v, VECTORS) {
       Floats minimum = !is_expanded ? factor(format, block, slice, 1, v) : expanded->factors[1][v];
       UNROLLED(t, tokens) results[t][v] = fma_(-minimum, input_sum(&x[t]), results[t][v]);
     }
@@ -102,26 +105,31 @@ INLINE void multiply_tile(Format format, bool is_expanded, int tokens, Tile tile
   const int per_block = is_expanded ? 1 : block_slices(format);
   const size_t stride = is_expanded ? sizeof(Expanded) : (size_t)PANEL * block_bytes(format);
   Floats results[TILE][VECTORS];
-  UNROLLED(t, tokens) UNROLLED(v, VECTORS) results[t][v] = tile.results[t][v];
+  UNROLLED(t, tokens)
+    UNROLLED(v, VECTORS) results[t][v] = tile.results[t][v];
 #pragma nounroll
   for (unsigned slice = 0; slice < tile.slices; slice++, tile.x += tokens) {
 #pragma nounroll
     for (int line = 0; line < tile.lines; line++, tile.ahead += LINE) prefetch(tile.ahead);
-    add_slice(format, is_expanded, tokens, tile.weights + slice / per_block * stride, slice % per_block, tile.x, results);
+    add_slice(format, is_expanded, tokens, tile.weights + slice / per_block * stride, slice % per_block, tile.x,
+              results);
   }
-  UNROLLED(t, tokens) UNROLLED(v, VECTORS) tile.results[t][v] = results[t][v];
+  UNROLLED(t, tokens)
+    UNROLLED(v, VECTORS) tile.results[t][v] = results[t][v];
 }
 
 INLINE void multiply_any_tile(Format format, bool is_expanded, int tokens, Tile tile) {
-  UNROLLED(count, TILE) if (tokens == count + 1) multiply_tile(format, is_expanded, count + 1, tile);
+  UNROLLED(count, TILE)
+    if (tokens == count + 1) multiply_tile(format, is_expanded, count + 1, tile);
 }
 
 INLINE void expand(Format format, const uint8_t *block, int slices, Expanded *out) {
   for (; slices > 0; slices -= block_slices(format), block += PANEL * block_bytes(format))
     UNROLLED(slice, block_slices(format)) {
-      UNROLLED(quad, QUADS) UNROLLED(v, VECTORS) out->codes[quad][v] = codes(format, block, slice, quad, v);
+      UNROLLED(quad, QUADS)
+        UNROLLED(v, VECTORS) out->codes[quad][v] = codes(format, block, slice, quad, v);
       UNROLLED(which, block_slices(format) > 1 ? 2 : 1)
-      UNROLLED(v, VECTORS) out->factors[which][v] = factor(format, block, slice, which, v);
+        UNROLLED(v, VECTORS) out->factors[which][v] = factor(format, block, slice, which, v);
       out++;
     }
 }

@@ -65,6 +65,37 @@ INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Ints rounded(Floats values) { return (Ints)_mm256_cvtps_epi32(values); }
 #endif
 
+#define FOUR(index, at) index(at), index(at + 1), index(at + 2), index(at + 3)
+#if LANES == 16
+#define SHUFFLE(a, b, index) \
+  __builtin_shufflevector(a, b, FOUR(index, 0), FOUR(index, 4), FOUR(index, 8), FOUR(index, 12))
+#else
+#define SHUFFLE(a, b, index) __builtin_shufflevector(a, b, FOUR(index, 0), FOUR(index, 4))
+#endif
+// Which of two vectors' lanes goes to a lane. ZIP interleaves within each four lanes, and DEAL sorts the fours.
+#define ZIP_LOW(lane) ((lane) / 4 * 4 + (lane) % 4 / 2 + (lane) % 2 * LANES)
+#define ZIP_HIGH(lane) (ZIP_LOW(lane) + 2)
+#define DEAL_EVEN(lane) ((lane) / 4 * 8 + (lane) % 4)
+#define DEAL_ODD(lane) (DEAL_EVEN(lane) + 4)
+
+INLINE void transpose(Floats square[LANES]) {
+  Floats old[LANES];
+  UNROLLED(round, 2) {
+    UNROLLED(i, LANES) old[i] = square[i];
+    UNROLLED(i, LANES) {
+      Floats a = old[i / 4 * 4 + i % 4 / 2], b = old[i / 4 * 4 + i % 4 / 2 + 2];
+      square[i] = i % 2 ? SHUFFLE(a, b, ZIP_HIGH) : SHUFFLE(a, b, ZIP_LOW);
+    }
+  }
+  UNROLLED(round, LANES / 8) {
+    UNROLLED(i, LANES) old[i] = square[i];
+    UNROLLED(i, LANES) {
+      Floats a = old[DEAL_EVEN(i) % LANES], b = old[DEAL_ODD(i) % LANES];
+      square[i] = i < LANES / 2 ? SHUFFLE(a, b, DEAL_EVEN) : SHUFFLE(a, b, DEAL_ODD);
+    }
+  }
+}
+
 // These two leave their result in every lane.
 INLINE Floats largest(Floats values) {
   UNROLLED(i, __builtin_ctz(LANES)) values = larger(values, swap_lanes(values, 1 << i));

@@ -1,7 +1,9 @@
-"""Speculative decoding by lookup: guess that the text goes on as it did the last time that it looked like this."""
+"""Draft tokens by n-gram lookup: the text may go on as it did the last time that it looked like this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from localchat.backends.base import DraftContext
+from localchat.engine.drafting.drafter import DraftToken
 from localchat.prompt.prefix import as_text
 
 # Lengths of match, longest first, each with the share of guesses that it gets right until this reply shows otherwise.
@@ -9,16 +11,13 @@ _PRIORS = {24: 0.99, 12: 0.96, 8: 0.9, 5: 0.75, 3: 0.45, 2: 0.25}
 _PRIOR_WEIGHT = 6  # in guesses
 _SHORT, _LIKELY, _LONG = 2, 5, 8
 _EDIT_TOKENS = 8
-_LEAST_GAIN = 1.15
 
 
-class Drafter:
-    """Learns from every token, guessed at or not, and from this reply alone, so that a repeated request repeats."""
+class Lookup:
+    """Learns from every token, drafted or not."""
 
-    def __init__(self, tokens: Sequence[int], costs: Sequence[float], miss_cost: float) -> None:
-        """costs[n] is that of a step with n guesses, and `miss_cost` that of undoing one, in plain steps."""
+    def __init__(self, tokens: Sequence[int]) -> None:
         self._text = as_text(tokens)
-        self._costs, self._miss_cost = costs, miss_cost
         self._right = {length: share * _PRIOR_WEIGHT for length, share in _PRIORS.items()}
         self._tried = dict.fromkeys(_PRIORS, float(_PRIOR_WEIGHT))
         self._source = self._matched = 0  # the text's last `_matched` tokens also stand before `_source`
@@ -53,21 +52,13 @@ class Drafter:
             # template before an earlier reply, which says little.
             self._matched = _LIKELY if self._matched == _SHORT else _SHORT
 
-    def guess(self, limit: int) -> list[int]:
-        """As many guesses, up to `limit`, as promise the most tokens for the time."""
-        if not self._matched:
-            return []
-        ahead = self._text[self._source : self._source + min(limit, len(self._costs) - 1)]
-        best_count, best_rate = 0, _LEAST_GAIN
-        all_right = expected = 1.0
-        for count in range(1, len(ahead) + 1):
-            bucket = _bucket(self._matched + count - 1)
-            all_right *= self._right[bucket] / self._tried[bucket]
-            expected += all_right
-            rate = expected / (self._costs[count] + (1 - all_right) * self._miss_cost * self._costs[int(expected) - 1])
-            if rate > best_rate:
-                best_count, best_rate = count, rate
-        return [ord(char) for char in ahead[:best_count]]
+    def forecast(self, context: DraftContext) -> None:
+        return None
+
+    def draft(self, context: DraftContext) -> Iterator[DraftToken]:
+        for at in range(self._source, len(self._text)) if self._matched else ():
+            bucket = _bucket(self._matched + at - self._source)
+            yield DraftToken(ord(self._text[at]), self._right[bucket] / self._tried[bucket])
 
 
 def _bucket(matched: int) -> int:

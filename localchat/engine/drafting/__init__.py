@@ -1,0 +1,1 @@
+"""Speculative decoding: cheap sources draft the next tokens, and the model checks them all in one step."""

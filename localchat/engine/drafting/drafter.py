@@ -1,0 +1,91 @@
+"""Chooses each step's draft tokens: from which source, and how many, down to none."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from localchat.backends.base import DraftContext
+
+_LEAST_GAIN = 1.15  # over plain steps, which leaves a margin for the error in the costs
+
+
+class DraftToken(NamedTuple):
+    token: int
+    chance: float  # that it is accepted, if those before it are
+
+
+class Forecast(NamedTuple):
+    """What a source expects of tokens that it has not drafted yet. Costs are in plain steps of the model."""
+
+    chance: float
+    token_cost: float
+
+
+class DraftSource(Protocol):
+    """Serves one reply, and learns from it alone, so that a repeated request takes the same steps."""
+
+    def add(self, token: int) -> None:
+        """The reply's next token, whether or not it was drafted."""
+
+    def forecast(self, context: DraftContext) -> Forecast | None:
+        """None if its drafts cost nothing, so that they can simply be looked at."""
+
+    def draft(self, context: DraftContext) -> Iterator[DraftToken]:
+        """Each is worked out only when it is asked for."""
+
+
+class Drafter:
+    def __init__(self, sources: Sequence[DraftSource], costs: Sequence[float], miss_cost: float) -> None:
+        """costs[n] is that of a step with n draft tokens, and `miss_cost` that of undoing one, in plain steps."""
+        self._sources, self._costs, self._miss_cost = sources, costs, miss_cost
+
+    def add(self, token: int) -> None:
+        for source in self._sources:
+            source.add(token)
+
+    def draft(self, context: DraftContext, limit: int) -> list[int]:
+        """At most `limit` tokens, from the source that promises the most tokens for the time."""
+        limit = min(limit, len(self._costs) - 1)
+        best: list[DraftToken] = []
+        best_rate = _LEAST_GAIN
+        for source in self._sources:
+            if (forecast := source.forecast(context)) is None:
+                drafts = [draft for _, draft in zip(range(limit), source.draft(context), strict=False)]
+                count, rate = self._best_count((draft.chance for draft in drafts), 0)
+                if rate > best_rate:
+                    best, best_rate = drafts[:count], rate
+            elif (rate := self._best_count([forecast.chance] * limit, forecast.token_cost)[1]) > best_rate:
+                best, best_rate = self._while_it_pays(source.draft(context), forecast, rate, limit), rate
+        return [draft.token for draft in best]
+
+    def _best_count(self, chances: Iterable[float], token_cost: float) -> tuple[int, float]:
+        """How many drafts give the most tokens for each plain step's time, and that rate."""
+        best_count, best_rate = 0, 1.0
+        all_right = expected = 1.0
+        for count, chance in enumerate(chances, 1):
+            all_right *= chance
+            expected += all_right
+            undoing = (1 - all_right) * self._miss_cost * self._costs[int(expected) - 1]
+            rate = expected / (self._costs[count] + count * token_cost + undoing)
+            if rate > best_rate:
+                best_count, best_rate = count, rate
+        return best_count, best_rate
+
+    def _while_it_pays(
+        self, drafts: Iterator[DraftToken], forecast: Forecast, rate: float, limit: int
+    ) -> list[DraftToken]:
+        """Time is worth `rate` tokens a plain step. A source that is sure goes on, and one in doubt stops."""
+        taken: list[DraftToken] = []
+        all_right = 1.0
+
+        def pays(chance: float, cost: float) -> bool:
+            checking = self._costs[len(taken) + 1] - self._costs[len(taken)]
+            return all_right * chance > rate * (cost + checking + all_right * (1 - chance) * self._miss_cost)
+
+        for draft in drafts:
+            if not pays(draft.chance, 0):  # drafting it is paid for already
+                break
+            taken.append(draft)
+            all_right *= draft.chance
+            if len(taken) == limit or not pays(forecast.chance, forecast.token_cost):
+                break
+        return taken
