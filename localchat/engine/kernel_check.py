@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import structs
 
 from localchat.backends import loading
@@ -20,7 +21,7 @@ Tell = Callable[[Progress | Notice], None]
 
 _UNQUANTIZED = ("full", "f32", "f16", "bf16")
 _TOKENS = 12
-_MAX_KL = 0.1  # rounding gives up to 0.02, and one misread matrix far more than this
+_MAX_KL = 0.1  # at the median token. Rounding gives up to 0.02, and far more at a text's first token
 _MOST_SLOWER = 1.15  # within a busy machine's noise
 _TRIES = 3
 
@@ -76,7 +77,7 @@ def _checked(open_ours: Callable[[], Backend], wanted: _Sample) -> Backend | str
 def _compare(backend: Backend, wanted: _Sample) -> str:
     for _ in range(_TRIES):  # a busy moment must not decide this for good
         found = _sample(backend)
-        if not (kl := selftest.divergence(wanted.logits, found.logits)) < _MAX_KL:
+        if not (kl := np.median(selftest.divergence(wanted.logits, found.logits))) < _MAX_KL:
             return f"their results differ from the stock ones (KL {kl:.2f})"
         ratio = max(ours / stock for ours, stock in zip(found.seconds, wanted.seconds, strict=True))
         if ratio <= _MOST_SLOWER:

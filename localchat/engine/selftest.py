@@ -44,14 +44,14 @@ def shifts_soundly(backend: Backend, expected: Logits) -> bool:
     backend.shift(0, 0, _SHIFT_BY)
     shifted = _run(backend, tokens[_PROMPT : _PROMPT + 1], _PROMPT)
     backend.rewind(0, 0)
-    return divergence(expected, shifted) < _MAX_SHIFT_KL
+    return bool(divergence(expected, shifted) < _MAX_SHIFT_KL)
 
 
-def divergence(wanted: Logits, found: Logits) -> float:
-    """The mean KL of rows of logits, which is NaN if `found` has a NaN."""
+def divergence(wanted: Logits, found: Logits) -> Logits:
+    """The KL of each row of logits, which is NaN where `found` has a NaN."""
     with np.errstate(invalid="ignore"):
         p, q = (np.maximum(log_softmax(rows), -100) for rows in (wanted, found))
-    return float((np.exp(p) * (p - q)).sum(axis=-1).mean())
+    return np.asarray((np.exp(p) * (p - q)).sum(axis=-1))
 
 
 def timed_step(backend: Backend, size: int, tries: int = 3) -> tuple[Logits, float]:

@@ -39,9 +39,9 @@ class GgufMatrix:
         return out[:-1]
 
 
-def whole_inputs(rng, tokens, columns):
+def whole_inputs(rng, tokens, columns, block=32):
     """Inputs that rounding to bytes leaves as they are, so that the product can be held to float32's own error."""
-    x = rng.integers(-127, 128, (tokens, columns // 32, 32))
+    x = rng.integers(-127, 128, (tokens, columns // block, block))
     x[..., 5] = 127
     return (x * 2.0 ** rng.integers(-9, -4, (*x.shape[:2], 1))).reshape(tokens, -1).astype(np.float32)
 
@@ -55,7 +55,7 @@ def test_gguf_matmul_equals_plain_arithmetic(kernels, name):
     rng = np.random.default_rng(0)
     for rows, blocks in [(1, 1), (32, 2), (64, 17), *rng.integers(1, [150, 6 if "K" in name else 50], (5, 2)).tolist()]:
         matrix = GgufMatrix(kernels, name, rows, blocks, rng)
-        x = whole_inputs(rng, max(TOKENS), matrix.weights.shape[1])
+        x = whole_inputs(rng, max(TOKENS), matrix.weights.shape[1], 256 if "K" in name else 32)
         together = matrix.times(x)
         assert worst(together, x @ matrix.weights.T) < 1e-5
         for tokens in TOKENS:

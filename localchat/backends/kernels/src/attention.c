@@ -48,15 +48,6 @@ INLINE char *place(const Job *job, Heads heads, Rows rows, int r) {
          (rows.kv_head * job->group + row % job->group) * heads.head_stride;
 }
 
-// For x <= 0, to within 3e-6. It is exactly 1 at 0, and 0 long before it would be denormal.
-INLINE Floats power_of_two(Floats x) {
-  Ints whole = rounded(x);
-  Floats part = x - convert(whole, Floats), sum = 1.3400432e-3f;
-  const float terms[] = {9.6760365e-3f, 5.5503272e-2f, 0.24022107f, 0.69314719f, 1};
-  UNROLLED(i, 5) sum = fma_(sum, part, terms[i]);
-  return x < -60 ? 0 : sum * (Floats)((whole + 127) << 23);
-}
-
 // What a token adds to the scores of a block of keys.
 static void read_mask(const Attention *a, int token, int first, float mask[BLOCK]) {
   if (a->mask) {
@@ -67,6 +58,7 @@ static void read_mask(const Attention *a, int token, int first, float mask[BLOCK
       own = padded;
     }
     UNROLLED(i, BLOCK / LANES) store(FLOAT32, mask, i * LANES, load(FLOAT16, own, i * LANES) * LOG2_E);
+    UNROLLED(line, BLOCK * 2 / LINE) prefetch((const char *)(own + BLOCK) + line * LINE);
     return;
   }
   int last = a->length - a->tokens + token - first, oldest = a->window ? last - a->window + 1 : 0;
@@ -189,16 +181,22 @@ INLINE void score(int source, int rows, Tile *tile) {
   }
 }
 
+// In two passes, so that the rows' long chains of dependent steps overlap.
 static void weigh(int rows, Tile *tile) {
+  Floats most[TILE];
   for (int r = 0; r < rows; r++) {
     Partial *own = nth(tile->job, tile->partials, r);
-    Floats *scores = (Floats *)tile->weights[r], most = own->most;
-    UNROLLED(i, BLOCK / LANES) most = larger(scores[i], most);
-    most = largest(most);
-    tile->shrink[r] = power_of_two(own->most - most);
+    Floats *scores = (Floats *)tile->weights[r], top = own->most;
+    UNROLLED(i, BLOCK / LANES) top = larger(scores[i], top);
+    most[r] = largest(top);
+  }
+  for (int r = 0; r < rows; r++) {
+    Partial *own = nth(tile->job, tile->partials, r);
+    Floats *scores = (Floats *)tile->weights[r];
+    tile->shrink[r] = power_of_two(own->most - most[r]);
     Floats sum = own->weights * tile->shrink[r];
-    UNROLLED(i, BLOCK / LANES) sum += scores[i] = power_of_two(scores[i] - most);
-    own->most = most;
+    UNROLLED(i, BLOCK / LANES) sum += scores[i] = power_of_two(scores[i] - most[r]);
+    own->most = most[r];
     own->weights = sum;
   }
 }

@@ -11,7 +11,7 @@
 enum {
   VECTORS = 2,
   PANEL = VECTORS * LANES,
-  SLICE = 32,  // columns that share an input's scale. A block has one slice, or eight
+  SLICE = 32,  // columns that are summed in integers. A block has one slice, or eight
   QUADS = SLICE / 4,
 };
 

@@ -1,9 +1,11 @@
 #include "inputs.h"
 
-enum { PARTS = SLICE / LANES, MAX_ROTATED = 128 };
+enum { PARTS = SLICE / LANES, MAX_ROTATED = 128, MAX_RUN = 256 };
 
 typedef VECTOR(SLICE, int8_t) Bytes;
 typedef VECTOR(LANES, int8_t) PartBytes;
+
+INLINE bool is_rotated(Format format) { return format == INT8 || format == INT4; }
 
 // The Hadamard transform that the torch backend's weights were multiplied by, of `count` vectors.
 INLINE void rotate(Floats *x, int count) {
@@ -23,10 +25,13 @@ INLINE void rotate(Floats *x, int count) {
   UNROLLED(i, count) x[i] *= 1 / __builtin_sqrtf(count * LANES);
 }
 
-INLINE void round_slice(Format format, const Floats *x, Input *out) {
+INLINE float largest_magnitude(const Floats *x, int count) {
   Ints magnitudes = 0;  // compared as integers, a NaN is the largest, and so reaches the output
-  UNROLLED(i, PARTS) magnitudes = __builtin_elementwise_max(magnitudes, (Ints)x[i] & INT32_MAX);
-  float most = __builtin_bit_cast(float, __builtin_reduce_max(magnitudes));
+  UNROLLED(i, count) magnitudes = __builtin_elementwise_max(magnitudes, (Ints)x[i] & INT32_MAX);
+  return __builtin_bit_cast(float, __builtin_reduce_max(magnitudes));
+}
+
+INLINE void round_slice(Format format, const Floats *x, float most, Input *out) {
   float inverse = most > 1e-30f ? input_peak(format) / most : 0;
   Bytes bytes;
   Ints halves[2] = {0};
@@ -53,24 +58,28 @@ INLINE void round_slice(Format format, const Floats *x, Input *out) {
   }
 }
 
-INLINE void round_runs(int run, bool rotated, const Matrix *matrix, const void *x, Dtype dtype, Input *out,
-                       int stride) {
-  Format format = matrix->format;
-  for (int at = 0; at < matrix->columns; at += run) {
-    Floats values[MAX_ROTATED / LANES];
+// A scale serves as many columns as one of the weights' blocks has. So it does in ggml, whose results ours then follow.
+INLINE void round_runs(Format format, int run, int columns, const void *x, Dtype dtype, Input *out, int stride) {
+  const int block = layout(format).columns;
+  for (int at = 0; at < columns; at += run) {
+    Floats values[MAX_RUN / LANES];
     UNROLLED(i, run / LANES) values[i] = load(dtype, x, at + i * LANES);
-    if (rotated) rotate(values, run / LANES);
-    for (int slice = 0; slice < run / SLICE; slice++, out += stride) round_slice(format, values + slice * PARTS, out);
+    if (is_rotated(format)) rotate(values, run / LANES);
+    UNROLLED(first, run / block) {
+      const Floats *own = values + first * block / LANES;
+      float most = largest_magnitude(own, block / LANES);
+      for (int slice = 0; slice < block / SLICE; slice++, out += stride)
+        round_slice(format, own + slice * PARTS, most, out);
+    }
   }
 }
 
 void round_input(const Matrix *matrix, const void *x, Dtype dtype, Input *out, int stride) {
-  if (matrix->format != INT8 && matrix->format != INT4)
-    round_runs(SLICE, false, matrix, x, dtype, out, stride);
-  else if (matrix->columns % 128 == 0)
-    round_runs(128, true, matrix, x, dtype, out, stride);
-  else if (matrix->columns % 64 == 0)
-    round_runs(64, true, matrix, x, dtype, out, stride);
-  else
-    round_runs(32, true, matrix, x, dtype, out, stride);
+  const int columns = matrix->columns, rotated = MIN(columns & -columns, MAX_ROTATED);
+  UNROLLED(format, INT4 + 1)
+    if (matrix->format == (Format)format) {
+      if (!is_rotated(format)) round_runs(format, layout(format).columns, columns, x, dtype, out, stride);
+      UNROLLED(i, 3)
+        if (is_rotated(format) && rotated == SLICE << i) round_runs(format, SLICE << i, columns, x, dtype, out, stride);
+    }
 }

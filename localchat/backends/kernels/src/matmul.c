@@ -178,6 +178,9 @@ INLINE void multiply_piece(Format format, const Job *job, int piece) {
   const uint8_t *panel = row + PANEL > matrix->rows ? job->last_panel : matrix->data + row * row_bytes(matrix);
   _Alignas(LINE) Floats results[PIECE_TILES * TILE][VECTORS];
   memset(results, 0, tokens * sizeof *results);
+  for (int t = 0; t < tokens; t++)
+    UNROLLED(v, VECTORS)
+      prefetch(job->out + ((size_t)(first + t) * matrix->rows + row + v * LANES) * dtype_size(job->dtype));
   multiply_panel(format, panel, job->inputs + (size_t)first * job->slices, tokens, job->slices, results);
   write_results(job, row, first, tokens, results);
 }

@@ -96,6 +96,20 @@ INLINE void transpose(Floats square[LANES]) {
   }
 }
 
+// For x <= 0, to within 3e-6. It is exactly 1 at 0, and 0 long before it would be denormal.
+INLINE Floats power_of_two(Floats x) {
+  const float terms[] = {0.01342669f, 0.05224247f, 0.24128021f, 0.69304484f, 1};
+#if LANES == 16
+  Floats part = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC), sum = *terms;
+  UNROLLED(i, 4) sum = fma_(sum, part, terms[i + 1]);
+  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, (Floats)-60, _CMP_NLT_UQ), sum, x);
+#else
+  Floats whole = _mm256_floor_ps(x), sum = *terms;
+  UNROLLED(i, 4) sum = fma_(sum, x - whole, terms[i + 1]);
+  return x < -60 ? 0 : sum * (Floats)((rounded(whole) + 127) << 23);
+#endif
+}
+
 // These two leave their result in every lane.
 INLINE Floats largest(Floats values) {
   UNROLLED(i, __builtin_ctz(LANES)) values = larger(values, swap_lanes(values, 1 << i));
