@@ -57,15 +57,22 @@ class Reply(list):
 
 
 class Engine:
-    def __init__(self, model, costs=None, **options):
-        """`costs` replaces the measured cost of guessing, so that a test does not depend on the machine."""
+    def __init__(self, model, costs=None, draft_cost=0.1, **options):
+        """`costs` and `draft_cost` replace the measured costs, so that a test does not depend on the machine."""
         options = LoadOptions(**{"threads": 1} | options)
         self.notices = []
         self.loaded = loader.load(model, options, self.notices.append)
         pace = self.loaded.pace._replace(costs=costs or [1 + n / 20 for n in range(32)], chunk=128, shared_chunk=32)
+        predictor = self.loaded.predictor and self.loaded.predictor._replace(token_cost=draft_cost, backlog_cost=0)
         self.backend = self.loaded.backend
-        self.engine = ChatEngine(model, options, self.loaded._replace(pace=pace))
+        self.engine = ChatEngine(model, options, self.loaded._replace(pace=pace, predictor=predictor))
         self._ids = itertools.count(1)
+
+    def watch(self):
+        """The steps that the model runs from now on."""
+        steps, run = [], self.backend.run
+        self.backend.run = lambda some: steps.extend(some) or run(some)
+        return steps
 
     def submit(self, request):
         reply = Reply()

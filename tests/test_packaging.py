@@ -5,6 +5,7 @@ import tomllib
 import pytest
 
 from localchat.backends.builds import LLAMA_CPP
+from localchat.backends.kernels import build
 from tests.conftest import ROOT
 
 INSTALL = runpy.run_path(str(ROOT / "packaging" / "install.py"))
@@ -47,3 +48,14 @@ def test_the_command_that_adds_llama_cpp_asks_for_what_the_extra_does():
 def test_the_launchd_file_parses_and_serves():
     job = plistlib.loads((ROOT / "packaging" / "localchat.plist").read_bytes())
     assert 'localchat" serve' in job["ProgramArguments"][-1]
+
+
+@pytest.mark.parametrize("x86", [True, False])
+def test_a_build_without_kernels_does_not_raise_and_leaves_its_reason(tmp_path, monkeypatch, x86):
+    monkeypatch.setattr(build, "is_x86", lambda: x86)
+    for name, path in {"SOURCES": tmp_path, "BUILT": tmp_path / "lib", "FAILURE": tmp_path / "lib" / "why"}.items():
+        monkeypatch.setattr(build, name, path)
+    (tmp_path / "broken.c").write_text("not C")
+    failure = build.build()
+    assert bool(failure) == x86
+    assert [file.read_text("utf-8") for file in tmp_path.glob("lib/*")] == [failure] * x86

@@ -59,6 +59,19 @@ FAMILIES = {
         "query_pre_attn_scalar": 32,
         "tie_word_embeddings": True,
     },
+    # These three run on torch only.
+    "granite": {"model_type": "granite", "attention_multiplier": 0.3},
+    "qwen3_moe": {"model_type": "qwen3_moe", "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
+    "gemma4": {
+        "model_type": "gemma4_text",
+        "num_hidden_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "sliding_window": SLIDING_WINDOW,
+        "num_kv_shared_layers": 2,
+        "vocab_size_per_layer_input": VOCAB_SIZE,
+        "hidden_size_per_layer_input": 16,
+        "global_head_dim": 64,
+    },
 }
 
 
@@ -71,15 +84,15 @@ def tiny_model(family, folder, **changes) -> Path:
     return save_random(AutoModelForCausalLM.from_config(tiny_config(family, **changes)), Path(folder) / family)
 
 
-def tiny_gguf(family, folder) -> Path:
-    """Write `folder`/`family`.gguf in f32, with the weights of the `tiny_model` that it leaves beside it."""
+def tiny_gguf(family, folder, quant="f32", **changes) -> Path:
+    """Write `folder`/`family`.gguf, with the weights of the `tiny_model` that it leaves beside it."""
     from localchat.models.convert.writer import convert
 
-    source, target = tiny_model(family, folder), Path(folder) / f"{family}.gguf"
+    source, target = tiny_model(family, folder, **changes), Path(folder) / f"{family}.gguf"
     if family == "gemma":
-        _write_gemma(source, target)
+        _write_gemma(source, target, quant)
     else:
-        convert(source, "f32", target, lambda progress: None)
+        convert(source, quant, target, lambda progress: None)
     return target
 
 
@@ -112,7 +125,7 @@ def write_tokenizer(path, splits="smollm", corpus=CORPUS, size=VOCAB_SIZE):
     (path / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
-def _write_gemma(source, target):
+def _write_gemma(source, target, quant):
     """The converter does not offer Gemma, but its parts can write this one."""
     from localchat.models.convert.checkpoint import read_tensors
     from localchat.models.convert.families import Family, describe, model_metadata
@@ -132,4 +145,4 @@ def _write_gemma(source, target):
         family.place(name)[0]: Tensor.of(stored.rows(0, stored.shape[0]) + ("norm" in name))
         for name, stored in read_tensors(source).items()
     }
-    write_gguf(target, "gemma3", metadata, tensors, "f32", lambda progress: None)
+    write_gguf(target, "gemma3", metadata, tensors, quant, lambda progress: None)

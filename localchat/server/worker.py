@@ -27,8 +27,6 @@ log = logging.getLogger("localchat")
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
 # Asks Linux for huge pages. Weights that llama.cpp repacks then load in half the time.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-# After each job, the threads of llama.cpp and torch would spin for milliseconds, on the cores that our kernels need.
-_SHORT_SPIN = {"GOMP_SPINCOUNT": "2000"}
 # By exit status: signals, then Windows's exceptions.
 _CRASHES = {
     -getattr(signal, name, 7): name for name in ("SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP")
@@ -185,7 +183,7 @@ class Worker:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
                 limit=MAX_LINE_BYTES,
-                **detached(**_SHORT_SPIN, **_HUGE_PAGES if self.model.backend == "gguf" else {}),
+                **detached(**_HUGE_PAGES if self.model.backend == "gguf" else {}),
             )
         assert self._process.stdout
         if self._ending:

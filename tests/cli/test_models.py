@@ -6,8 +6,12 @@ import click
 import pytest
 
 from localchat.cli import first_model
+from localchat.cli.models import details
+from localchat.cli.pull import offer_draft
 from localchat.errors import ModelNotFoundError
 from localchat.models import catalog
+from localchat.models.names import parse
+from localchat.models.resolve import locate
 from localchat.models.store import installed
 from tests import mock_hub
 from tests.conftest import run
@@ -89,3 +93,45 @@ def test_on_a_terminal_a_first_run_offers_the_best_that_the_hub_has(hub, answers
     hub.add(repo, {f"m-{tag}.gguf": gguf_bytes(tag)})
     answers.append(True)
     assert first_model.model_to_use(None).id == f"{repo}:{tag}" and answers == []
+
+
+@pytest.fixture
+def drafted_family(hub, tmp_path, monkeypatch):
+    """The catalog's 1.7B and its draft, as tiny models on the hub."""
+    from tests.tiny_models import tiny_model
+
+    files = mock_hub.files_of(tiny_model("llama", tmp_path))
+    for name in ("smollm2-1.7b", "smollm2-135m"):
+        hub.add(catalog.lookup(name).repo, files)
+    monkeypatch.setenv("LOCALCHAT_THREADS", "1")
+
+
+def test_pull_offers_the_draft_model_and_it_is_then_used_and_counted(drafted_family, answers, monkeypatch, capsys):
+    def ask():
+        done = run("ask", "hi", "-m", "smollm2-1.7b", "--json", "--max-tokens", "2")
+        return json.loads(done.stdout)["engine"]["draft_model"], done.stderr
+
+    def needed():
+        return details(locate(parse("smollm2-1.7b")))["memory"]["needed"]
+
+    hint = "`localchat pull smollm2-135m:q8_0`"
+    assert hint in run("pull", "smollm2-1.7b").stderr
+    (draft, told), alone = ask(), needed()
+    assert draft is None and hint in told
+    run("stop")
+    assert hint not in ask()[1]
+
+    answers += [False, True]
+    offer_draft(locate(parse("smollm2-1.7b")), may_ask=True)
+    assert "download" in capsys.readouterr().err and needed() == alone
+    offer_draft(locate(parse("smollm2-1.7b")), may_ask=True)
+    assert ask()[0] == "HuggingFaceTB/SmolLM2-135M-Instruct:q8_0" and needed() > alone
+    monkeypatch.setenv("LOCALCHAT_DRAFT_MODEL", "none")
+    assert ask()[0] is None and needed() == alone
+
+
+@pytest.mark.parametrize(("name", "words"), [("smollm2-360m", "localchat pull"), ("@box", "another machine")])
+def test_a_draft_model_that_is_not_here_is_refused_by_its_setting(scripted, monkeypatch, name, words):
+    monkeypatch.setenv("LOCALCHAT_DRAFT_MODEL", name)
+    done = run("ask", "hi")
+    assert done.returncode and "draft_model" in done.stderr and words in done.stderr

@@ -61,11 +61,10 @@ def test_batching_changes_nothing(model):
 def test_guessing_changes_nothing(model, sampling):
     # With three tokens to choose from, the reply repeats itself often, and as often does not.
     request = chat("hi", max_tokens=60, logprobs=0, logit_bias={70: 50, 71: 50, 72: 50}, sampling=sampling)
-    engine, guessed = Engine(model, costs=[1.0] * 32), []
-    run = engine.backend.run
-    engine.backend.run = lambda steps: guessed.append(steps[0].logits > 1) or run(steps)
+    engine = Engine(model, costs=[1.0] * 32)
+    steps = engine.watch()
     assert_same(engine.together(request)[0], cold(model, request), model)
-    assert any(guessed)
+    assert any(step.logits > 1 for step in steps)
 
 
 @pytest.mark.parametrize("family", ["llama", "smollm3"])

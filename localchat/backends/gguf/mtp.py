@@ -68,16 +68,21 @@ class MtpHead:
         cached = min(self._cached, count - 1)
         lib.llama_memory_seq_rm(lib.llama_get_memory(self._context), 0, self._first + 1 + cached if cached else -1, -1)
         self._next, self._cached = self._first + 1 + cached, count
-        for at in range(cached, count, MAX_STEP_TOKENS):
-            end = min(at + MAX_STEP_TOKENS, count)
-            logits = self._run(tokens[at + 1 : end + 1], self._states[at:end])
-        return logits
+        for at in range(cached, count - 1, MAX_STEP_TOKENS):
+            end = min(at + MAX_STEP_TOKENS, count - 1)
+            self._run(tokens[at + 1 : end + 1], self._states[at:end], wants_logits=False)
+        return self._predict(tokens[count], self._states[count - 1])
 
     def extend(self, token: int) -> Logits:
-        state = np.ctypeslib.as_array(lib.llama_get_embeddings_nextn_ith(self._context, -1), (self._width,))
-        return self._run([token], [state.copy()])
+        state = np.ctypeslib.as_array(lib.llama_get_embeddings_nextn(self._context), (self._width,))
+        return self._predict(token, state.copy())
 
-    def _run(self, tokens: list[int], states: list[State]) -> Logits:
+    def _predict(self, token: int, state: State) -> Logits:
+        """In a step of its own: after a longer one, llama.cpp gives the state of its first token."""
+        self._run([token], [state], wants_logits=True)
+        return np.ctypeslib.as_array(lib.llama_get_logits(self._context), (self._vocab_size,))
+
+    def _run(self, tokens: list[int], states: list[State], wants_logits: bool) -> None:
         batch = self._batch
         lib.llama_batch_ext_clear(batch)
         for token, state in zip(tokens, states, strict=True):
@@ -85,11 +90,10 @@ class MtpHead:
             row = lib.llama_embd(state.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, self._width)
             lib.llama_batch_ext_set_embd_state(batch, index, row)
             lib.llama_batch_ext_set_pos(batch, index, (ctypes.c_int32 * 1)(self._next))
+            lib.llama_batch_ext_set_output_logits(batch, index, wants_logits)
             self._next += 1
-        lib.llama_batch_ext_set_output_logits(batch, index, True)
         if status := lib.llama_process(self._context, lib.LLAMA_PROCESS_TYPE_DECODE, batch):
             raise EngineError(f"llama.cpp failed in the MTP head with status {status}: {take_errors()}")
-        return np.ctypeslib.as_array(lib.llama_get_logits(self._context), (self._vocab_size,))
 
     def close(self) -> None:
         lib.llama_batch_ext_free(self._batch)

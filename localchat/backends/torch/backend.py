@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from localchat.backends.base import Backend, Logits, Setup, Step, split_logits
+from localchat.backends.limits import MAX_STEP_LOGITS
 from localchat.backends.torch import batch
 from localchat.backends.torch.cache import get_state, growing_layers, new_cache, set_state
 from localchat.backends.torch.shift import rope_frequencies, shift_layer
@@ -23,7 +24,7 @@ class TorchBackend(Backend):
             setup.kernels.set_threads(threads)
         self.text = load_text(path)
         self.window = window
-        self._device, self._kernels = setup.device, setup.kernels
+        self._device, self._kernels, self._threads = setup.device, setup.kernels, threads
         self._model: Any = load_model(path, setup.device, getattr(torch, setup.dtype), setup.kernels)
         self.can_batch = batch.prepare(self._model)
         self.vocab_size = self._model.config.get_text_config(decoder=True).vocab_size
@@ -36,6 +37,11 @@ class TorchBackend(Backend):
 
     @torch.inference_mode()
     def run(self, steps: Sequence[Step]) -> list[Logits]:
+        threads = self._threads
+        if self._kernels:  # torch's threads spin after each job, on the cores that our kernels need
+            threads = max(threads // 2, 1) if sum(len(step.tokens) for step in steps) > MAX_STEP_LOGITS else 1
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
         return self._forward(steps) if self.can_batch else [self._forward([step])[0] for step in steps]
 
     def _forward(self, steps: Sequence[Step]) -> list[Logits]:
