@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = ROOT / ".venv" / ("Scripts" if sys.platform == "win32" else "bin")
+C_FILES = [*ROOT.glob("localchat/**/*.[ch]"), *ROOT.glob("benchmarks/*.c")]
 
 
 def run(program: str, *arguments: str) -> None:
@@ -24,7 +25,7 @@ def main() -> None:
     run("python", "-m", "pip", "install", "--quiet", "--constraint", "packaging/pins.txt", "--editable", ".[gguf,test]")
     run("ruff", "check", ".")
     run("ruff", "format", "--check", ".")
-    run("clang-format", "--dry-run", "--Werror", *map(str, sorted(ROOT.glob("localchat/**/*.[ch]"))))
+    run("clang-format", "--dry-run", "--Werror", *map(str, C_FILES))
     run("mypy")
     run("lint-imports")
     run("python", "-m", "compileall", "-q", "localchat")  # the tests start it hundreds of times

@@ -67,10 +67,10 @@ class LongModel:
 
 
 def chosen(monkeypatch, free, wanted=None):
-    monkeypatch.setattr(window, "footprint", lambda model: LongModel())
+    monkeypatch.setattr(window, "footprint", lambda model, draft: LongModel())
     monkeypatch.setattr(hardware, "free_memory", lambda: free)
     notices = []
-    return window.choose_window(ModelSpec("m", "/m", "gguf", "q4_0"), "cpu", wanted, notices.append), len(notices)
+    return window.choose_window(ModelSpec("m", "/m", "gguf", "q4_0"), None, "cpu", wanted, notices.append), len(notices)
 
 
 @pytest.mark.parametrize(("free", "result"), [(64e9, (16_384, 0)), (8e9, (8192, 0)), (5.5e9, (4096, 1))])

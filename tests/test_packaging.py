@@ -50,12 +50,9 @@ def test_the_launchd_file_parses_and_serves():
     assert 'localchat" serve' in job["ProgramArguments"][-1]
 
 
-@pytest.mark.parametrize("x86", [True, False])
-def test_a_build_without_kernels_does_not_raise_and_leaves_its_reason(tmp_path, monkeypatch, x86):
-    monkeypatch.setattr(build, "is_x86", lambda: x86)
-    for name, path in {"SOURCES": tmp_path, "BUILT": tmp_path / "lib", "FAILURE": tmp_path / "lib" / "why"}.items():
-        monkeypatch.setattr(build, name, path)
+def test_kernels_that_do_not_compile_raise_nothing_and_leave_the_reason(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "SOURCES", tmp_path)
     (tmp_path / "broken.c").write_text("not C")
-    failure = build.build()
-    assert bool(failure) == x86
-    assert [file.read_text("utf-8") for file in tmp_path.glob("lib/*")] == [failure] * x86
+    failure = build.build(tmp_path / "lib")
+    assert failure
+    assert {file.name: file.read_text("utf-8") for file in tmp_path.glob("lib/*")} == {build.FAILURE.name: failure}

@@ -56,7 +56,7 @@ def load(model: ModelSpec, options: LoadOptions, tell: Tell) -> Loaded:
     predictor = _load_draft(draft, model, backend, options, threads, tell) if draft else backend.mtp_head
     if options.speculate and options.draft == "auto" and not predictor:
         _suggest_draft(model, tell)
-    engine = engine_info(model, setup, draft.id if draft else "mtp" if predictor else None)
+    engine = engine_info(model, setup, (draft.id if draft else "mtp") if predictor else None)
     timed = prediction.measure(predictor, backend, pace.step_seconds) if predictor else None
     return Loaded(backend, Ready(engine, backend.window, threads, setup.dtype), pace, can_shift, timed)
 
@@ -71,7 +71,7 @@ def _open(
 
 def _load_draft(
     draft: ModelSpec, model: ModelSpec, target: Backend, options: LoadOptions, threads: int, tell: Tell
-) -> Predictor:
+) -> Predictor | None:
     def attempt(setup: Setup) -> Backend:
         backend, _ = _open(draft, setup, options, DRAFT_WINDOW, threads, tell)
         selftest.check(backend)
@@ -81,7 +81,8 @@ def _load_draft(
     try:
         backend = first_working(draft, options, attempt, tell)
     except ModelError as error:
-        raise ModelError(f'The draft model {error} The setting draft_model = "none" does without it.') from None
+        tell(Notice(f"{model.id} runs without its draft model. {error}"))
+        return None
     if difference := tokenizer_difference(target.text.tokenizer, backend.text.tokenizer):
         raise ModelError(
             f"{draft.id} cannot draft for {model.id}, as their tokenizers differ: {difference}. "

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import timeit
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +69,17 @@ def timed_step(backend: Backend, size: int, tries: int = 3) -> tuple[Logits, flo
 def measure(backend: Backend, in_tiles: bool) -> Pace:
     seconds = list(itertools.accumulate((timed_step(backend, size)[1] for size in _TIMED_SIZES), max))
     chunk = min(max(int(_CHUNK_SECONDS / _per_token(seconds)) // 64 * 64, 128), MAX_STEP_TOKENS)
-    return Pace(seconds[0], step_costs(seconds, in_tiles), chunk, chunk // 4)
+    plain, *drafted = step_costs(seconds, in_tiles)
+    undoing = 0 if backend.can_rewind else _checkpoint_seconds(backend) / seconds[0]
+    return Pace(seconds[0], [plain, *(cost + undoing for cost in drafted)], chunk, chunk // 4)
+
+
+def _checkpoint_seconds(backend: Backend) -> float:
+    """A model that cannot rewind takes one before each step with draft tokens."""
+    _run(backend, sample_tokens(backend)[:1], 0)
+    seconds = min(timeit.repeat(lambda: backend.checkpoint(0), number=1, repeat=2))
+    backend.rewind(0, 0)
+    return seconds
 
 
 def step_costs(seconds: list[float], in_tiles: bool = True) -> list[float]:

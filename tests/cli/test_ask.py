@@ -38,7 +38,10 @@ def test_json_has_the_documented_shape(scripted):
     assert list(result) == ["text", "finish_reason", "usage", "context", "timings", "engine"]
     assert (result["text"], result["finish_reason"], result["usage"]["completion_tokens"]) == ("fou", "length", 3)
     assert result["context"] == {"window": 4096, "dropped_messages": 0, "dropped_chars": 0, "recalled": 0}
-    assert result["engine"] == {"model": scripted.id, "backend": "torch", "device": "cpu", "quant": "full"}
+    assert result["engine"] == {"model": scripted.id, "backend": "torch", "device": "cpu", "quant": "full"} | {
+        "kernels": "stock",
+        "draft_model": None,
+    }
     assert result["timings"]["why"] == ["loaded the model"]
 
 

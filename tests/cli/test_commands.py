@@ -13,6 +13,7 @@ from localchat.cli.main import COMMANDS
 from localchat.config import Settings
 from localchat.errors import EngineError
 from localchat.hardware import Gpu, Machine
+from localchat.jobs.bench.work import WORK
 from tests.conftest import LOCALCHAT, run
 
 
@@ -74,12 +75,13 @@ def test_bench_measures_our_engine_beside_another_server(scripted, tmp_path):
     with subprocess.Popen(command, env=elsewhere, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as other:
         try:
             url = next(word for line in other.stdout for word in line.split() if word.startswith("http://"))
-            work = [f"--work={kind}" for kind in ("speed", "edit", "crowd", "longchat", "needle")]
+            work = [f"--work={kind}" for kind in WORK]
             done = run("bench", "--url", url.rstrip(".,"), "--window", "1024", "--rounds", "1", "--json", *work)
         finally:
             other.terminate()
     result = json.loads(done.stdout)
     assert set(result["other"]) < set(result["localchat"])
     assert all(result["ratio"][figure] > 0 for figure in ("prompt_tok_s", "reply_tok_s", "crowd_tok_s", "late_mean_s"))
+    assert all(result["ratio"][figure] > 0 for figure in ("deep_reply_tok_s", "chats_tok_s", "busy_share"))
     assert all(result["localchat"][figure] > 0 for figure in ("load_s", "peak_memory_mb", "bandwidth_gb_s"))
     assert "reply, tokens/s" in run("bench", "--rounds", "1", "--work", "speed").stdout

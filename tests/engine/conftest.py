@@ -5,6 +5,12 @@ from tests.scripted import plug_in, scripted_model
 
 
 @pytest.fixture
+def float32(monkeypatch):
+    """torch would compute in bfloat16 on a CPU that has units for it."""
+    monkeypatch.setattr("localchat.backends.torch.devices._BFLOAT16_UNITS", ())
+
+
+@pytest.fixture
 def scripted_engine(tmp_path, monkeypatch):
     """Makes an Engine on a scripted model. Load options go in `options`; the rest goes to `scripted_model`."""
     plug_in(monkeypatch.setattr)

@@ -65,6 +65,12 @@ def test_a_draft_that_costs_as_much_as_the_model_never_runs(with_draft):
     assert not draft.steps
 
 
+def test_a_draft_model_that_does_not_load_is_done_without(scripted_engine, tmp_path):
+    engine = scripted_engine({"draft": scripted_model(tmp_path / "draft", fault="load")})
+    assert "without its draft model" in engine.notices[-1].text
+    assert engine.ask("say:fine").done.engine.draft_model is None
+
+
 def test_speculate_false_loads_no_draft(with_draft):
     assert with_draft("a", "a", speculate=False).ask("go").done.engine.draft_model is None
 
@@ -110,8 +116,7 @@ def test_a_draft_model_processes_a_long_chat_about_twice_and_keeps_the_api_serve
 
 @pytest.mark.parametrize("backend", ["torch", "gguf"])
 @pytest.mark.parametrize(("family", "other"), [("llama", "mistral"), ("gemma", "gemma"), ("qwen3_5", "qwen3_5")])
-def test_drafts_change_no_reply(tiny, monkeypatch, backend, family, other):
-    monkeypatch.setattr("localchat.backends.torch.devices._BFLOAT16_UNITS", ())
+def test_drafts_change_no_reply(tiny, float32, monkeypatch, backend, family, other):
     monkeypatch.setattr("localchat.engine.drafting.prediction._PRIOR_TRUST", 100)  # a random model is never sure
     model = tiny(family, backend)
     plain, engine = Engine(model, speculate=False), Engine(model, draft=tiny(other, "gguf"), **FREE)

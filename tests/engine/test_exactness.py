@@ -13,7 +13,7 @@ FIELDS = {"max_tokens": 12, "logprobs": 0, "logit_bias": {0: -100, 1: -100, 2: -
 
 
 @pytest.fixture(params=[(f, b) for f in ("llama", "gemma", "qwen3_5") for b in ("torch", "gguf")], ids="-".join)
-def model(request, tiny):
+def model(request, tiny, float32):
     return tiny(*request.param)
 
 
@@ -80,8 +80,7 @@ def test_listed_families_pass_the_shift_test_and_use_it(tiny, family, backend):
 
 
 @pytest.mark.real
-def test_greedy_float32_equals_transformers_own(full_model, monkeypatch):
-    monkeypatch.setattr("localchat.backends.torch.devices._BFLOAT16_UNITS", ())
+def test_greedy_float32_equals_transformers_own(full_model, float32):
     request = chat("Repeat this sentence: the ferry leaves at noon, and the ferry returns at six.", max_tokens=24)
     engine = Engine(full_model, device="cpu")
     prompt = torch.tensor([engine.engine.tokenize(request).ids])

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,8 @@ class GgufBackend(Backend):
         self.can_shift = self.can_rewind and bool(lib.llama_memory_can_shift(self._memory))
         self._batch = _Batch(self.sequences)
         if setup.mtp:
-            self.mtp_head = MtpHead(model, self._context, self._context_params(threads), self.vocab_size)
+            with suppress(EngineError):  # the model works without it
+                self.mtp_head = MtpHead(model, self._context, self._context_params(threads), self.vocab_size)
 
     def _context_params(self, threads: int) -> Any:
         params = lib.llama_context_default_params()

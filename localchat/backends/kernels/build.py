@@ -27,32 +27,21 @@ def library_path(instruction_set: str) -> Path:
     return BUILT / f"{instruction_set}.{'dll' if sys.platform == 'win32' else 'so'}"
 
 
-def build() -> str:
-    """Returns why it failed, which it also leaves in FAILURE, or "". localchat works either way."""
-    shutil.rmtree(BUILT, ignore_errors=True)
-    if not is_x86():
-        return ""
-    BUILT.mkdir()
-    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor() as pool:
-        failure = max(pool.map(lambda name: _compile(name, cache), INSTRUCTION_SETS))
+def build(target: Path = BUILT) -> str:
+    """Returns why it failed, which it also leaves in `target`, or "". localchat works either way."""
+    shutil.rmtree(target, ignore_errors=True)
+    target.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache, ThreadPoolExecutor() as pool:
+        failure = max(pool.map(lambda name: _compile(name, target, cache), INSTRUCTION_SETS))
     if failure:
-        FAILURE.write_text(failure, "utf-8")
+        (target / FAILURE.name).write_text(failure, "utf-8")
     return failure
 
 
-def _compile(instruction_set: str, cache: str) -> str:
+def _compile(instruction_set: str, target: Path, cache: str) -> str:
     command = [sys.executable, "-m", "ziglang", "cc", f"-mcpu={INSTRUCTION_SETS[instruction_set]}"]
     command += [*_FLAGS.split(), *_WARNINGS.split(), *map(str, sorted(SOURCES.glob("*.c")))]
+    command += ["-o", str(target / library_path(instruction_set).name)]
     variables = os.environ | {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache}
-    done = subprocess.run(
-        [*command, "-o", library_path(instruction_set)],
-        env=variables,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
+    done = subprocess.run(command, env=variables, capture_output=True, encoding="utf-8", errors="replace")
     return (done.stderr.strip() or f"the compiler ended with status {done.returncode}") if done.returncode else ""
-
-
-if __name__ == "__main__":
-    sys.exit(build() or None)

@@ -1,17 +1,15 @@
 """Draft tokens from a draft model or an MTP head: its likeliest token each time."""
 
-import time
+import timeit
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from localchat.backends.base import Backend, DraftContext, Logits, Predictor, Step
 from localchat.engine import selftest
 from localchat.engine.drafting.drafter import DraftToken, Forecast
-
-T = TypeVar("T")
 
 # What is assumed until a reply shows otherwise: the share of drafts that is accepted, and that share over the
 # predictor's own probability for them. Both are SmolLM2-135M's for the 1.7B.
@@ -35,16 +33,10 @@ def measure(predictor: Predictor, backend: Backend, step_seconds: float) -> Time
     backend.run([Step(0, tokens[:-1], 0, 1)])  # an MTP head needs what the model made of them
     context = DraftContext(0, tokens, public=False, alone=True, room=1)
     predictor.start(context)
-    extending = min(_seconds(predictor.extend, token) for token in tokens[:4])
-    catching_up = max(_seconds(predictor.start, context._replace(public=True)) - extending, 0) / len(tokens)
+    extending = min(timeit.repeat(lambda: predictor.extend(tokens[0]), number=1, repeat=4))
+    afresh = timeit.timeit(lambda: predictor.start(context._replace(public=True)), number=1)
     backend.rewind(0, 0)
-    return Timed(predictor, extending / step_seconds, catching_up / step_seconds)
-
-
-def _seconds(work: Callable[[T], object], argument: T) -> float:
-    started = time.perf_counter()
-    work(argument)
-    return time.perf_counter() - started
+    return Timed(predictor, extending / step_seconds, max(afresh - extending, 0) / len(tokens) / step_seconds)
 
 
 class Prediction:

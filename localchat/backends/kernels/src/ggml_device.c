@@ -113,9 +113,11 @@ static bool attention(const Tensor *node) {
   return true;
 }
 
+static Tensor *viewed(Tensor *tensor) { return tensor && tensor->view_src ? tensor->view_src : tensor; }
+
 static bool unpack_sources(const Tensor *node) {
   for (int i = 0; i < GGML_SOURCES; i++) {
-    Tensor *source = node->src[i] && node->src[i]->view_src ? node->src[i]->view_src : node->src[i];
+    Tensor *source = viewed(node->src[i]);
     if (!source || source->extra != &PACKED) continue;
     Matrix matrix = matrix_of(source);
     if (!lc_pack(&matrix, true)) return false;
@@ -142,7 +144,7 @@ static int compute(void *, Graph *graph) {
 // Other quantized weights are left to the CPU's device, which has packed forms of its own for some.
 static bool supports_op(void *, const Tensor *node) {
   bool multiplies = is_op(node, "MUL_MAT") || is_op(node, "MUL_MAT_ID");
-  if (multiplies && ggml.is_quantized(node->src[0]->type) && !is_our_matrix(node->src[0])) return false;
+  if (multiplies && ggml.is_quantized(node->src[0]->type) && !is_our_matrix(viewed(node->src[0]))) return false;
   return cpu->supports_op(cpu, node);
 }
 
