@@ -21,7 +21,7 @@ from localchat import hardware
 from localchat.backends.kernels.library import Attention, Dtype, Format, Heads, Kernels, PackedMatrix, runnable_builds
 
 ROUNDS, THREADS, PROMPT, DEPTH = 7, hardware.default_threads(), 512, 1536
-FLAGS = {"avx512-vnni": ["-mavx512vnni"], "avx-vnni": ["-mavxvnni"], "avx2": []}
+FLAGS = {"avx512-vnni": ["-mavx512vnni"], "avx-vnni": ["-mavxvnni"], "avx512": ["-mavx512bw"], "avx2": []}
 BITS = {"Q8_0": 8.5, "Q4_0": 4.5, "Q4_K": 4.5, "Q5_K": 5.5, "Q6_K": 6.5625, "INT8": 8, "INT4": 4.5}
 LAYER = [(2048, 2048)] * 4 + [(8192, 2048)] * 2 + [(2048, 8192)]
 HEADS = {"32 of 64": (32, 32, 64), "15 on 5, of 64": (15, 5, 64), "16 on 4, of 128": (16, 4, 128)}

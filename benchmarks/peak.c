@@ -2,7 +2,7 @@
 #include <immintrin.h>
 #include <stddef.h>
 
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512F__)
 #define R "zmm"
 #define BYTES 64
 #else
@@ -22,8 +22,8 @@ size_t integers(size_t rounds) {
     TWELVE("vpdpbusd %%zmm14, %%zmm15, %%zmm\\n");
 #elif defined(__AVXVNNI__)
     TWELVE("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\n");
-#else  // the least that AVX2 needs: a product of bytes, and a sum in 16 bits
-    TWELVE("vpmaddubsw %%ymm14, %%ymm15, %%ymm13\nvpaddw %%ymm13, %%ymm\\n, %%ymm\\n");
+#else  // the least that it takes without VNNI: a product of bytes, and a sum in 16 bits
+    TWELVE("vpmaddubsw %%" R "14, %%" R "15, %%" R "13\nvpaddw %%" R "13, %%" R "\\n, %%" R "\\n");
 #endif
   return rounds * 12 * BYTES;
 }

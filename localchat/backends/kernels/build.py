@@ -13,7 +13,12 @@ SOURCES = Path(__file__).with_name("src")
 BUILT = Path(__file__).with_name("lib")
 FAILURE = BUILT / "failure.txt"
 # The fastest first, each with zig's name for a CPU that has it.
-INSTRUCTION_SETS = {"avx512-vnni": "x86_64_v4+avx512vnni", "avx-vnni": "x86_64_v3+avxvnni", "avx2": "x86_64_v3"}
+INSTRUCTION_SETS = {
+    "avx512-vnni": "x86_64_v4+avx512vnni",
+    "avx-vnni": "x86_64_v3+avxvnni",
+    "avx512": "x86_64_v4",
+    "avx2": "x86_64_v3",
+}
 # Without contraction, the same source gives the same bits wherever it is inlined.
 _FLAGS = "-std=gnu23 -O3 -s -shared -fPIC -pthread -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing"
 _WARNINGS = "-Wall -Wextra -Werror -Wno-missing-field-initializers"

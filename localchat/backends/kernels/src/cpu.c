@@ -16,9 +16,12 @@ __attribute__((target("arch=x86-64,no-sse3"))) bool lc_supported(void) {
   __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
   __cpuid_count(7, 0, a, b, c, d);
   if (!HAS(saved, YMM_STATE) || !HAS(b, bit_AVX2 | bit_BMI | bit_BMI2)) return false;
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512F__)
   unsigned wanted = bit_AVX512F | bit_AVX512CD | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL;
-  return HAS(saved, ZMM_STATE) && HAS(b, wanted) && HAS(c, bit_AVX512VNNI);
+  if (!HAS(saved, ZMM_STATE) || !HAS(b, wanted)) return false;
+#endif
+#if defined(__AVX512VNNI__)
+  return HAS(c, bit_AVX512VNNI);
 #elif defined(__AVXVNNI__)
   if (a < 1) return false;
   __cpuid_count(7, 1, a, b, c, d);

@@ -1,4 +1,4 @@
-// The part of ggml's binary interface that the device needs, as it is in the one version that gguf/device.py accepts.
+// The part of ggml's binary interface that the device needs, in the one version that gguf/own_kernels.py accepts.
 // It is declared here since llama.cpp may be installed later than this library is built, or never.
 #pragma once
 

@@ -41,20 +41,27 @@ INLINE Ints multiply(Format, Ints partial, Words codes, Ints x) {
 // Narrow codes are summed in 16 bits, for as long as that cannot overflow.
 INLINE bool is_wide(Format format) { return layout(format).largest == 255; }
 INLINE int quads_per_sum(Format format) { return is_wide(format) ? QUADS : 128 / (layout(format).largest + 1); }
-INLINE Ints add_pairs(__m256i pairs) { return (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)); }
+INLINE Ints add_pairs(Native pairs) { return (Ints)SIMD(madd_epi16)(pairs, SIMD(set1_epi16)(1)); }
 INLINE Ints first_partial(Format format, Ints sum) { return is_wide(format) ? sum : 0; }
 INLINE Ints widen(Format format, Ints sum, Ints partial) {
-  return is_wide(format) ? partial : sum + add_pairs((__m256i)partial);
+  return is_wide(format) ? partial : sum + add_pairs((Native)partial);
+}
+INLINE Native times_sign(Native bytes, Native of) {
+#if LANES == 16
+  return _mm512_mask_sub_epi8(bytes, _mm512_movepi8_mask(of), (Native){0}, bytes);
+#else
+  return _mm256_sign_epi8(bytes, of);
+#endif
 }
 INLINE Ints multiply(Format format, Ints partial, Words codes, Ints x) {
-  __m256i a = (__m256i)codes, b = (__m256i)x;
+  Native a = (Native)codes, b = (Native)x;
   if (format == Q8_0)
-    partial += add_pairs(_mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)));
+    partial += add_pairs(SIMD(maddubs_epi16)(SIMD(abs_epi8)(a), times_sign(b, a)));
   else if (format == INT8)
-    partial += add_pairs(_mm256_maddubs_epi16(a, b));
+    partial += add_pairs(SIMD(maddubs_epi16)(a, b));
   else
-    partial = (Ints)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(a, b));
-  __asm__("" : "+x"(partial));  // or the compiler reorders the sum, and runs out of registers
+    partial = (Ints)SIMD(add_epi16)((Native)partial, SIMD(maddubs_epi16)(a, b));
+  __asm__("" : "+v"(partial));  // or the compiler reorders the sum, and runs out of registers
   return partial;
 }
 #endif

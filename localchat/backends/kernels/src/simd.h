@@ -11,10 +11,14 @@
 #define UNROLLED(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
 #define VECTOR(lanes, type) type __attribute__((ext_vector_type(lanes), aligned(1), may_alias))
 
-#ifdef __AVX512VNNI__
+#ifdef __AVX512F__
 #define LANES 16
+#define SIMD(name) _mm512_##name
+typedef __m512i Native;
 #else
 #define LANES 8
+#define SIMD(name) _mm256_##name
+typedef __m256i Native;
 #endif
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 #define VNNI true
@@ -57,13 +61,8 @@ INLINE Floats swap_lanes(Floats values, int bit) {
   return swapped;
 }
 
-#if LANES == 16
-INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
-INLINE Ints rounded(Floats values) { return (Ints)_mm512_cvtps_epi32(values); }
-#else
-INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
-INLINE Ints rounded(Floats values) { return (Ints)_mm256_cvtps_epi32(values); }
-#endif
+INLINE Floats larger(Floats a, Floats b) { return SIMD(max_ps)(a, b); }
+INLINE Ints rounded(Floats values) { return (Ints)SIMD(cvtps_epi32)(values); }
 
 #define FOUR(index, at) index(at), index(at + 1), index(at + 2), index(at + 3)
 #if LANES == 16
