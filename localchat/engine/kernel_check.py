@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 import numpy as np
@@ -39,50 +39,48 @@ def open_fastest(model: ModelSpec, stock: Setup, window: int, threads: int, tell
         )
     except UnavailableError:  # `doctor` says why
         kernels = None
-    ours, verdict = stock._replace(kernels=kernels), kernels and find_verdict(model, kernels)
-    if verdict or not kernels:
-        setup = stock if verdict and verdict.failure else ours
+    ours, kept = stock._replace(kernels=kernels), find_verdict(model, kernels) if kernels else None
+    if kept or not kernels:
+        setup = stock if kept and kept.failure else ours
         return loading.open_backend(model, setup, window, threads), setup
 
     tell(Progress("checking the kernels"))
-    with closing(loading.open_backend(model, stock, MAX_STEP_TOKENS, threads)) as backend:
-        wanted = _sample(backend)
-    gc.collect()
-    verdict = Verdict.pending(model, kernels)
-    verdict.save()  # so that the service can put a crash down to the kernels
-    opened = _checked(lambda: loading.open_backend(model, ours, window, threads), wanted)
-    if not isinstance(opened, str):
-        structs.replace(verdict, checked=True).save()
-        return opened, ours
+    for _ in range(_TRIES):  # the two are timed in turn, so that a busy moment does not decide this
+        with closing(loading.open_backend(model, stock, MAX_STEP_TOKENS, threads)) as reference:
+            wanted = _sample(reference)
+        gc.collect()
+        verdict = Verdict.pending(model, kernels)
+        verdict.save()  # so that the service can put a crash down to the kernels
+        try:
+            with ExitStack() as unless_passed:
+                backend = unless_passed.enter_context(closing(loading.open_backend(model, ours, window, threads)))
+                found = _sample(backend)
+                wrong, slow = _difference(wanted, found), _slowness(wanted, found)
+                verdict = structs.replace(verdict, checked=True, failure=wrong or slow)
+                if not verdict.failure:
+                    unless_passed.pop_all()
+                    verdict.save()
+                    return backend, ours
+        except Exception as error:  # as when memory is short. That may pass, so the next load checks again
+            verdict = structs.replace(verdict, failure=f"they failed: {first_line(error)}")
+            break
+        if wrong:
+            break
     gc.collect()
     backend = loading.open_backend(model, stock, window, threads)  # if this fails too, they were not at fault
-    structs.replace(verdict, checked=True, failure=opened).save()
-    tell(Notice(f"{model.id} runs on the stock kernels. localchat's own are not used, as {opened}."))
+    verdict.save()
+    tell(Notice(f"{model.id} runs on the stock kernels. localchat's own are not used, as {verdict.failure}."))
     return backend, stock
 
 
-def _checked(open_ours: Callable[[], Backend], wanted: _Sample) -> Backend | str:
-    """The backend, or what is wrong with it."""
-    backend = None
-    try:
-        backend = open_ours()
-        failure = _compare(backend, wanted)
-    except Exception as error:  # torch and its kernels raise many kinds
-        failure = f"they failed: {first_line(error)}"
-    if backend and failure:
-        backend.close()
-    return failure or backend or ""
+def _difference(stock: _Sample, ours: _Sample) -> str:
+    kl = np.median(selftest.divergence(stock.logits, ours.logits))
+    return "" if kl < _MAX_KL else f"their results differ from the stock ones (KL {kl:.2f})"
 
 
-def _compare(backend: Backend, wanted: _Sample) -> str:
-    for _ in range(_TRIES):  # a busy moment must not decide this for good
-        found = _sample(backend)
-        if not (kl := np.median(selftest.divergence(wanted.logits, found.logits))) < _MAX_KL:
-            return f"their results differ from the stock ones (KL {kl:.2f})"
-        ratio = max(ours / stock for ours, stock in zip(found.seconds, wanted.seconds, strict=True))
-        if ratio <= _MOST_SLOWER:
-            return ""
-    return f"they took {ratio:.1f} times as long as the stock ones"
+def _slowness(stock: _Sample, ours: _Sample) -> str:
+    ratio = max(own / usual for own, usual in zip(ours.seconds, stock.seconds, strict=True))
+    return "" if ratio <= _MOST_SLOWER else f"they took {ratio:.1f} times as long as the stock ones"
 
 
 def _sample(backend: Backend) -> _Sample:

@@ -6,9 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from msgspec import structs
+
 from localchat import hardware
 from localchat.backends import loading
-from localchat.backends.base import Backend, Predictor, Setup
+from localchat.backends.base import Backend, Setup
 from localchat.backends.limits import DRAFT_WINDOW
 from localchat.config import folder
 from localchat.engine import selftest
@@ -34,31 +36,45 @@ class Loaded(NamedTuple):
 
 def load(model: ModelSpec, options: LoadOptions, tell: Tell) -> Loaded:
     threads = options.threads or hardware.default_threads()
-    draft = options.draft_model
-    wants_head = options.speculate and options.draft == "auto" and examine(Path(model.path)).has_mtp_head
+    automatic = options.speculate and options.draft == "auto"
+    wants_head = automatic and examine(Path(model.path)).has_mtp_head
 
-    def attempt(setup: Setup) -> tuple[Backend, Setup, bool, selftest.Pace]:
-        window = choose_window(model, draft, setup.device, options.window, tell)
-        backend, setup = _open(model, setup._replace(mtp=wants_head), options, window, threads, tell)
+    def attempt(setup: Setup) -> Loaded:
+        window = choose_window(model, options.draft_model, setup.device, options.window, tell)
+        if not wants_head:
+            return _tested(model, setup, options, window, threads, tell)
         try:
-            tell(Progress("testing the model"))
-            logits = selftest.check(backend)
-            can_shift = options.shift and backend.can_shift
-            if can_shift and not selftest.shifts_soundly(backend, logits):
-                can_shift = False
-                tell(Notice("This model's cache did not shift soundly, so a long chat is re-read after each cut."))
-            return backend, setup, can_shift, selftest.measure(backend, in_tiles=not setup.kernels)
-        except Exception:
-            backend.close()
-            raise
+            return _tested(model, setup._replace(mtp=True), options, window, threads, tell)
+        except Exception as error:
+            reason = first_line(error)
+        loaded = _tested(model, setup, options, window, threads, tell)  # if this fails too, the head was not at fault
+        tell(Notice(f"{model.id} runs without its MTP head, which failed: {reason}."))
+        return loaded
 
-    backend, setup, can_shift, pace = first_working(model, options, attempt, tell)
-    predictor = _load_draft(draft, model, backend, options, threads, tell) if draft else backend.mtp_head
-    if options.speculate and options.draft == "auto" and not predictor:
+    loaded = first_working(model, options, attempt, tell)
+    if options.draft_model:
+        return _with_draft(loaded, options.draft_model, options, tell)
+    if automatic and not loaded.predictor:
         _suggest_draft(model, tell)
-    engine = engine_info(model, setup, (draft.id if draft else "mtp") if predictor else None)
-    timed = prediction.measure(predictor, backend, pace.step_seconds) if predictor else None
-    return Loaded(backend, Ready(engine, backend.window, threads, setup.dtype), pace, can_shift, timed)
+    return loaded
+
+
+def _tested(model: ModelSpec, setup: Setup, options: LoadOptions, window: int, threads: int, tell: Tell) -> Loaded:
+    backend, setup = _open(model, setup, options, window, threads, tell)
+    try:
+        tell(Progress("testing the model"))
+        logits = selftest.check(backend)
+        can_shift = options.shift and backend.can_shift
+        if can_shift and not selftest.shifts_soundly(backend, logits):
+            can_shift = False
+            tell(Notice("This model's cache did not shift soundly, so a long chat is re-read after each cut."))
+        pace = selftest.measure(backend, in_tiles=not setup.kernels)
+        head = prediction.measure(backend.mtp_head, backend, pace.step_seconds) if backend.mtp_head else None
+    except Exception:
+        backend.close()
+        raise
+    ready = Ready(engine_info(model, setup, "mtp" if head else None), backend.window, threads, setup.dtype)
+    return Loaded(backend, ready, pace, can_shift, head)
 
 
 def _open(
@@ -69,26 +85,30 @@ def _open(
     return loading.open_backend(model, setup, window, threads), setup
 
 
-def _load_draft(
-    draft: ModelSpec, model: ModelSpec, target: Backend, options: LoadOptions, threads: int, tell: Tell
-) -> Predictor | None:
-    def attempt(setup: Setup) -> Backend:
-        backend, _ = _open(draft, setup, options, DRAFT_WINDOW, threads, tell)
+def _with_draft(loaded: Loaded, draft: ModelSpec, options: LoadOptions, tell: Tell) -> Loaded:
+    target, ready = loaded.backend, loaded.ready
+
+    def attempt(setup: Setup) -> prediction.Timed | str:
+        backend, _ = _open(draft, setup, options, DRAFT_WINDOW, ready.threads, tell)
         selftest.check(backend)
-        return backend
+        difference = tokenizer_difference(target.text.tokenizer, backend.text.tokenizer)
+        return difference or prediction.measure(
+            DraftModel(backend, target.vocab_size), target, loaded.pace.step_seconds
+        )
 
     tell(Progress("loading the draft model"))
     try:
-        backend = first_working(draft, options, attempt, tell)
+        found = first_working(draft, options, attempt, lambda _: None)  # its device would be taken for the model's
     except ModelError as error:
-        tell(Notice(f"{model.id} runs without its draft model. {error}"))
-        return None
-    if difference := tokenizer_difference(target.text.tokenizer, backend.text.tokenizer):
+        tell(Notice(f"{ready.engine.model} runs without its draft model. {error}"))
+        return loaded
+    if isinstance(found, str):
         raise ModelError(
-            f"{draft.id} cannot draft for {model.id}, as their tokenizers differ: {difference}. "
+            f"{draft.id} cannot draft for {ready.engine.model}, as their tokenizers differ: {found}. "
             "Set draft_model to a small model of the same family, or to auto or none."
         )
-    return DraftModel(backend, target.vocab_size)
+    engine = structs.replace(ready.engine, draft_model=draft.id)
+    return loaded._replace(ready=structs.replace(ready, engine=engine), predictor=found)
 
 
 def _suggest_draft(model: ModelSpec, tell: Tell) -> None:

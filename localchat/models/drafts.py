@@ -28,9 +28,13 @@ def missing_draft(model: ModelSpec) -> str | None:
     return f"{entry.name}:{'q8_0' if has_gguf() else 'int8'}"
 
 
-def _catalog_choice(model: ModelSpec) -> catalog.Entry | None:
+def _entry(model: ModelSpec) -> catalog.Entry | None:
     repo = split_tag(model.id)[0].partition("@")[0].casefold()
-    entry = next((entry for entry in catalog.entries() if repo in map(str.casefold, entry.repos)), None)
+    return next((entry for entry in catalog.entries() if repo in map(str.casefold, entry.repos)), None)
+
+
+def _catalog_choice(model: ModelSpec) -> catalog.Entry | None:
+    entry = _entry(model)
     return catalog.lookup(entry.draft) if entry and entry.draft else None
 
 
@@ -38,7 +42,8 @@ def _installed_choice(model: ModelSpec) -> ModelSpec | None:
     """A small model's steps are far cheaper on llama.cpp, and torch is too large to load for a draft alone."""
     if (entry := _catalog_choice(model)) is None:
         return None
-    found = (installed.spec for installed in survey(named(parse(entry.name), own_records()))[0])
+    namesakes = survey(named(parse(entry.name), own_records()))[0]
+    found = (installed.spec for installed in namesakes if _entry(installed.spec) == entry)
     usable = [draft for draft in found if (has_gguf() if draft.backend == "gguf" else model.backend == "torch")]
     return min(usable, key=lambda draft: (draft.backend != "gguf", tag_rank(draft.quant)), default=None)
 

@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
 
 import msgspec
 import psutil
@@ -29,9 +30,14 @@ _decode_envelope = msgspec.json.Decoder(Envelope).decode
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 # By exit status: signals, then Windows's exceptions.
 _CRASHES = {
-    -getattr(signal, name, 7): name for name in ("SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP")
-} | {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC00000FD: "a stack overflow"}
+    **{-getattr(signal, name, 7): name for name in ("SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP")},
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC00000FD: "a stack overflow",
+    0xC0000409: "an abort",
+}
 _STOCK_FROM_NOW = " It was on localchat's own kernels, so it gets the stock ones from now on."
+_TRY_WITHOUT_DRAFTS = " If that happens again, set draft_model to none."
 
 # An error ends the request. Ready comes first, once the model is loaded.
 Inbox = asyncio.Queue[Event | LocalchatError]
@@ -225,13 +231,17 @@ class Worker:
             fate = "was killed, perhaps because memory ran out"
         else:
             fate = f"ended with {'signal' if status < 0 else 'status'} {abs(status)} (see {log_path('worker')})"
-        advice = _STOCK_FROM_NOW if status in _CRASHES and self._blame_kernels(_CRASHES[status]) else ""
+        advice = self._after_crash(_CRASHES[status]) if status in _CRASHES else ""
         self.fail(WorkerLostError(f"The process that ran {self.model.id} {fate}.{advice}"))
 
-    def _blame_kernels(self, crash: str) -> bool:
+    def _after_crash(self, how: str) -> str:
         from localchat.backends.kernels.verdicts import note_crash
+        from localchat.models.weights import examine
 
-        if not self.options.kernels or (self.ready and self.ready.engine.device != "cpu"):
-            return False
-        noted = [note_crash(model, crash) for model in (self.model, self.options.draft_model) if model]
-        return any(noted)
+        draft, on_cpu = self.options.draft_model, not self.ready or self.ready.engine.device == "cpu"
+        if self.options.kernels and on_cpu and note_crash(filter(None, (self.model, draft)), how):
+            return _STOCK_FROM_NOW
+        with contextlib.suppress(LocalchatError):  # the model has gone
+            if draft or (self.options.draft == "auto" and examine(Path(self.model.path)).has_mtp_head):
+                return _TRY_WITHOUT_DRAFTS
+        return ""

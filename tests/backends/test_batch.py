@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from localchat.backends.base import Setup, Step
+from localchat.backends.kernels.build import is_x86
 from localchat.backends.kernels.library import UnavailableError, find_kernels
 from localchat.backends.torch import batch
 from localchat.backends.torch.backend import TorchBackend
@@ -43,6 +44,16 @@ def test_a_batch_equals_each_sequence_alone(tmp_path, family, own):
     backend, error = error_in_batches(tiny_model(family, tmp_path, head_dim=64), kernels)
     assert backend.can_batch
     assert error < 1e-3
+
+
+@pytest.mark.skipif(not is_x86(), reason="the kernels are for x86-64")
+@pytest.mark.parametrize(
+    ("changes", "threads"), [({"head_dim": 64}, 1), ({"head_dim": 96}, 2), ({"head_dim": 64, "model_type": "olmo2"}, 2)]
+)
+def test_torch_keeps_its_threads_where_attention_is_left_to_it(tmp_path, changes, threads):
+    backend = TorchBackend(tiny_model("llama", tmp_path, **changes), Setup("cpu", "float32", find_kernels()), 512, 2)
+    backend.run([Step(0, [5], 0, 1)])
+    assert torch.get_num_threads() == threads
 
 
 def test_a_sliding_window_that_only_the_cache_knows_of_is_kept(tmp_path):

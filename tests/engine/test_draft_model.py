@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -154,6 +155,12 @@ def test_sampling_keeps_the_models_distribution(tiny):
     assert drafted(steps) > draws
     assert set(found) <= set(wanted)
     assert sum((found[text] - count) ** 2 / count for text, count in wanted.items()) < 37.7  # chi-square, 15, 0.1%
+
+
+def test_a_draft_that_fails_its_first_guess_is_left_out(with_draft, monkeypatch):
+    monkeypatch.setattr(DraftModel, "extend", Mock(side_effect=RuntimeError("out of memory")))
+    reply = with_draft("all is well", "all is well").ask("go")
+    assert (reply.text, reply.done.engine.draft_model) == ("all is well", None)
 
 
 @pytest.mark.parametrize("changes", [{"corpus": [CORPUS[0][::-1]] * 2}, {"corpus": [words(0, 900)], "size": 1000}])

@@ -1,5 +1,6 @@
 """Our kernels are used only where they have proved right and fast, and `doctor` says why they are not."""
 
+import itertools
 import json
 import os
 import signal
@@ -9,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from msgspec import structs
 
 from localchat import client
 from localchat.backends import loading
 from localchat.backends.base import Step
 from localchat.backends.builds import find_builds
-from localchat.backends.kernels import library
+from localchat.backends.kernels import library, verdicts
 from localchat.backends.kernels.build import is_x86
 from localchat.cli.doctor import kernels_in_use
 from localchat.engine import selftest
@@ -90,19 +92,54 @@ def test_slower_kernels_are_passed_over(model, slowdown):
     assert_kept_on_stock(model, "they took 2.0 times as long")
 
 
-@pytest.mark.parametrize("fault", ["wrong", "nan", "error"])
-def test_broken_kernels_are_caught(model, slowdown, monkeypatch, fault):
+def test_a_machine_that_turns_busy_between_the_two_timings_does_not_count_against_them(model, monkeypatch):
+    timed_step, calls = selftest.timed_step, itertools.count()
+    monkeypatch.setattr(
+        selftest, "timed_step", lambda *given, **named: (timed_step(*given, **named)[0], 1 if next(calls) < 3 else 2)
+    )
+    assert kernels_of(Engine(model)) == library.find_kernels().name
+
+
+def test_an_error_costs_them_one_load(model, slowdown, monkeypatch):
+    open_backend = loading.open_backend
+
+    def short_of_memory(model, setup, window, threads):
+        if setup.kernels:
+            raise MemoryError("memory ran out")
+        return open_backend(model, setup, window, threads)
+
+    monkeypatch.setattr(loading, "open_backend", short_of_memory)
+    assert kernels_of(Engine(model)) == "stock"
+    assert "they failed: memory ran out" in why()
+    monkeypatch.setattr(loading, "open_backend", open_backend)
+    assert (kernels_of(Engine(model)), why()) == (library.find_kernels().name, "")
+
+
+@pytest.mark.parametrize(("draft_checked", "order"), [(True, ["target", "draft"]), (False, ["draft", "target"])])
+def test_a_crash_is_put_down_to_one_model_at_a_time(tmp_path, draft_checked, order):
+    kernels = library.find_kernels()
+    models = [examine(tiny_gguf("llama", tmp_path / name, "q8_0")).spec(name) for name in ("target", "draft")]
+    for model, checked in zip(models, (True, draft_checked), strict=True):
+        structs.replace(verdicts.Verdict.pending(model, kernels), checked=checked).save()
+    for count in (1, 2):
+        assert verdicts.note_crash(models, "SIGSEGV")
+        assert {verdict.model for verdict in verdicts.failures(kernels)} == set(order[:count])
+    assert not verdicts.note_crash(models, "SIGSEGV")
+
+
+@pytest.mark.parametrize("spoil", [np.negative, lambda rows: rows * np.nan], ids=["wrong", "nan"])
+def test_broken_kernels_are_caught(model, slowdown, monkeypatch, spoil):
     open_backend = loading.open_backend
 
     def broken(model, setup, window, threads):
         backend = open_backend(model, setup, window, threads)
         if setup.kernels:
-            run, spoil = backend.run, {"wrong": np.negative, "nan": lambda rows: rows * np.nan, "error": int}[fault]
+            run = backend.run
             backend.run = lambda steps: [spoil(rows) for rows in run(steps)]
         return backend
 
     monkeypatch.setattr(loading, "open_backend", broken)
-    assert_kept_on_stock(model, "they failed" if fault == "error" else "their results differ")
+    assert_kept_on_stock(model, "their results differ")
 
 
 def test_another_ggml_is_left_alone(model, slowdown, monkeypatch):

@@ -1,6 +1,7 @@
 """A tiny Qwen3.5 with a random MTP head, against the same head built from transformers' layers."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from localchat.backends.base import DraftContext, Step
+from localchat.errors import EngineError
+from localchat.messages import Notice
 from localchat.models.convert.writer import convert
 from localchat.models.weights import examine
 from tests.engines import Engine, chat, words
@@ -86,6 +89,14 @@ def test_the_head_drafts_unless_it_is_turned_off_and_changes_no_reply(headed):
     assert (reply.done.engine.draft_model, plain.done.engine.draft_model) == ("mtp", None)
     assert started
     assert all(logits is not None for logits in started)
+
+
+@pytest.mark.parametrize("method", ["__init__", "start"])
+def test_the_model_runs_without_a_head_that_fails(headed, monkeypatch, method):
+    monkeypatch.setattr(f"localchat.backends.gguf.mtp.MtpHead.{method}", Mock(side_effect=EngineError("no such layer")))
+    engine = Engine(headed.spec)
+    assert engine.ask("hello", max_tokens=2).done.engine.draft_model is None
+    assert Notice("headed runs without its MTP head, which failed: no such layer.") in engine.notices
 
 
 def test_a_file_that_names_a_head_and_lacks_its_tensors_has_none(headed, tmp_path):

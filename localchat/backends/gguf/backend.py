@@ -4,7 +4,6 @@ import ctypes
 import os
 import platform
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +52,11 @@ class GgufBackend(Backend):
         self.can_shift = self.can_rewind and bool(lib.llama_memory_can_shift(self._memory))
         self._batch = _Batch(self.sequences)
         if setup.mtp:
-            with suppress(EngineError):  # the model works without it
+            try:
                 self.mtp_head = MtpHead(model, self._context, self._context_params(threads), self.vocab_size)
+            except EngineError:
+                self.close()
+                raise
 
     def _context_params(self, threads: int) -> Any:
         params = lib.llama_context_default_params()

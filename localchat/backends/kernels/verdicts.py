@@ -1,13 +1,14 @@
 """Whether the kernels passed their check on each model, kept so that it is made once. Cheap to import."""
 
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct, structs
 
-from localchat import hardware
+from localchat import __version__, hardware
 from localchat.backends.kernels.library import Kernels
 from localchat.config import folder
 from localchat.messages import ModelSpec
@@ -16,8 +17,8 @@ from localchat.messages import ModelSpec
 class Verdict(Struct, frozen=True):
     model: str
     path: str
-    stamp: str  # of the weights, the kernels and the CPU. When one changes, the check is made again
-    checked: bool = False  # False while the check runs, or if it was interrupted
+    stamp: str  # of the weights, localchat and the CPU. When one changes, the check is made again
+    checked: bool = False  # False while the check runs, or if it did not get to its end
     failure: str = ""  # why the stock kernels are used instead, as a clause
 
     @classmethod
@@ -35,7 +36,8 @@ def verdicts_folder() -> Path:
 
 
 def find_verdict(model: ModelSpec, kernels: Kernels) -> Verdict | None:
-    return _current(_file(model.path), kernels)
+    verdict = _current(_file(model.path), kernels)
+    return verdict if verdict and verdict.checked else None
 
 
 def failures(kernels: Kernels) -> list[Verdict]:
@@ -43,13 +45,15 @@ def failures(kernels: Kernels) -> list[Verdict]:
     return [verdict for verdict in found if verdict and verdict.failure]
 
 
-def note_crash(model: ModelSpec, how: str) -> bool:
-    """Keep the kernels from a model whose process crashed. False if they were not in use."""
-    verdict = _read(_file(model.path))
-    if verdict is None or verdict.failure:
-        return False
-    structs.replace(verdict, checked=True, failure=f"its process crashed with {how} while it used them").save()
-    return True
+def note_crash(models: Iterable[ModelSpec], how: str) -> bool:
+    """Keep the kernels from one of a crashed process's models: that being checked, or else the first that had them.
+
+    False if none had.
+    """
+    in_use = [verdict for model in models if (verdict := _read(_file(model.path))) and not verdict.failure]
+    if suspect := min(in_use, key=lambda verdict: verdict.checked, default=None):
+        structs.replace(suspect, checked=True, failure=f"its process crashed with {how} while it used them").save()
+    return bool(in_use)
 
 
 def _file(model_path: str) -> Path:
@@ -64,11 +68,11 @@ def _read(file: Path) -> Verdict | None:
 
 def _current(file: Path, kernels: Kernels) -> Verdict | None:
     with suppress(OSError):  # the model has gone
-        if (verdict := _read(file)) and verdict.checked and verdict.stamp == _stamp(verdict.path, kernels):
+        if (verdict := _read(file)) and verdict.stamp == _stamp(verdict.path, kernels):
             return verdict
     return None
 
 
 def _stamp(model_path: str, kernels: Kernels) -> str:
-    weights = Path(model_path).stat()
-    return f"{weights.st_size} {weights.st_mtime_ns} {zlib.crc32(kernels.path.read_bytes())} {hardware.cpu_name()}"
+    weights, build = Path(model_path).stat(), zlib.crc32(kernels.path.read_bytes())
+    return f"{weights.st_size} {weights.st_mtime_ns} {__version__} {build} {hardware.cpu_name()}"

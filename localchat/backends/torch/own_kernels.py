@@ -36,6 +36,10 @@ def own_linear(kernels: Kernels, matrix: Matrix) -> Callable[[torch.Tensor], tor
     return run
 
 
+def covers_heads(model: torch.nn.Module) -> bool:
+    return all(module.head_dim in HEAD_SIZES for name, module in model.named_modules() if name.endswith(".self_attn"))
+
+
 def can_attend(query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> bool:
     is_dense = query.stride(3) == keys.stride(3) == values.stride(3) == 1
     return query.shape[3] == values.shape[3] in HEAD_SIZES and keys.dtype == values.dtype and is_dense

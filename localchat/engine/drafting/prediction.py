@@ -32,10 +32,12 @@ def measure(predictor: Predictor, backend: Backend, step_seconds: float) -> Time
     tokens = selftest.sample_tokens(backend)
     backend.run([Step(0, tokens[:-1], 0, 1)])  # an MTP head needs what the model made of them
     context = DraftContext(0, tokens, public=False, alone=True, room=1)
-    predictor.start(context)
-    extending = min(timeit.repeat(lambda: predictor.extend(tokens[0]), number=1, repeat=4))
-    afresh = timeit.timeit(lambda: predictor.start(context._replace(public=True)), number=1)
-    backend.rewind(0, 0)
+    try:
+        predictor.start(context)
+        extending = min(timeit.repeat(lambda: predictor.extend(tokens[0]), number=1, repeat=4))
+        afresh = timeit.timeit(lambda: predictor.start(context._replace(public=True)), number=1)
+    finally:
+        backend.rewind(0, 0)
     return Timed(predictor, extending / step_seconds, max(afresh - extending, 0) / len(tokens) / step_seconds)
 
 
