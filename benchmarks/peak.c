@@ -1,4 +1,4 @@
-// What one core can do at most, for kernels.py. Each loop has enough independent sums to hide their latency.
+// What one core can do at most, for kernel_peaks.py. Each loop has enough independent sums to hide their latency.
 #include <immintrin.h>
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
 """Each kernel's share of this CPU's peak arithmetic or bandwidth. Needs a C compiler, for peak.c.
 
-    python benchmarks/kernels.py
+    python benchmarks/kernel_peaks.py
 
 The weights have SmolLM2-1.7B's shapes, and come from memory rather than a cache. Each round times a kernel and then
 the peak, and a share is the median of the rounds' ratios.
