@@ -57,7 +57,7 @@ class Stream:
                 if isinstance(event, Done | Tokens | Vectors) or (call.work is None and isinstance(event, Ready)):
                     return
         if not self._closed.is_set():
-            raise EngineError("The localchat service ended in mid-reply. Try again: a new one starts by itself.")
+            raise EngineError("The localchat service ended in mid-reply.", "Try again: a new one starts by itself.")
 
     def _connect(self) -> Generator[Progress, None, Link | None]:
         """A link to a service that will take work, or None if the stream was closed first."""
@@ -86,8 +86,8 @@ def _see_off(link: Link) -> None:
             return
         if link.hello.url:
             raise EngineError(
-                f"`localchat serve` at {link.hello.url} runs version {link.hello.version}, and this is {__version__}. "
-                "Restart it, or end it with `localchat stop`."
+                f"`localchat serve` at {link.hello.url} runs version {link.hello.version}, and this is {__version__}.",
+                "Restart it, or end it with `localchat stop`.",
             )
         link.send(Stop(drain=True))
 
@@ -113,7 +113,7 @@ def status() -> Status | None:
     try:
         return msgspec.json.decode(answer, type=Status) if answer else None
     except msgspec.ValidationError:
-        raise EngineError("The service runs another version of localchat. End it with `localchat stop`.") from None
+        raise EngineError("The service runs another version of localchat.", "End it with `localchat stop`.") from None
 
 
 def unload(model_id: str) -> bool:

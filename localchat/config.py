@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, structs
 
 from localchat.documents.decoding import decode
-from localchat.documents.refusal import Refusal
+from localchat.documents.refusal import UnreadableError
 from localchat.errors import UsageError
 from localchat.messages import (
     MIN_WINDOW,
@@ -92,7 +92,7 @@ class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
             return self
         if name not in self.presets:
             known = f"Choose from: {', '.join(self.presets)}." if self.presets else f"Add [presets.{name}] there."
-            raise UsageError(f"There is no preset {name!r} in {config_path()}. {known}")
+            raise UsageError(f"There is no preset {name!r} in {config_path()}.", f"{known}")
         return self.updated(**structs.asdict(self.presets[name]))
 
     def load_options(self) -> LoadOptions:
@@ -135,20 +135,20 @@ def _read_config(path: Path) -> Settings:
     except (FileNotFoundError, NotADirectoryError):
         return Settings()
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Mend or remove it.") from None
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Mend or remove it.") from None
     if len(data) > MAX_CONFIG_BYTES:
-        raise UsageError(f"{path} is over 1 MiB, too large for a settings file. Mend or remove it.")
+        raise UsageError(f"{path} is over 1 MiB, too large for a settings file.", "Mend or remove it.")
     try:
         source = decode(data) + "\n"
-    except Refusal as refusal:
-        raise UsageError(f"Cannot read {path}: {refusal.cause}. Mend or remove it.") from None
+    except UnreadableError as refusal:
+        raise UsageError(f"Cannot read {path}: {refusal.cause}.", "Mend or remove it.") from None
     try:
         return _parse(source)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}, line {_line_of(error, source)}: {_explain(error)}") from None
     except (ValueError, RecursionError) as error:
         advice = "Write text in a pair of quotes, and a Windows path in 'single' ones."
-        raise UsageError(f"{path} is not valid TOML: {_placed(str(error), source)}. {advice}") from None
+        raise UsageError(f"{path} is not valid TOML: {_placed(str(error), source)}.", f"{advice}") from None
 
 
 def _parse(source: str) -> Settings:

@@ -1,11 +1,22 @@
-"""The one family of errors that users see. Each message says what happened and what to do next."""
+"""The one family of errors that users see. Each has a cause and a hint."""
 
 
 class LocalchatError(Exception):
-    """`code` carries the kind of error between processes and onto the wire."""
+    """`cause` says what happened and `hint` what to do next, each in whole sentences.
+
+    A caller that knows better replaces the hint: it never takes the text apart.
+    `code` carries the kind of error between processes and onto the wire.
+    """
 
     code = "error"
     exit_status = 1
+
+    def __init__(self, cause: str, hint: str = "") -> None:
+        super().__init__(cause, hint)
+        self.cause, self.hint = cause, hint
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.hint}" if self.hint else self.cause
 
 
 class UsageError(LocalchatError):
@@ -53,9 +64,9 @@ class StorageError(LocalchatError):
     code = "storage_error"
 
 
-def error_from_code(code: str, message: str) -> LocalchatError:
+def error_from_code(code: str, cause: str, hint: str = "") -> LocalchatError:
     kinds = {kind.code: kind for kind in LocalchatError.__subclasses__()}
-    return kinds.get(code, LocalchatError)(message)
+    return kinds.get(code, LocalchatError)(cause, hint)
 
 
 def first_line(error: Exception) -> str:

@@ -47,8 +47,8 @@ def devices_to_try(wanted: str, usable: Sequence[str], engine: str) -> list[str]
         return [device for device in DEVICE_ORDER if device in usable]
     if wanted not in usable:
         raise ModelError(
-            f"The device {wanted} was asked for, but {engine} found only: {', '.join(usable)}. "
-            "Use --device auto, or run `localchat doctor`."
+            f"The device {wanted} was asked for, but {engine} found only: {', '.join(usable)}.",
+            "Use --device auto, or run `localchat doctor`.",
         )
     return [wanted]
 

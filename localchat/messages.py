@@ -14,8 +14,8 @@ Role = Literal["system", "user", "assistant", "tool"]
 Truncation = Literal["auto", "middle", "disabled"]
 Device = Literal["auto", "mps", "cuda", "cpu"]
 FinishReason = Literal["stop", "length", "tool_calls"]
-# "user" is a person waiting in the TUI or `ask`; "port" is another program, and never shares the user's cache.
-Origin = Literal["user", "port", "batch"]
+# "user" is a person waiting in the TUI or `ask`; "api" is another program, and never shares the user's cache.
+Origin = Literal["user", "api", "batch"]
 Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]  # how many come with each token's logprob
 
@@ -87,7 +87,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     chat: SavedChat | None = None
     # Generate nothing: prefill, while idle, what the next request will start with. A last user message is
     # taken as the start of one that is still being typed.
-    read_ahead: bool = False
+    prefill_only: bool = False
 
 
 class RemoteAccess(Struct, frozen=True):
@@ -228,7 +228,7 @@ class Context(Struct, frozen=True, tag=True):
         )
 
 
-class TokenChance(Struct, frozen=True):
+class TokenLogprob(Struct, frozen=True):
     token: bytes
     logprob: float
 
@@ -236,8 +236,8 @@ class TokenChance(Struct, frozen=True):
 class Logprobs(Struct, frozen=True, tag=True):
     """One for each token of the answer, when asked for. It comes before that token's text."""
 
-    chosen: TokenChance
-    top: tuple[TokenChance, ...]
+    chosen: TokenLogprob
+    top: tuple[TokenLogprob, ...]
 
 
 class Text(Struct, frozen=True, tag=True):
@@ -274,14 +274,19 @@ class Vectors(Struct, frozen=True, tag=True):
 
 class Failure(Struct, frozen=True, tag=True):
     code: str
-    message: str
+    cause: str
+    hint: str = ""
+
+    @property
+    def message(self) -> str:
+        return str(self.as_error())
 
     @classmethod
     def of(cls, error: LocalchatError) -> "Failure":
-        return cls(error.code, str(error))
+        return cls(error.code, error.cause, error.hint)
 
     def as_error(self) -> LocalchatError:
-        return error_from_code(self.code, self.message)
+        return error_from_code(self.code, self.cause, self.hint)
 
 
 Event = Progress | Notice | Ready | Context | Logprobs | Text | Reasoning | ToolCall | Done | Tokens | Vectors | Failure

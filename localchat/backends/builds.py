@@ -26,7 +26,9 @@ def has_gguf() -> bool:
 def require_gguf() -> None:
     if not has_gguf():
         command = install_command(LLAMA_CPP)
-        raise ModelError(f"GGUF models need the gguf extra. Install it (this needs a C++ compiler) with:\n  {command}")
+        raise ModelError(
+            "GGUF models need the gguf extra.", f"Install it (this needs a C++ compiler) with:\n  {command}"
+        )
 
 
 def install_command(requirement: str, options: str = "") -> str:

@@ -63,7 +63,9 @@ def read_text(folder: Path, inner: Any = None) -> ModelText:
         try:
             inner = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         except Exception as error:  # the library raises plain Exception
-            raise ModelError(f"Cannot read {folder / 'tokenizer.json'}: {error}. Download the model again.") from None
+            raise ModelError(
+                f"Cannot read {folder / 'tokenizer.json'}: {error}.", "Download the model again."
+            ) from None
     config = read_optional_json(folder / "config.json")
     generation = read_optional_json(folder / "generation_config.json")
     tokenizer_config = read_optional_json(folder / "special_tokens_map.json")
@@ -102,7 +104,7 @@ def read_optional_json(path: Path) -> dict[str, Any]:
     except FileNotFoundError:
         return {}
     except (OSError, TypeError, ValueError) as error:
-        raise ModelError(f"Cannot read {path}: {error}. Mend it, or download the model again.") from None
+        raise ModelError(f"Cannot read {path}: {error}.", "Mend it, or download the model again.") from None
 
 
 def _spelling(token: Any) -> str:

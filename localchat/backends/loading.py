@@ -48,7 +48,7 @@ def open_backend(model: ModelSpec, setup: Setup, window: int, threads: int) -> B
 
 def open_embedder(model: ModelSpec, setup: Setup, threads: int) -> "Embedder":
     if model.backend == "gguf":
-        raise ModelError("Embedding models run on torch only. Pull the model's safetensors, with no tag.")
+        raise ModelError("Embedding models run on torch only.", "Pull the model's safetensors, with no tag.")
     from localchat.backends.torch.embedder import Embedder
 
     return Embedder(Path(model.path), setup, threads)

@@ -102,8 +102,8 @@ class Database:
 
     def damaged(self, cause: object) -> StorageError:
         return StorageError(
-            f"The chat database {self.path} is damaged ({cause}), and was left as it is. Restore it from a backup, "
-            "or move it away to start a new one. `ask --no-save` works without it."
+            f"The chat database {self.path} is damaged ({cause}), and was left as it is.",
+            "Restore it from a backup, or move it away to start a new one. `ask --no-save` works without it.",
         )
 
     def _create_private(self) -> None:
@@ -148,8 +148,9 @@ class Database:
         ).fetchone()
         if version > len(MIGRATIONS):
             raise StorageError(
-                f"The chat database {self.path} was written by a newer localchat (format {version}; this one reads "
-                f"up to {len(MIGRATIONS)}), and was left as it is. Upgrade localchat."
+                f"The chat database {self.path} was written by a newer localchat (format {version}; this one reads up "
+                f"to {len(MIGRATIONS)}), and was left as it is.",
+                "Upgrade localchat.",
             )
         if (tables or version) and (owner != APPLICATION_ID or version < 1):
             raise self.damaged("it is not localchat's")
@@ -178,13 +179,13 @@ class Database:
                 raise self.damaged(str(error)[:80]) from None
             if _code(error) == sqlite3.SQLITE_BUSY:
                 raise StorageError(
-                    f"Another program keeps the chat database {self.path} locked. Close it, then try again."
+                    f"Another program keeps the chat database {self.path} locked.", "Close it, then try again."
                 ) from None
             raise self._unusable(error) from None
 
     def _unusable(self, cause: object) -> StorageError:
         return StorageError(
-            f"Cannot use the chat database {self.path}: {cause}. Check the free space and permissions there."
+            f"Cannot use the chat database {self.path}: {cause}.", "Check the free space and permissions there."
         )
 
 

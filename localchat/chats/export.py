@@ -55,13 +55,13 @@ def write_new(path: Path, text: str) -> None:
     try:
         file = open(path, "xb", opener=owner_only)  # noqa: SIM115
     except FileExistsError:
-        raise UsageError(f"{path} exists already. Remove it, or choose another name.") from None
+        raise UsageError(f"{path} exists already.", "Remove it, or choose another name.") from None
     try:
         with file:
             file.write(text.encode())
     except OSError as error:
         path.unlink()
-        raise StorageError(f"Cannot write {path}: {error.strerror}. Free some space there, and try again.") from None
+        raise StorageError(f"Cannot write {path}: {error.strerror}.", "Free some space there, and try again.") from None
 
 
 def local_time(seconds: float) -> str:

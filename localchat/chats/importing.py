@@ -52,9 +52,9 @@ def parse_chats(text: str, name: str) -> list[ExportedChat]:
         if not values:
             raise ValueError("it is empty")
     except json.JSONDecodeError as error:
-        raise InputError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}). {_FORMATS}") from None
+        raise InputError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}).", f"{_FORMATS}") from None
     except (msgspec.ValidationError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot import {name}: {error}. {_FORMATS}") from None
+        raise InputError(f"Cannot import {name}: {error}.", f"{_FORMATS}") from None
     return chats
 
 

@@ -56,8 +56,8 @@ class ReplyRecorder:
                     Stats.of(context), finish_reason=finish_reason, usage=usage, timings=timings, engine=engine
                 )
                 self._status = "done"
-            case Failure(_, message):
-                self._error = message
+            case Failure():
+                self._error = event.message
 
     def close(self, error: str = "") -> SavedMessage | None:
         """Save the reply as finished, failed or stopped, and return it. A second call changes nothing."""

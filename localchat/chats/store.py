@@ -75,9 +75,9 @@ class ChatStore:
         start = well_formed(chat_id).strip().lower()
         rows = self._rows(list[_ChatRow], f"{_CHATS} WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 2", start, start + "~")
         if not start or not rows:
-            raise ChatNotFoundError(f"There is no chat {chat_id!r}. `localchat chats list` shows their ids.")
+            raise ChatNotFoundError(f"There is no chat {chat_id!r}.", "`localchat chats list` shows their ids.")
         if len(rows) > 1 and rows[0][0] != start:
-            raise ChatNotFoundError(f"The ids of several chats start with {chat_id!r}. Give more of the id.")
+            raise ChatNotFoundError(f"The ids of several chats start with {chat_id!r}.", "Give more of the id.")
         return self._chat(rows[0])
 
     def chats(self, limit: int | None = None) -> list[Chat]:

@@ -86,7 +86,7 @@ def ask(
 
 def _latest(store: ChatStore) -> Chat:
     if (chat := store.latest()) is None:
-        raise UsageError("There is no chat to continue. Leave out -c to start one.")
+        raise UsageError("There is no chat to continue.", "Leave out -c to start one.")
     return chat
 
 
@@ -98,9 +98,9 @@ def _read_schema(path: str | None) -> dict[str, Any] | None:
     try:
         schema = json.loads(read_path(path).text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Mend that line.") from None
+        raise InputError(f"{path} is not valid JSON: {error}.", "Mend that line.") from None
     if not isinstance(schema, dict):
-        raise InputError(f'{path} is not a JSON Schema. It should be an object, such as {{"type": "string"}}.')
+        raise InputError(f"{path} is not a JSON Schema.", 'It should be an object, such as {"type": "string"}.')
     return schema
 
 
@@ -123,7 +123,7 @@ def _read_inputs(files: tuple[str, ...]) -> list[Document]:
 def _question(typed: str, documents: list[Document]) -> SavedMessage:
     content = compose(documents, typed)
     if not content.strip():
-        raise UsageError('There is no question. Try: localchat ask "Why is the sky blue?"')
+        raise UsageError("There is no question.", 'Try: localchat ask "Why is the sky blue?"')
     if not typed and not any(document.name for document in documents):
         return SavedMessage("user", content)
     names = tuple(document.name or "stdin" for document in documents)

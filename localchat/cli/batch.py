@@ -23,14 +23,14 @@ def batch(source: str, out: Path, preset: str | None, concurrency: int, as_json:
     A line is {"prompt": "..."}, or a request in OpenAI's batch format. The same command resumes a stopped job.
     """
     from localchat.cli.first_model import model_to_use
-    from localchat.jobs.batch import Batch, model_named_in
+    from localchat.jobs.batch import BatchJob, model_named_in
     from localchat.jobs.rows import Source
 
     settings, status = load_settings().with_preset(preset).updated(**flags), StatusLine()
     with Source([source]) as rows:
         named = model_named_in(rows)
         model = named if named and not flags["model"] else model_to_use(settings.model)
-        job = Batch(rows, model, settings, concurrency, status.show)
+        job = BatchJob(rows, model, settings, concurrency, status.show)
         with finished(job, out, rows.paths, status) as (runner, _):
             if job.cut:
                 say(f"{plural(job.cut, 'prompt')} had to be cut to fit the window. Each row's `context` says how.")

@@ -131,7 +131,7 @@ def remove(chat_ids: tuple[str, ...], yes: bool) -> None:
 def _latest(store: ChatStore) -> Chat:
     if chat := store.latest():
         return chat
-    raise ChatNotFoundError("There are no chats yet. `localchat` or `localchat ask` starts one.")
+    raise ChatNotFoundError("There are no chats yet.", "`localchat` or `localchat ask` starts one.")
 
 
 def _summary(chat: Chat) -> dict[str, Any]:
@@ -151,4 +151,4 @@ def _import_text(name: str) -> str:
             if not (block := file.read(2**20)):
                 return decode(bytes(data))
             data += block
-    raise InputError(f"{name} is over the import limit of 1 GiB. Export fewer chats at a time.")
+    raise InputError(f"{name} is over the import limit of 1 GiB.", "Export fewer chats at a time.")

@@ -24,7 +24,7 @@ _TORCH_CUDA_INDEX = "https://download.pytorch.org/whl/cu130"
 _CMAKE_FLAGS = {"cuda": "-DGGML_CUDA=on", "mps": "-DGGML_METAL=on"}
 
 
-class Problem(NamedTuple):
+class Finding(NamedTuple):
     problem: str
     command: str = ""
 
@@ -50,7 +50,7 @@ def doctor(as_json: bool) -> None:
         print_table(_rows(machine, builds, kernels))
         for fallback in fallbacks:
             print(printable(f"\n{fallback}"))
-        for problem, command in problems or [Problem("No problems found.")]:
+        for problem, command in problems or [Finding("No problems found.")]:
             print(printable(f"\n{problem}" + f"\n  {command}" * bool(command)))
     if problems:
         raise click.exceptions.Exit(1)
@@ -91,27 +91,27 @@ def _rows(machine: Machine, builds: dict[str, Build], kernels: str) -> Iterator[
     yield "Logs", str(folder("state"))
 
 
-def build_problems(machine: Machine, builds: dict[str, Build]) -> Iterator[Problem]:
+def build_problems(machine: Machine, builds: dict[str, Build]) -> Iterator[Finding]:
     gpu = machine.gpu
     for name, build in builds.items():
         reinstall = install_command(_TORCH if name == "torch" else LLAMA_CPP, "--force-reinstall --no-cache-dir")
         if build.error:
-            yield Problem(f"{name} does not load: {build.error}. Reinstall it:", reinstall)
+            yield Finding(f"{name} does not load: {build.error}. Reinstall it:", reinstall)
         elif gpu is None or build.devices != ["cpu"]:
             continue
         elif name == "llama.cpp":
             flag = _CMAKE_FLAGS[gpu.device]
             setting = f'$env:CMAKE_ARGS="{flag}";' if sys.platform == "win32" else f"CMAKE_ARGS={flag}"
             toolkit = ", with the CUDA toolkit installed" * (gpu.device == "cuda")
-            yield Problem(f"llama.cpp was built without the {gpu.name}. Rebuild it{toolkit}:", f"{setting} {reinstall}")
+            yield Finding(f"llama.cpp was built without the {gpu.name}. Rebuild it{toolkit}:", f"{setting} {reinstall}")
         elif gpu.device == "cuda":
             command = install_command(_TORCH, f"--force-reinstall --index-url {_TORCH_CUDA_INDEX}")
-            yield Problem(f"torch cannot use the {gpu.name}. Update its driver, and install the CUDA build:", command)
+            yield Finding(f"torch cannot use the {gpu.name}. Update its driver, and install the CUDA build:", command)
         else:
-            yield Problem(f"torch cannot use the {gpu.name}. It needs macOS 14 and an arm64 Python. Then:", reinstall)
+            yield Finding(f"torch cannot use the {gpu.name}. It needs macOS 14 and an arm64 Python. Then:", reinstall)
 
 
-def _storage_problems() -> Iterator[Problem]:
+def _storage_problems() -> Iterator[Finding]:
     from localchat.chats.store import ChatStore
 
     for kind in ("data", "cache", "state"):
@@ -124,10 +124,10 @@ def _storage_problems() -> Iterator[Problem]:
             finally:
                 trial.unlink(missing_ok=True)
         except OSError as error:
-            yield Problem(f"Cannot write in {folder(kind)}: {error.strerror}. Mend that, or set LOCALCHAT_HOME.")
+            yield Finding(f"Cannot write in {folder(kind)}: {error.strerror}. Mend that, or set LOCALCHAT_HOME.")
     try:
         load_settings()
         with ChatStore() as store:
             store.latest()
     except LocalchatError as error:
-        yield Problem(str(error))
+        yield Finding(str(error))

@@ -46,8 +46,8 @@ def finished(job: "Job", out: Path, inputs: list[Path], status: StatusLine) -> I
         yield runner, journal
     if runner.failed:
         raise LocalchatError(
-            f"{runner.failed:,} of {plural(runner.total, 'row')} failed: see {journal.errors}. "
-            "Run the same command to try them again."
+            f"{runner.failed:,} of {plural(runner.total, 'row')} failed: see {journal.errors}.",
+            "Run the same command to try them again.",
         )
     say(f"{plural(runner.total, 'row')} {'already ' * (runner.resumed == runner.total)}done, in {out}.")
 

@@ -13,7 +13,7 @@ from localchat.messages import ModelSpec
 from localchat.text import human_size
 
 if TYPE_CHECKING:
-    from localchat.models.memory import Fit
+    from localchat.models.memory import MemoryFit
     from localchat.models.store import Installed
 
 _HUB_RESULTS = 15
@@ -51,7 +51,7 @@ def show(model: str, window: int | None, as_json: bool) -> None:
     from localchat.models.resolve import locate
 
     if model.startswith("@"):
-        raise UsageError(f"{model} runs on another machine. See `localchat remote list`.")
+        raise UsageError(f"{model} runs on another machine.", "See `localchat remote list`.")
     found = locate(parse(model))
     if as_json:
         print_json(details(found, window))
@@ -78,7 +78,9 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
 
     words = " ".join(text).casefold().split()
     if len(" ".join(words)) > _MAX_SEARCH_CHARS:
-        raise UsageError(f"A search can be {_MAX_SEARCH_CHARS} characters long. Give a few words of the model's name.")
+        raise UsageError(
+            f"A search can be {_MAX_SEARCH_CHARS} characters long.", "Give a few words of the model's name."
+        )
     best = catalog.recommend()[0]
     found: list[dict[str, Any]] = [
         {
@@ -137,7 +139,7 @@ def _summary(model: "Installed") -> dict[str, Any]:
     }
 
 
-def _fit(model: "Installed", window: int | None) -> "Fit":
+def _fit(model: "Installed", window: int | None) -> "MemoryFit":
     from localchat import hardware
     from localchat.models.memory import footprint, judge
 

@@ -67,7 +67,7 @@ def remove(model: str, yes: bool) -> None:
     removal = plan_removal(model)
     say(removal.describe())
     if not yes and not interactive():
-        raise UsageError("Nothing was removed. Add --yes to remove it without being asked.")
+        raise UsageError("Nothing was removed.", "Add --yes to remove it without being asked.")
     if yes or click.confirm("Remove it?", err=True):
         client.unload(removal.id)
         remove(removal)

@@ -14,9 +14,9 @@ from localchat.errors import UsageError
 from localchat.text import printable
 
 if TYPE_CHECKING:
-    from localchat.server.port.directory import Directory
-    from localchat.server.port.guards import Guards
-    from localchat.server.port.listen import Listening
+    from localchat.server.api.directory import Directory
+    from localchat.server.api.guards import Guards
+    from localchat.server.api.listen import Listening
 
 _KEY_VARIABLE = "LOCALCHAT_API_KEY"
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
@@ -35,7 +35,7 @@ def serve(
     host: str, port: int, api_key: str | None, aliases: tuple[str, ...], origins: tuple[str, ...], **flags: Any
 ) -> None:
     """Serve models to other programs, with OpenAI's and Anthropic's APIs."""
-    from localchat.server.port.listen import is_loopback, listen
+    from localchat.server.api.listen import is_loopback, listen
 
     settings, host = load_settings().updated(**flags), host.strip("[]")
     if api_key is not None and not re.fullmatch("[!-~]+", api_key):
@@ -45,7 +45,7 @@ def serve(
     names, origins = dict(map(_alias, aliases)), tuple(map(_origin, origins))
     listening = listen(host, port)
 
-    from localchat.server.port.guards import Guards
+    from localchat.server.api.guards import Guards
 
     _run(listening, settings, Guards(api_key, origins, is_loopback(host)), names)
 
@@ -68,8 +68,8 @@ def _run(listening: "Listening", settings: Settings, guards: "Guards", aliases: 
     import asyncio
     import signal
 
+    from localchat.server.api.serving import Serving
     from localchat.server.claim import check_not_served
-    from localchat.server.port.serving import Serving
 
     check_not_served()
     _show_log()
@@ -115,7 +115,7 @@ def _show_log() -> None:
 
 def _choose(settings: Settings, aliases: dict[str, str]) -> "Directory":
     from localchat.cli.first_model import model_to_use
-    from localchat.server.port.directory import Directory
+    from localchat.server.api.directory import Directory
 
     return Directory(model_to_use(settings.model), {name: model_to_use(model) for name, model in aliases.items()})
 

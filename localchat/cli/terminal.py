@@ -11,7 +11,7 @@ import msgspec
 from localchat.cli.streams import is_screen
 from localchat.messages import Notice, Progress
 from localchat.text import human_size, human_time, printable
-from localchat.tui.pace import Pace
+from localchat.tui.pace import ProgressRate
 
 _REDRAW_SECONDS = 0.1
 _LOG_SECONDS = 10.0
@@ -44,7 +44,7 @@ class StatusLine:
         self._live = is_screen(sys.stderr)
         self._drawn = False
         self._shown_at = time.monotonic()
-        self._pace = Pace(Progress(""))
+        self._pace = ProgressRate(Progress(""))
 
     def __enter__(self) -> Self:
         return self
@@ -75,7 +75,7 @@ class StatusLine:
             self._drawn = False
 
 
-def _describe(pace: Pace) -> str:
+def _describe(pace: ProgressRate) -> str:
     event, rate, left = pace.progress, pace.per_second, pace.seconds_left
     if not event.total:
         return f"{event.phase}..."

@@ -36,7 +36,7 @@ def tokenize(files: tuple[str, ...], out: Path | None, field: str | None, as_jso
     from localchat import hardware
     from localchat.jobs.encoder import find_encoder
     from localchat.jobs.rows import Source
-    from localchat.jobs.tokenize import Tokenize
+    from localchat.jobs.tokenize import TokenizeJob
 
     if field is not None and out is None:
         raise click.UsageError("--field is for a data set. Give -o OUT too.")
@@ -48,7 +48,7 @@ def tokenize(files: tuple[str, ...], out: Path | None, field: str | None, as_jso
         _count(files, encoder, workers, as_json)
         return
     with Source(files) as rows:
-        job = Tokenize(rows, encoder, field or "text", workers)
+        job = TokenizeJob(rows, encoder, field or "text", workers)
         with finished(job, out, rows.paths, status) as (runner, journal):
             totals = job.totals(journal)
             if as_json:

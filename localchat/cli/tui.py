@@ -17,7 +17,7 @@ def open_tui(resume: bool, chat: str | None, flags: dict[str, Any]) -> None:
         raise UsageError("Give -c or --chat, not both.")
     settings = load_settings().updated(**flags)
     if not (sys.stdin.isatty() and is_screen(sys.stdout)):
-        raise UsageError("The chat app needs a terminal. In a pipe or a script, use `localchat ask`.")
+        raise UsageError("The chat app needs a terminal.", "In a pipe or a script, use `localchat ask`.")
     from localchat.tui.app import ChatApp
 
     with ChatStore() as store:

@@ -4,7 +4,7 @@ import codecs
 import re
 from contextlib import suppress
 
-from localchat.documents.refusal import Refusal
+from localchat.documents.refusal import UnreadableError
 
 SAMPLE_BYTES = 2**16
 _MARKS = (
@@ -32,10 +32,10 @@ def decode(data: bytes, declared: str | None = None) -> str:
 
 
 def encoding_of(data: bytes, declared: str | None = None) -> str:
-    """Raises Refusal for what is not text."""
+    """Raises UnreadableError for what is not text."""
     for signatures, kind, advice in _SIGNATURES:
         if data.startswith(signatures):
-            raise Refusal(f"it is {kind}", advice)
+            raise UnreadableError(f"it is {kind}", advice)
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked_utf16(data)
     sample = data[:SAMPLE_BYTES]
     if _is_binary(sample.decode(encoding, "replace").encode() if encoding else sample):
@@ -55,8 +55,8 @@ def encoding_of(data: bytes, declared: str | None = None) -> str:
     raise _binary()
 
 
-def _binary() -> Refusal:
-    return Refusal("it is binary, not text", "Text, code, PDF, .docx and HTML files can be read.")
+def _binary() -> UnreadableError:
+    return UnreadableError("it is binary, not text", "Text, code, PDF, .docx and HTML files can be read.")
 
 
 def _is_binary(sample: bytes) -> bool:

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from xml.parsers import expat
 
-from localchat.documents.refusal import Refusal, too_large
+from localchat.documents.refusal import UnreadableError, too_large
 from localchat.messages import MAX_INPUT_BYTES
 
 _PARTS = ("document", "footnotes", "endnotes", "header", "footer")  # in the order that they are read
@@ -23,19 +23,19 @@ def docx_text(data: bytes) -> str:
     except (zipfile.BadZipFile, zlib.error, expat.ExpatError, EOFError, ValueError, LookupError, RuntimeError):
         raise _damaged() from None
     if not any(texts):
-        raise Refusal("this Word file has no text", "If it holds scanned pages, run them through OCR first.")
+        raise UnreadableError("this Word file has no text", "If it holds scanned pages, run them through OCR first.")
     return "\n\n".join(dict.fromkeys(filter(None, texts)))
 
 
-def _damaged(*_: object) -> Refusal:
-    return Refusal("it is a damaged Word file or zip archive", "Save or download it again.")
+def _damaged(*_: object) -> UnreadableError:
+    return UnreadableError("it is a damaged Word file or zip archive", "Save or download it again.")
 
 
 def _text_parts(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     found = [(match[1], part) for part in archive.infolist() if (match := _PART.fullmatch(part.filename))]
     parts = [part for kind in _PARTS for name, part in found if name == kind]
     if not any(name == "document" for name, _ in found):
-        raise Refusal(
+        raise UnreadableError(
             "it is a zip archive, or an office file other than .docx", "Unpack it, or export it as PDF, CSV or text."
         )
     # zipfile stops at the stated size, but only for these two methods, which are all that Word uses.

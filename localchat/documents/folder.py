@@ -8,7 +8,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from localchat.documents.decoding import decode
-from localchat.documents.refusal import Refusal
+from localchat.documents.refusal import UnreadableError
 
 MAX_FILES = 10_000
 _MAX_RULE_BYTES = 2**20
@@ -34,7 +34,7 @@ def files_in(root: Path) -> tuple[list[Path], list[Path]]:
         pending += [(path, rules) for path, is_folder in entries if is_folder]
         files += [path.relative_to(root) for path, is_folder in entries if not is_folder]
         if len(files) > MAX_FILES:
-            raise Refusal(f"it holds more than the limit of {MAX_FILES:,} files", "Name a smaller folder.")
+            raise UnreadableError(f"it holds more than the limit of {MAX_FILES:,} files", "Name a smaller folder.")
     return sorted(files), closed
 
 
@@ -73,7 +73,7 @@ def _inherited(root: Path) -> Rules:
 
 
 def _rules(folder: Path, name: str) -> Rules:
-    with suppress(OSError, Refusal):
+    with suppress(OSError, UnreadableError):
         if (path := folder / name).is_file():
             with path.open("rb") as file:
                 lines = decode(file.read(_MAX_RULE_BYTES)).split("\n")

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 import pypdfium2 as pdfium
 
-from localchat.documents.refusal import Refusal, too_large
+from localchat.documents.refusal import UnreadableError, too_large
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import plural
 
@@ -25,11 +25,11 @@ def pdf_text(data: bytes) -> tuple[str, list[str]]:
             pages = _pages(pdf)
     except pdfium.PdfiumError as error:
         if error.err_code in _LOCKED:
-            raise Refusal("this PDF is locked with a password", "Save a copy without one.") from None
-        raise Refusal("this PDF is damaged", "Export or download it again.") from None
+            raise UnreadableError("this PDF is locked with a password", "Save a copy without one.") from None
+        raise UnreadableError("this PDF is damaged", "Export or download it again.") from None
     blank = [str(number) for number, text in enumerate(pages, 1) if not text]
     if len(blank) == len(pages):
-        raise Refusal("this PDF has no text, so it is probably scanned", "Run it through OCR first.")
+        raise UnreadableError("this PDF has no text, so it is probably scanned", "Run it through OCR first.")
     numbers = ", ".join(blank[:_NAMED_PAGES]) + (", ..." if len(blank) > _NAMED_PAGES else "")
     notes = [f"no text on {plural(len(blank), 'page')}, blank or scanned: {numbers}"] if blank else []
     return "\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(pages, 1) if text), notes

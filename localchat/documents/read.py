@@ -8,7 +8,7 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from localchat.documents.decoding import decode
-from localchat.documents.refusal import Refusal, reading, too_large
+from localchat.documents.refusal import UnreadableError, reading, too_large
 from localchat.errors import InputError
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import plural, well_formed
@@ -27,7 +27,7 @@ def read_path(path: str | Path) -> Document:
     """A file, or every readable file in a folder."""
     name = well_formed(str(path))
     if not name or "\0" in name:
-        raise InputError(f"{name!r} is not a path. Name a file or a folder.")
+        raise InputError(f"{name!r} is not a path.", "Name a file or a folder.")
     with reading(name):
         path = Path(path if os.path.lexists(path) else os.path.expanduser(path))  # noqa: PTH111 (Path's raises)
         return _read_folder(path, name) if path.is_dir() else _parse(_file_bytes(path), name)
@@ -112,15 +112,15 @@ def _read_folder(root: Path, name: str) -> Document:
         try:
             # Among source files, HTML is source too.
             document = _parse(_file_bytes(root / path), relative, markup=False)
-        except (Refusal, OSError) as error:
-            skipped.append(f"{relative} ({error.cause if isinstance(error, Refusal) else error.strerror})")
+        except (UnreadableError, OSError) as error:
+            skipped.append(f"{relative} ({error.cause if isinstance(error, UnreadableError) else error.strerror})")
             continue
         parts.append(_framed(document))
         notes += document.notes
         if (size := size + _size(parts[-1:])) > MAX_INPUT_BYTES:
             raise too_large()
     if not parts:
-        raise Refusal("it holds no readable text files that are not hidden or ignored", "Name a file instead.")
+        raise UnreadableError("it holds no readable text files that are not hidden or ignored", "Name a file instead.")
     if skipped:
         more = ", ..." if len(skipped) > _NAMED_SKIPS else ""
         notes.append(f"{name}: left out {plural(len(skipped), 'file')}: {', '.join(skipped[:_NAMED_SKIPS])}{more}")

@@ -11,10 +11,10 @@ from localchat.engine.drafting.drafter import Drafter, DraftSource
 from localchat.engine.drafting.lookup import Lookup
 from localchat.engine.drafting.prediction import Prediction
 from localchat.engine.generation import Generation
-from localchat.engine.job import Job
 from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache
 from localchat.engine.protocol import Cancel, Shutdown
+from localchat.engine.request import EngineRequest
 from localchat.engine.sampler import FALLBACK, Sampler
 from localchat.engine.scheduler import Scheduler
 from localchat.errors import UsageError
@@ -30,7 +30,7 @@ SAVE_AFTER_SECONDS = 20.0  # of idleness
 class ChatEngine:
     def __init__(self, model: ModelSpec, options: LoadOptions, loaded: Loaded) -> None:
         self.ready = loaded.ready
-        self.inbox: queue.SimpleQueue[Job | Cancel | Shutdown] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[EngineRequest | Cancel | Shutdown] = queue.SimpleQueue()
         self._loaded, self._speculates = loaded, options.speculate
         backend, text = loaded.backend, loaded.backend.text
         self._builder = PromptBuilder(text.tokenizer, text.template, backend.window, deep_cuts=not loaded.can_shift)
@@ -44,22 +44,24 @@ class ChatEngine:
     def tokenize(self, request: Request) -> Tokens:
         return Tokens(self._builder.whole(request), self.ready.window)
 
-    def prepare(self, job_id: int, request: Request, emit: Callable[[Event], None], arrived: float) -> Job:
+    def prepare(self, job_id: int, request: Request, emit: Callable[[Event], None], arrived: float) -> EngineRequest:
         """Safe on any thread. Whatever is wrong with a request is raised here, before its first event."""
         backend = self._loaded.backend
         if not all(0 <= token < backend.vocab_size for token in request.logit_bias):
-            raise UsageError(f"logit_bias takes token ids from 0 to {backend.vocab_size - 1:,}. /tokenize gives them.")
+            raise UsageError(
+                f"logit_bias takes token ids from 0 to {backend.vocab_size - 1:,}.", "/tokenize gives them."
+            )
         prompt = self._builder.build(request)
         sampler = Sampler(request.sampling.over(self._defaults), request.logit_bias)
         drafter = self._drafter(prompt) if self._speculates else None
         grammar = self._grammar(request, prompt)
         generation = Generation(request, prompt, backend.text.tokenizer, sampler, grammar, drafter, emit)
-        if request.read_ahead and hardware.on_battery():
+        if request.prefill_only and hardware.on_battery():
             generation.tokens.clear()
-        if request.chat and request.chat.disk_cache_bytes and request.origin != "port":
+        if request.chat and request.chat.disk_cache_bytes and request.origin != "api":
             DiskCache.expect(request.chat)
         emit(prompt.context)
-        return Job(job_id, request, prompt, generation, emit, arrived)
+        return EngineRequest(job_id, request, prompt, generation, emit, arrived)
 
     def _drafter(self, prompt: Prompt) -> Drafter:
         loaded = self._loaded
@@ -69,7 +71,7 @@ class ChatEngine:
 
     def _grammar(self, request: Request, prompt: Prompt) -> "Grammar | None":
         if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):
-            raise UsageError(f"tool_choice asks for {request.tool_name or 'a tool'}, which is not in tools. Add it.")
+            raise UsageError(f"tool_choice asks for {request.tool_name or 'a tool'}, which is not in tools.", "Add it.")
         if request.schema is None and request.tool_choice != "required":
             return None
         from localchat.engine.grammar import Grammars
@@ -91,7 +93,7 @@ class ChatEngine:
                 else:
                     self._scheduler.step(flush)
                 continue
-            if isinstance(item, Job):
+            if isinstance(item, EngineRequest):
                 self._scheduler.add(item)
             elif isinstance(item, Cancel):
                 self._scheduler.cancel(item.id)

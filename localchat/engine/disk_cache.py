@@ -18,7 +18,7 @@ from localchat.messages import ModelSpec, SavedChat
 _LEAST_TOKENS = 32
 
 
-class Entry(Struct):
+class DiskCacheEntry(Struct):
     contents: Contents
     state_crc: int
 
@@ -39,14 +39,14 @@ class DiskCache:
             disk_cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
             disk_cache_folder(chat.id).mkdir(mode=0o700, exist_ok=True)
 
-    def find(self, chat: SavedChat) -> Entry | None:
+    def find(self, chat: SavedChat) -> DiskCacheEntry | None:
         with suppress(OSError, ValueError):
             data = self._path(chat, "index").read_bytes()
             if zlib.crc32(data[4:]).to_bytes(4) == data[:4]:
-                return msgspec.msgpack.decode(data[4:], type=Entry)
+                return msgspec.msgpack.decode(data[4:], type=DiskCacheEntry)
         return None
 
-    def load(self, chat: SavedChat, entry: Entry, sequence: int) -> bool:
+    def load(self, chat: SavedChat, entry: DiskCacheEntry, sequence: int) -> bool:
         state = self._path(chat, "state")
         with suppress(OSError):
             if _crc(state) == entry.state_crc:
@@ -63,7 +63,7 @@ class DiskCache:
                 path.unlink(missing_ok=True)
                 path.touch(mode=0o600)
             self._backend.save(sequence, state)
-            data = msgspec.msgpack.encode(Entry(contents, _crc(state)))
+            data = msgspec.msgpack.encode(DiskCacheEntry(contents, _crc(state)))
             index.write_bytes(zlib.crc32(data).to_bytes(4) + data)
         except OSError:
             _remove(state)

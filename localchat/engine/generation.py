@@ -9,7 +9,7 @@ from localchat.engine.drafting.drafter import Drafter
 from localchat.engine.grammar import Grammar
 from localchat.engine.sampler import Sampler, log_softmax
 from localchat.engine.slot import Slot
-from localchat.messages import Event, FinishReason, Logprobs, Request, TokenChance
+from localchat.messages import Event, FinishReason, Logprobs, Request, TokenLogprob
 from localchat.prompt.builder import Prompt
 from localchat.prompt.reply import ReplyParser
 from localchat.prompt.tokenizer import Tokenizer
@@ -95,5 +95,5 @@ class Generation:
         """The model's own, before temperature, penalties and grammar."""
         logprobs = np.maximum(log_softmax(logits), -9999)  # JSON has no infinity
         top = sorted(np.argpartition(-logprobs, count)[:count].tolist(), key=lambda other: -logprobs[other])
-        chosen, *others = (TokenChance(self._tokenizer.piece(one), float(logprobs[one])) for one in (token, *top))
+        chosen, *others = (TokenLogprob(self._tokenizer.piece(one), float(logprobs[one])) for one in (token, *top))
         return Logprobs(chosen, tuple(others))

@@ -115,4 +115,4 @@ def _closed(schema: Any) -> Any:
 
 def _refusal(error: str) -> UsageError:
     reason = error.strip().partition("\n")[0].rpartition("failed to compile JSON schema: ")[2][:300]
-    return UsageError(f"The JSON schema cannot be enforced: {reason}. Simplify that part of it.")
+    return UsageError(f"The JSON schema cannot be enforced: {reason}.", "Simplify that part of it.")

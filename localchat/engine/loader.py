@@ -29,9 +29,9 @@ T = TypeVar("T")
 class Loaded(NamedTuple):
     backend: Backend
     ready: Ready
-    pace: selftest.Pace
+    pace: selftest.StepProfile
     can_shift: bool
-    predictor: prediction.Timed | None
+    predictor: prediction.ProfiledPredictor | None
 
 
 def load(model: ModelSpec, options: LoadOptions, tell: Tell) -> Loaded:
@@ -88,7 +88,7 @@ def _open(
 def _with_draft(loaded: Loaded, draft: ModelSpec, options: LoadOptions, tell: Tell) -> Loaded:
     target, ready = loaded.backend, loaded.ready
 
-    def attempt(setup: Setup) -> prediction.Timed | str:
+    def attempt(setup: Setup) -> prediction.ProfiledPredictor | str:
         backend, _ = _open(draft, setup, options, DRAFT_WINDOW, ready.threads, tell)
         selftest.check(backend)
         difference = tokenizer_difference(target.text.tokenizer, backend.text.tokenizer)
@@ -104,8 +104,8 @@ def _with_draft(loaded: Loaded, draft: ModelSpec, options: LoadOptions, tell: Te
         return loaded
     if isinstance(found, str):
         raise ModelError(
-            f"{draft.id} cannot draft for {ready.engine.model}, as their tokenizers differ: {found}. "
-            "Set draft_model to a small model of the same family, or to auto or none."
+            f"{draft.id} cannot draft for {ready.engine.model}, as their tokenizers differ: {found}.",
+            "Set draft_model to a small model of the same family, or to auto or none.",
         )
     engine = structs.replace(ready.engine, draft_model=draft.id)
     return loaded._replace(ready=structs.replace(ready, engine=engine), predictor=found)

@@ -177,7 +177,7 @@ class PrefixCache:
 
 
 def _is_public(request: Request) -> bool:
-    return request.origin == "port"
+    return request.origin == "api"
 
 
 def _continues(slot: Slot, chat: SavedChat | None, prompt: Prompt) -> bool:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from localchat.backends.base import Logits, Step
 from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
-from localchat.engine.job import Job
 from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache
+from localchat.engine.request import EngineRequest
 from localchat.engine.slot import Slot
 from localchat.errors import ContextLengthError, LocalchatError
 from localchat.messages import Failure, Progress
@@ -22,7 +22,7 @@ _DECODING = 40  # a job with at most this many unread tokens is not held to the 
 
 
 class _Move(NamedTuple):
-    job: Job
+    job: EngineRequest
     slot: Slot
     step: Step
     guesses: int = 0
@@ -32,14 +32,14 @@ class Scheduler:
     def __init__(self, loaded: Loaded, cache: PrefixCache, builder: PromptBuilder) -> None:
         self._backend, self._engine, self._pace = loaded.backend, loaded.ready.engine, loaded.pace
         self._cache, self._builder = cache, builder
-        self._jobs: list[Job] = []  # by rank, then by arrival
+        self._jobs: list[EngineRequest] = []  # by rank, then by arrival
 
     @property
     def idle(self) -> bool:
         return not self._jobs
 
-    def add(self, job: Job) -> None:
-        if self._jobs and not job.request.read_ahead:
+    def add(self, job: EngineRequest) -> None:
+        if self._jobs and not job.request.prefill_only:
             job.emit(Progress("waiting for other requests"))
         self._jobs.append(job)
         self._jobs.sort(key=lambda other: (other.rank, other.id))
@@ -87,22 +87,22 @@ class Scheduler:
             job.start(slot, held, self._cache.can_shift)
             if len(slot.tokens) < len(job.tokens):
                 self._report(job, slot)
-            elif slot.prompt_logits and not job.request.read_ahead:
+            elif slot.prompt_logits and not job.request.prefill_only:
                 self._advance(job, slot.prompt_logits[1])
                 self._settle(job)
             else:
                 self._end(job)
 
-    def _may_run(self, job: Job) -> bool:
+    def _may_run(self, job: EngineRequest) -> bool:
         """Batches and reading ahead stand still while anything more urgent is there."""
         return not job.background or job.rank == self._jobs[0].rank
 
-    def _has_room_for(self, job: Job) -> bool:
+    def _has_room_for(self, job: EngineRequest) -> bool:
         active = [other for other in self._jobs if other.slot]
         needed = sum(len(one.tokens) + min(one.generation.room, _HEADROOM) for one in (*active, job))
         return len(active) < self._backend.sequences and needed <= self._backend.window
 
-    def _is_being_read(self, job: Job) -> bool:
+    def _is_being_read(self, job: EngineRequest) -> bool:
         """Whether another job is about to put much more of this prompt in the cache."""
         if not self._backend.can_rewind:
             return False
@@ -126,25 +126,25 @@ class Scheduler:
                 chunk -= len(moves[-1].step.tokens)
         return moves
 
-    def _reply_move(self, job: Job, slot: Slot, running: int) -> _Move:
+    def _reply_move(self, job: EngineRequest, slot: Slot, running: int) -> _Move:
         unread = job.tokens[len(slot.tokens) :]
         # Without rewinding, a wrong guess undoes the whole step, so tokens that it gave back are first read alone.
         may_guess = len(unread) == 1 and (running == 1 or not self._backend.can_batch)
         guesses = job.generation.draft(slot, running == 1, MAX_STEP_LOGITS // running - 1) if may_guess else []
         return _Move(job, slot, Step(slot.sequence, unread + guesses, len(slot.tokens), 1 + len(guesses)), len(guesses))
 
-    def _prompt_move(self, job: Job, slot: Slot, chunk: int) -> _Move:
+    def _prompt_move(self, job: EngineRequest, slot: Slot, chunk: int) -> _Move:
         start = len(slot.tokens)
         end = min(start + chunk, len(job.tokens), *(mark for mark in self._marks(job) if mark > start))
-        wanted = end == len(job.tokens) and not job.request.read_ahead
+        wanted = end == len(job.tokens) and not job.request.prefill_only
         return _Move(job, slot, Step(slot.sequence, job.tokens[start:end], start, int(wanted)))
 
-    def _marks(self, job: Job) -> tuple[int, ...]:
+    def _marks(self, job: EngineRequest) -> tuple[int, ...]:
         """Where a cache that cannot be rewound takes its checkpoints."""
         prompt = job.prompt
         return () if self._backend.can_rewind else (prompt.system_end, prompt.history_end, prompt.reply_start)
 
-    def _prefilled(self, job: Job, slot: Slot) -> None:
+    def _prefilled(self, job: EngineRequest, slot: Slot) -> None:
         finished = len(slot.tokens) == len(job.tokens)
         if len(slot.tokens) in self._marks(job) or (finished and not self._backend.can_rewind):
             self._cache.checkpoint(slot)
@@ -153,7 +153,7 @@ class Scheduler:
         else:
             self._report(job, slot)
 
-    def _report(self, job: Job, slot: Slot) -> None:
+    def _report(self, job: EngineRequest, slot: Slot) -> None:
         if not job.generation.generated:
             job.emit(Progress("reading the prompt", len(slot.tokens), len(job.tokens), "tokens"))
 
@@ -175,7 +175,7 @@ class Scheduler:
             del slot.tokens[move.step.position :]
         self._settle(job)
 
-    def _advance(self, job: Job, logits: Logits) -> None:
+    def _advance(self, job: EngineRequest, logits: Logits) -> None:
         job.first_token = job.first_token or time.monotonic()
         try:
             job.generation.advance(logits)
@@ -183,13 +183,13 @@ class Scheduler:
             job.emit(Failure.of(error))
             job.generation.finish_reason = "stop"  # its Done follows the Failure, and is not read
 
-    def _settle(self, job: Job) -> None:
+    def _settle(self, job: EngineRequest) -> None:
         if not job.generation.finish_reason and job.generation.room <= 0 and not self._cut_again(job):
             job.generation.finish("length")
         if job.generation.finish_reason:
             self._end(job)
 
-    def _cut_again(self, job: Job) -> bool:
+    def _cut_again(self, job: EngineRequest) -> bool:
         """A reply that has reached the window's end goes on while old turns can be dropped."""
         if job.request.truncation == "disabled" or job.request.prompt is not None:
             return False
@@ -205,16 +205,16 @@ class Scheduler:
         self._pause(job)
         return True
 
-    def _pause(self, job: Job) -> None:
+    def _pause(self, job: EngineRequest) -> None:
         """Back to the queue. What it has read stays in the cache for as long as there is room."""
         if job.slot:
             self._cache.release(job.slot)
             job.slot = None
 
-    def _remove(self, job: Job) -> None:
+    def _remove(self, job: EngineRequest) -> None:
         self._pause(job)
         self._jobs.remove(job)
 
-    def _end(self, job: Job) -> None:
+    def _end(self, job: EngineRequest) -> None:
         self._remove(job)
         job.emit(job.done(self._engine))

@@ -20,7 +20,7 @@ _CHUNK_SECONDS = 2.0
 _TIMED_SIZES = (1, 2, 4, 16)
 
 
-class Pace(NamedTuple):
+class StepProfile(NamedTuple):
     step_seconds: float  # of a plain step
     costs: list[float]  # of a step with 0, 1, 2... guesses, in plain steps
     chunk: int  # prompt tokens in a step, which is also how long a cancelled request may run on
@@ -66,12 +66,12 @@ def timed_step(backend: Backend, size: int, tries: int = 3) -> tuple[Logits, flo
     return np.array(logits), min(trials)
 
 
-def measure(backend: Backend, in_tiles: bool) -> Pace:
+def measure(backend: Backend, in_tiles: bool) -> StepProfile:
     seconds = list(itertools.accumulate((timed_step(backend, size)[1] for size in _TIMED_SIZES), max))
     chunk = min(max(int(_CHUNK_SECONDS / _per_token(seconds)) // 64 * 64, 128), MAX_STEP_TOKENS)
     plain, *drafted = step_costs(seconds, in_tiles)
     undoing = 0 if backend.can_rewind else _checkpoint_seconds(backend) / seconds[0]
-    return Pace(seconds[0], [plain, *(cost + undoing for cost in drafted)], chunk, chunk // 4)
+    return StepProfile(seconds[0], [plain, *(cost + undoing for cost in drafted)], chunk, chunk // 4)
 
 
 def _checkpoint_seconds(backend: Backend) -> float:

@@ -13,14 +13,18 @@ from localchat.jobs.rows import Json, Row
 from localchat.jobs.runner import Report, names_of
 from localchat.messages import Done, ModelSpec, Sampling
 from localchat.models.resolve import resolve
-from localchat.server.port.body import decode
-from localchat.server.port.wire.base import Translation
-from localchat.server.port.wire.chat import Chat
-from localchat.server.port.wire.completions import Completions
-from localchat.server.port.wire.embeddings import Embeddings
+from localchat.server.api.body import decode
+from localchat.server.api.wire.base import Translation
+from localchat.server.api.wire.chat import ChatCompletions
+from localchat.server.api.wire.completions import Completions
+from localchat.server.api.wire.embeddings import Embeddings
 
 _CHAT = "/v1/chat/completions"
-_ROUTES: dict[str, type[Translation[Any]]] = {_CHAT: Chat, "/v1/completions": Completions, "/v1/embeddings": Embeddings}
+_ROUTES: dict[str, type[Translation[Any]]] = {
+    _CHAT: ChatCompletions,
+    "/v1/completions": Completions,
+    "/v1/embeddings": Embeddings,
+}
 _DEFAULTED = (*Sampling.__struct_fields__, "max_tokens", "think_budget")
 _THINK_SWITCHES = ("think", "reasoning_effort", "reasoning", "chat_template_kwargs")
 # A data set's other columns are not taken for parts of a request.
@@ -28,7 +32,7 @@ _PLAIN_FIELDS = ("messages", "max_tokens", "temperature", "seed", "stop", "respo
 _NAMED_MODELS = 5
 
 
-class Batch(ModelJob):
+class BatchJob(ModelJob):
     def __init__(self, rows: Iterable[Row], model: ModelSpec, settings: Settings, workers: int, report: Report) -> None:
         super().__init__("batch", model, settings, workers, report)
         self.rows = rows
@@ -116,7 +120,7 @@ def _plain_body(fields: Json) -> Json:
     if body.get("messages") is None:
         prompt = fields.get("prompt")
         if not isinstance(prompt, str) or not prompt.strip():
-            raise InputError('It has no text in "prompt", and no "messages" or "body". Add one of them.')
+            raise InputError('It has no text in "prompt", and no "messages" or "body".', "Add one of them.")
         body["messages"] = [{"role": "user", "content": prompt}]
     if fields.get("system") and isinstance(body["messages"], list):
         body["messages"] = [{"role": "system", "content": fields["system"]}, *body["messages"]]

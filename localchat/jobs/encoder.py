@@ -64,7 +64,7 @@ def _tokenizer_folder(name: Name, report: Report) -> Path | None:
 
     repo = find_repo(repo_id, name.revision)
     if _FILES[-1] not in repo.files:
-        raise ModelError(f"{repo.id} has no tokenizer.json. Name the model that it was made from, or pull it.")
+        raise ModelError(f"{repo.id} has no tokenizer.json.", "Name the model that it was made from, or pull it.")
     report(Notice(f"{repo.id} is not installed, so only its tokenizer is fetched."))
     return download(repo, [repo.files[file] for file in _FILES if file in repo.files], report)
 

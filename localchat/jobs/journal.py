@@ -51,19 +51,21 @@ class Journal:
 
     def __enter__(self) -> Self:
         if str(self.out) == "-" or (self.out.exists() and not self.out.is_file()):
-            raise UsageError(f"{self.out} is not a file, and a job needs one to resume from. Give -o a file's name.")
+            raise UsageError(f"{self.out} is not a file, and a job needs one to resume from.", "Give -o a file's name.")
         if not self.out.parent.is_dir():
-            raise UsageError(f"There is no folder {self.out.parent}. Make it, or give -o another place.")
+            raise UsageError(f"There is no folder {self.out.parent}.", "Make it, or give -o another place.")
         for own in (self.out, self.errors, self._state):
             if own.exists() and any(path.exists() and path.samefile(own) for path in self._inputs):
-                raise UsageError(f"{own} is the input, and the job would write over it. Give -o another name.")
+                raise UsageError(f"{own} is the input, and the job would write over it.", "Give -o another name.")
         name = hashlib.sha256(os.fsencode(os.path.normcase(self.out.resolve()))).hexdigest()[:16]
         with writing_state() as state:
             (state / "jobs").mkdir(exist_ok=True)
             try:
                 self._files.enter_context(FileLock(state / "jobs" / f"{name}.lock", timeout=0))
             except Timeout:
-                raise BusyError(f"Another job is writing {self.out}. Wait for it, or give -o another name.") from None
+                raise BusyError(
+                    f"Another job is writing {self.out}.", "Wait for it, or give -o another name."
+                ) from None
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -138,7 +140,7 @@ class Journal:
         except (ValueError, RecursionError):
             raise self._foreign(f"{self._state} does not hold a job's settings", self._state) from None
         if state.version > VERSION:
-            raise StorageError(f"{self.out} was begun by a newer localchat. Upgrade to go on with it.")
+            raise StorageError(f"{self.out} was begun by a newer localchat.", "Upgrade to go on with it.")
         return state
 
     def _compare(self, settings: Json) -> None:
@@ -151,7 +153,7 @@ class Journal:
                 )
 
     def _foreign(self, problem: str, path: Path | None = None) -> InputError:
-        return InputError(f"{problem}. Nothing was changed. Give -o another name, or remove {path or self.out}.")
+        return InputError(f"{problem}.", f"Nothing was changed. Give -o another name, or remove {path or self.out}.")
 
 
 @contextmanager
@@ -160,7 +162,7 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(
-            f"Cannot write {path}: {error.strerror}. Check the free space and permissions there."
+            f"Cannot write {path}: {error.strerror}.", "Check the free space and permissions there."
         ) from None
 
 

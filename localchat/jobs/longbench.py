@@ -27,14 +27,14 @@ _STATED = re.compile(rf"(?i:{_LEAD}{_MARKUP}(?:(?:choice|option) {_MARKUP})?)([A
 _BARE = re.compile(rf"{_MARKUP}([A-D])(?:[.):\]}}*]|[ \t]*(?:\n|$))")
 
 
-class Item(NamedTuple):
+class LongBenchItem(NamedTuple):
     question: str
     choices: list[str]
     answer: str
     context: str
 
 
-class _Result(Struct):
+class _LongBenchResult(Struct):
     row: int
     correct: bool
     predicted: str | None
@@ -65,13 +65,15 @@ class LongBench(ModelJob):
         self.rows, self._cot, self._with_context = rows, cot, with_context
         self.settings |= {"prompts": _PROMPTS, "cot": cot, "context": with_context}
 
-    def read(self, row: Row) -> Item:
+    def read(self, row: Row) -> LongBenchItem:
         fields = row.parse()
         answer = _text(fields, "answer").strip().upper()
         if answer not in tuple(LETTERS):
             raise InputError('Its "answer" must be A, B, C or D.')
         choices = [_text(fields, f"choice_{letter}") for letter in LETTERS]
-        return Item(_text(fields, "question"), choices, answer, _text(fields, "context") if self._with_context else "")
+        return LongBenchItem(
+            _text(fields, "question"), choices, answer, _text(fields, "context") if self._with_context else ""
+        )
 
     def answer(self, row: Row) -> Json:
         item, fields = self.read(row), row.parse()
@@ -99,7 +101,7 @@ class LongBench(ModelJob):
 
     def score(self, journal: Journal) -> tuple[Score, dict[str, dict[str, Score]]]:
         """Overall, and by each group. Every row of the input is in the denominator."""
-        marks = {result.row: (result.correct, result.predicted) for result in journal.results(_Result)}
+        marks = {result.row: (result.correct, result.predicted) for result in journal.results(_LongBenchResult)}
         overall = Score()
         groups = {group: {name: Score() for name in names} for group, names in _GROUPS.items()}
         for row in self.rows:
@@ -135,5 +137,5 @@ def chosen_letter(reply: str) -> str | None:
 def _text(fields: Json, name: str) -> str:
     value = fields.get(name)
     if not isinstance(value, str | int | float):  # a choice may be a number
-        raise InputError(f'It has no text in "{name}". Add it.')
+        raise InputError(f'It has no text in "{name}".', "Add it.")
     return str(value)

@@ -22,7 +22,7 @@ _ROWS_OWN = (UsageError, InputError, ContextLengthError)
 REPLY_SETTINGS = (*Sampling.__struct_fields__, "system", "max_tokens", "think", "think_budget", "truncation")
 
 
-class Reply(NamedTuple):
+class RowReply(NamedTuple):
     text: str
     done: Done
 
@@ -77,10 +77,10 @@ class ModelJob(Job):
                 self._told.add(text)
                 self._report(Notice(text))
 
-    def reply(self, request: Request) -> Reply:
+    def reply(self, request: Request) -> RowReply:
         *events, done = self.run(Generate(0, request))
         assert isinstance(done, Done)
-        return Reply("".join(event.text for event in events if isinstance(event, Text)), done)
+        return RowReply("".join(event.text for event in events if isinstance(event, Text)), done)
 
     def run(self, work: Work) -> list[Event]:
         """Raises the row's error, or Halt."""

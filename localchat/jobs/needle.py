@@ -53,7 +53,7 @@ class Trial(Struct, frozen=True):
     trial: int
 
 
-class _Result(Struct):
+class _NeedleResult(Struct):
     row: int
     found: bool
     refused: bool
@@ -112,7 +112,7 @@ class Needle(ModelJob):
 
     def score(self, journal: Journal) -> list[Cell]:
         """A trial with no result has failed, and still counts."""
-        by_row = {result.row: result for result in journal.results(_Result)}
+        by_row = {result.row: result for result in journal.results(_NeedleResult)}
         cells: dict[tuple[str, int, int], Cell] = {}
         for number, trial in enumerate(self._trials, 1):
             key = trial.truncation, trial.length, trial.depth

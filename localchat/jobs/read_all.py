@@ -67,7 +67,7 @@ class Reader:
         frame = len(self._tokenize(_PART.format(text="", question=question)).ids)
         room = self._window - self._note_tokens - frame
         if room < _LEAST_NOTES_IN_A_PART * self._note_tokens:
-            raise ContextLengthError("The question leaves too little room to read in parts. Use a larger --window.")
+            raise ContextLengthError("The question leaves too little room to read in parts.", "Use a larger --window.")
         start = 0
         while start < len(text):
             size = room * _MAX_CHARS_PER_TOKEN

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple, Self
 import msgspec
 
 from localchat.documents.decoding import SAMPLE_BYTES, encoding_of
-from localchat.documents.refusal import Refusal, reading
+from localchat.documents.refusal import UnreadableError, reading
 from localchat.errors import InputError, StorageError
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import well_formed
@@ -45,7 +45,7 @@ class Row(NamedTuple):
         except (ValueError, RecursionError):
             value = self._parse_loosely()
         if not isinstance(value, dict):
-            raise InputError('It is not a JSON object. Write it as {"name": value, ...}.')
+            raise InputError("It is not a JSON object.", 'Write it as {"name": value, ...}.')
         return value
 
     def _parse_loosely(self) -> Any:
@@ -54,9 +54,9 @@ class Row(NamedTuple):
             value = json.loads(self.text.removesuffix(","), strict=False, parse_constant=lambda _: None)
             return msgspec.json.decode(well_formed(json.dumps(value, ensure_ascii=False)))
         except json.JSONDecodeError as error:
-            raise InputError(f"It is not valid JSON: {_fault(error)} column {error.colno:,}. Mend it.") from None
+            raise InputError(f"It is not valid JSON: {_fault(error)} column {error.colno:,}.", "Mend it.") from None
         except (ValueError, RecursionError):
-            raise InputError("Its JSON nests too deeply, or has a number too large to read. Mend it.") from None
+            raise InputError("Its JSON nests too deeply, or has a number too large to read.", "Mend it.") from None
 
 
 class Source:
@@ -115,8 +115,8 @@ def _copied(name: str) -> IO[bytes]:
                 on_failure.pop_all()
         except OSError as error:
             raise StorageError(
-                f"Cannot keep a temporary copy of {_shown(name)}: {error.strerror}. "
-                "Give the input as a file, or set TMPDIR to a folder with more room."
+                f"Cannot keep a temporary copy of {_shown(name)}: {error.strerror}.",
+                "Give the input as a file, or set TMPDIR to a folder with more room.",
             ) from None
     return copy
 
@@ -144,7 +144,7 @@ def _decoded(record: str, likely: str) -> str:
     data = record.encode(errors="surrogateescape")
     try:
         return data.decode(encoding_of(data) if likely.startswith("utf") else likely, "replace")
-    except Refusal:
+    except UnreadableError:
         return well_formed(record)
 
 
@@ -177,9 +177,11 @@ def _values(text: IO[str]) -> Iterator[tuple[int, int, str]]:
             if at == len(buffer):
                 return
             line += buffer.count("\n", at, error.pos)
-            raise Refusal(f"it is not valid JSON: {_fault(error)} line {line}", "Mend that line.") from None
+            raise UnreadableError(f"it is not valid JSON: {_fault(error)} line {line}", "Mend that line.") from None
         except (ValueError, RecursionError):
-            raise Refusal(f"line {line} nests too deeply, or has too large a number", "Mend that line.") from None
+            raise UnreadableError(
+                f"line {line} nests too deeply, or has too large a number", "Mend that line."
+            ) from None
         number += 1
         yield number, line, buffer[at:end]
         line, at = line + buffer.count("\n", at, end), end
@@ -189,5 +191,5 @@ def _fault(error: json.JSONDecodeError) -> str:
     return f"{error.msg[0].lower()}{error.msg[1:].removesuffix(' at')} at"
 
 
-def _too_long(line: int) -> Refusal:
-    return Refusal(f"the row at line {line} is over the limit of {MAX_INPUT_BYTES >> 20} MiB", "Split it up.")
+def _too_long(line: int) -> UnreadableError:
+    return UnreadableError(f"the row at line {line} is over the limit of {MAX_INPUT_BYTES >> 20} MiB", "Split it up.")

@@ -25,13 +25,13 @@ class _Size(Struct):
     fits: bool
 
 
-class Tokenize(Job):
+class TokenizeJob(Job):
     group_chars = 2**15
     ordered = True
 
     def __init__(self, rows: Iterable[Row], encoder: Encoder, field: str, workers: int) -> None:
         if encoder.encode is None:
-            raise UsageError(f"{encoder.identity['model']} does not give token ids. Name a local copy of the model.")
+            raise UsageError(f"{encoder.identity['model']} does not give token ids.", "Name a local copy of the model.")
         self.rows, self.workers = rows, workers
         self.settings = {"command": "tokenize", **encoder.identity, "field": field, "window": encoder.window}
         self._encode, self._window, self._field = encoder.encode, encoder.window, field
@@ -42,7 +42,7 @@ class Tokenize(Job):
         if not isinstance(text, str):
             others = ", ".join(itertools.islice((name[:40] for name, v in fields.items() if isinstance(v, str)), 8))
             advice = f"Add it, or give --field one of: {others}." if others else "Add it."
-            raise InputError(f'It has no text in "{self._field}". {advice}')
+            raise InputError(f'It has no text in "{self._field}".', f"{advice}")
         return names_of(fields), text
 
     def work(self, rows: list[Row]) -> list[Outcome]:

@@ -19,18 +19,18 @@ STARTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 FIRST_RUN_BYTES = 6 * 10**9
 
 
-class Ready(Struct, frozen=True, forbid_unknown_fields=True):
+class Prequantized(Struct, frozen=True, forbid_unknown_fields=True):
     repo: str
     tag: str
     gb: float
 
 
-class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+class CatalogEntry(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     about: str
     repo: str
     full_gb: float
-    gguf: Ready | None = None
+    gguf: Prequantized | None = None
     kind: Kind = "chat"
     run: bool = False
     draft: str | None = None
@@ -47,7 +47,7 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
 class Pick(Struct, frozen=True):
     """A catalog entry in the variant that suits a machine."""
 
-    entry: Entry
+    entry: CatalogEntry
     model: str  # what to pull
     download: int
     size: int
@@ -55,12 +55,14 @@ class Pick(Struct, frozen=True):
 
 
 @cache
-def entries() -> list[Entry]:
-    tables = msgspec.toml.decode(Path(__file__).with_name("catalog.toml").read_bytes(), type=dict[str, list[Entry]])
+def entries() -> list[CatalogEntry]:
+    tables = msgspec.toml.decode(
+        Path(__file__).with_name("catalog.toml").read_bytes(), type=dict[str, list[CatalogEntry]]
+    )
     return tables["models"]
 
 
-def lookup(name: str) -> Entry | None:
+def lookup(name: str) -> CatalogEntry | None:
     """By catalog name, or by the last part of a repo's id."""
     wanted = name.casefold()
     return next((e for e in entries() if wanted in (e.name, e.repo.rpartition("/")[2].casefold())), None)
@@ -81,7 +83,7 @@ def recommend(machine: "Machine | None" = None, gguf: bool | None = None) -> lis
     return [pick for pick in chat if pick.suits and pick.download <= FIRST_RUN_BYTES] or chat[-1:]
 
 
-def _pick(entry: Entry, limit: int, gguf: bool) -> Pick:
+def _pick(entry: CatalogEntry, limit: int, gguf: bool) -> Pick:
     if gguf and entry.gguf:
         size = round(entry.gguf.gb * 1e9)
         return Pick(entry, f"{entry.gguf.repo}:{entry.gguf.tag}", size, size, size <= limit)

@@ -41,8 +41,8 @@ def download(repo: Repo, files: Sequence[RepoFile], report: Callable[[Progress],
             _point(hub_cache.repo_folder(repo.id) / "refs" / ref, repo.commit)
     except OSError as error:
         raise StorageError(
-            f"Cannot write to {hub_cache.cache_root()}: {error.strerror or error}. Free some space there, or set "
-            "HF_HUB_CACHE to another folder, and pull again: what has arrived is kept."
+            f"Cannot write to {hub_cache.cache_root()}: {error.strerror or error}.",
+            "Free some space there, or set HF_HUB_CACHE to another folder, and pull again: what has arrived is kept.",
         ) from None
     return hub_cache.repo_folder(repo.id) / "snapshots" / repo.commit
 

@@ -28,12 +28,12 @@ def missing_draft(model: ModelSpec) -> str | None:
     return f"{entry.name}:{'q8_0' if has_gguf() else 'int8'}"
 
 
-def _entry(model: ModelSpec) -> catalog.Entry | None:
+def _entry(model: ModelSpec) -> catalog.CatalogEntry | None:
     repo = split_tag(model.id)[0].partition("@")[0].casefold()
     return next((entry for entry in catalog.entries() if repo in map(str.casefold, entry.repos)), None)
 
 
-def _catalog_choice(model: ModelSpec) -> catalog.Entry | None:
+def _catalog_choice(model: ModelSpec) -> catalog.CatalogEntry | None:
     entry = _entry(model)
     return catalog.lookup(entry.draft) if entry and entry.draft else None
 
@@ -51,11 +51,11 @@ def _installed_choice(model: ModelSpec) -> ModelSpec | None:
 def _named(name: str) -> ModelSpec:
     advice = "Set draft_model to a small chat model on this machine, or to auto or none."
     if name.startswith("@"):
-        raise UsageError(f"The draft model {name} runs on another machine. {advice}")
+        raise UsageError(f"The draft model {name} runs on another machine.", f"{advice}")
     try:
         draft = locate(parse(name)).spec
     except (ModelError, ModelNotFoundError, UsageError) as error:
         raise type(error)(f"The draft_model setting cannot be used. {error}") from None
     if draft.kind != "chat":
-        raise UsageError(f"The draft model {draft.id} is an embedding model. {advice}")
+        raise UsageError(f"The draft model {draft.id} is an embedding model.", f"{advice}")
     return draft

@@ -25,15 +25,17 @@ def opened(path: Path) -> Iterator[tuple[BinaryIO, int]]:
         with path.open("rb") as file:
             start = file.read(len(_LFS_POINTER))
             if start == _LFS_POINTER:
-                raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")
+                raise ModelError(
+                    f"{path} is a Git LFS pointer, not the file itself.", "Run `git lfs pull` in its folder."
+                )
             if not start:
                 raise FormatError("is empty")
             file.seek(0)
             yield file, os.fstat(file.fileno()).st_size
     except FormatError as error:
-        raise ModelError(f"{path} {error}. Download or copy it again.") from None
+        raise ModelError(f"{path} {error}.", "Download or copy it again.") from None
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+        raise ModelError(f"Cannot read {path}: {error.strerror}.", "Check its permissions.") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class PassingError(HubError):
     """The same request may work in a moment."""
 
 
-class RefusedError(HubError):
+class RepoAccessError(HubError):
     """The hub works, but will not give out this repo."""
 
 
@@ -51,7 +51,7 @@ class RepoFile(Struct, frozen=True):
         """A sha256 for a large file, and git's sha1 for a small one. It also names the file in the cache."""
         digest = self.lfs.oid if self.lfs else self.oid
         if not re.fullmatch("[0-9a-f]{64}" if self.lfs else "[0-9a-f]{40}", digest):
-            raise RefusedError(f"The hub gave no checksum for {self.path}. If its repo is gated, {_LOG_IN}.")
+            raise RepoAccessError(f"The hub gave no checksum for {self.path}.", f"If its repo is gated, {_LOG_IN}.")
         return digest
 
 
@@ -129,13 +129,15 @@ def opened(
                 hf_raise_for_status(response)
             yield response
     except errors.OfflineModeIsEnabled:
-        raise HubError(f"HF_HUB_OFFLINE is set, so the hub was not asked for {label}. Unset it to go online.") from None
+        raise HubError(
+            f"HF_HUB_OFFLINE is set, so the hub was not asked for {label}.", "Unset it to go online."
+        ) from None
     except errors.HfHubHTTPError as error:
         raise _explain(error, label) from None
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise PassingError(
-            f"Cannot reach {_host()} for {label}: {str(error).rstrip('.') or type(error).__name__}. "
-            "Check the network, HTTPS_PROXY and HF_ENDPOINT, then try again."
+            f"Cannot reach {_host()} for {label}: {str(error).rstrip('.') or type(error).__name__}.",
+            "Check the network, HTTPS_PROXY and HF_ENDPOINT, then try again.",
         ) from None
 
 
@@ -143,7 +145,7 @@ def _client() -> httpx2.Client:
     try:
         return get_session()
     except (ImportError, ValueError, OSError) as error:
-        raise HubError(f"The proxy or certificate settings cannot be used: {error}. Check HTTPS_PROXY.") from None
+        raise HubError(f"The proxy or certificate settings cannot be used: {error}.", "Check HTTPS_PROXY.") from None
 
 
 def _get(
@@ -156,21 +158,25 @@ def _get(
         return msgspec.json.decode(body, type=kind), httpx2.URL(following).params if following else None
     except (ValueError, RecursionError):
         raise HubError(
-            f"{_host()} did not answer as a hub does. Check HF_ENDPOINT, and whether this network wants a log-in."
+            f"{_host()} did not answer as a hub does.", "Check HF_ENDPOINT, and whether this network wants a log-in."
         ) from None
 
 
 def _explain(error: errors.HfHubHTTPError, label: str) -> HubError:
     status = error.response.status_code
     if isinstance(error, errors.GatedRepoError):
-        return RefusedError(f"{label} is gated. Accept its terms at https://huggingface.co/{label}, then {_LOG_IN}.")
+        return RepoAccessError(
+            f"{label} is gated.", f"Accept its terms at https://huggingface.co/{label}, then {_LOG_IN}."
+        )
     if isinstance(error, errors.RevisionNotFoundError):
-        return RefusedError(f"{label} names no branch, tag or commit of that repo. Check the part after the @.")
+        return RepoAccessError(f"{label} names no branch, tag or commit of that repo.", "Check the part after the @.")
     if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
-        return RefusedError(f"The hub has no {label}. Check the name with `localchat search`; if private, {_LOG_IN}.")
+        return RepoAccessError(
+            f"The hub has no {label}.", f"Check the name with `localchat search`; if private, {_LOG_IN}."
+        )
     if status in (408, 429) or status >= 500:
-        return PassingError(f"{_host()} is busy or down (HTTP {status}). Try again in a few minutes.")
-    return RefusedError(f"The hub refused {label} (HTTP {status}). If it needs a valid token, {_LOG_IN}.")
+        return PassingError(f"{_host()} is busy or down (HTTP {status}).", "Try again in a few minutes.")
+    return RepoAccessError(f"The hub refused {label} (HTTP {status}).", f"If it needs a valid token, {_LOG_IN}.")
 
 
 def _host() -> str:

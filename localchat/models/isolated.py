@@ -104,7 +104,7 @@ def _serve() -> None:
     except LocalchatError as error:
         _send(channel, ("error", error))
     except OSError as error:
-        _send(channel, ("error", StorageError(f"Cannot write the model: {error}. Free some disk space and retry.")))
+        _send(channel, ("error", StorageError(f"Cannot write the model: {error}.", "Free some disk space and retry.")))
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Fit:
+class MemoryFit:
     window: int
     needed: int
     limit: int
@@ -101,12 +101,12 @@ def estimate(shape: Shape, quant: str, size: int, parameters: int, machine: Mach
     )
 
 
-def judge(needs: Footprint, size: int, window: int | None, machine: Machine) -> Fit:
+def judge(needs: Footprint, size: int, window: int | None, machine: Machine) -> MemoryFit:
     """With no `window`: the usual one, or the shorter one that the engine would fall back to."""
     limit, chosen = memory_limit(machine), min(window or USUAL_WINDOW, needs.max_window)
     while not window and chosen > SMALLEST_WINDOW and needs.total(chosen) > limit:
         chosen = max(chosen // 2, SMALLEST_WINDOW)
-    return Fit(chosen, needs.total(chosen), limit, size <= comfortable_size(machine), needs.peak(chosen))
+    return MemoryFit(chosen, needs.total(chosen), limit, size <= comfortable_size(machine), needs.peak(chosen))
 
 
 def memory_limit(machine: Machine) -> int:

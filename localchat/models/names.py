@@ -40,7 +40,9 @@ class Name(Struct, frozen=True):
 def parse(text: str) -> Name:
     text = text.strip()
     if not text or len(text) > MAX_NAME_CHARS or "\0" in text:
-        raise UsageError("That is not a model's name. Give a name from `localchat list`, a Hugging Face id or a path.")
+        raise UsageError(
+            "That is not a model's name.", "Give a name from `localchat list`, a Hugging Face id or a path."
+        )
     base, tag = (text, None) if os.path.lexists(text) and _is_path(text) else split_tag(text)
     if link := _HUB_LINK.fullmatch(base):
         base = f"{link[1]}@{link[2]}" if link[2] else link[1]

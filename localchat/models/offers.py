@@ -49,7 +49,9 @@ class Offer:
             return []
         paths = self.paths.get(quant) or self.paths["full"]
         if missing := [path for path in paths if path not in self.repo.files]:
-            raise ModelError(f"{self.base} lacks {missing[0]} on the hub. Choose another tag, or another copy of it.")
+            raise ModelError(
+                f"{self.base} lacks {missing[0]} on the hub.", "Choose another tag, or another copy of it."
+            )
         return [self.repo.files[path] for path in paths]
 
 
@@ -78,7 +80,9 @@ def hub_offer(name: Name, ready_gguf: bool = True) -> Offer:
     if ready and (wanted or not {SINGLE, INDEX} & repo.files.keys()):
         return _gguf_offer(base, repo, ready, name.tag)
     if "config.json" not in repo.files:
-        raise ModelError(f"{base} has no config.json and no .gguf file, so it is not a model. Try `localchat search`.")
+        raise ModelError(
+            f"{base} has no config.json and no .gguf file, so it is not a model.", "Try `localchat search`."
+        )
     return _safetensors_offer(base, repo)
 
 
@@ -88,13 +92,13 @@ def _gguf_offer(base: str, repo: Repo, ready: dict[str, str], tag: str | None) -
     sizes = {tag: _total(repo, parts) for tag, parts in paths.items()}
     first = ready.get(tag or "") or ready[max(sizes, key=sizes.__getitem__)]
     if first not in repo.files:
-        raise ModelError(f"{base} lacks {first} on the hub. Choose another tag, or another copy of it.")
+        raise ModelError(f"{base} lacks {first} on the hub.", "Choose another tag, or another copy of it.")
     try:
         header = gguf_header.read_start(hub.read_start(repo, first, _GGUF_START_BYTES))
     except gguf_header.FormatError as error:
-        raise ModelError(f"{first} in {base} {error}. Choose another copy of the model.") from None
+        raise ModelError(f"{first} in {base} {error}.", "Choose another copy of the model.") from None
     if gguf_kind(header, f"{first} in {base}") == "embedding":
-        raise ModelError(f"{base} is an embedding model, and those run on torch only. Pull its safetensors instead.")
+        raise ModelError(f"{base} is an embedding model, and those run on torch only.", "Pull its safetensors instead.")
     return Offer(base, repo.commit, "chat", shape_from_gguf(header), sizes, repo=repo, paths=paths)
 
 
@@ -123,7 +127,7 @@ def _read_json(repo: Repo, path: str) -> dict[str, Any]:
     try:
         return parse_json(hub.read_start(repo, path, MAX_JSON_BYTES))
     except gguf_header.FormatError as error:
-        raise ModelError(f"{path} in {repo.id} {error}. Choose another copy of the model.") from None
+        raise ModelError(f"{path} in {repo.id} {error}.", "Choose another copy of the model.") from None
 
 
 def _total(repo: Repo, paths: list[str]) -> int:

@@ -10,7 +10,7 @@ from localchat.errors import ModelError
 from localchat.hardware import Machine
 from localchat.models import catalog, hub_cache
 from localchat.models.download import missing_bytes
-from localchat.models.memory import Fit, comfortable_size, estimate, judge
+from localchat.models.memory import MemoryFit, comfortable_size, estimate, judge
 from localchat.models.offers import Offer
 from localchat.models.quantize import check_supported, scratch_bytes
 from localchat.models.quants import USUAL_QUANTS, best_quant, quantized_size
@@ -30,7 +30,7 @@ class Plan:
     size: int
     download: int
     disk: dict[Path, int]  # bytes to be written under each folder, at the most
-    fit: Fit
+    fit: MemoryFit
     refusal: str | None
 
     @property
@@ -83,14 +83,14 @@ def _choices(offer: Offer) -> dict[str, int]:
 
 def _made_size(offer: Offer, quant: str) -> int:
     if offer.config is None:
-        raise ModelError(f"{offer.base} has no {quant}. Choose from: {', '.join(sorted(offer.sizes))}.")
+        raise ModelError(f"{offer.base} has no {quant}.", f"Choose from: {', '.join(sorted(offer.sizes))}.")
     if offer.kind == "embedding":
-        raise ModelError(f"{offer.base} is an embedding model, and those are used at full size. Leave the tag out.")
+        raise ModelError(f"{offer.base} is an embedding model, and those are used at full size.", "Leave the tag out.")
     check_supported(offer.config, quant)
     return quantized_size(offer.parameters, quant, offer.shape.hidden, offer.shape.vocab)
 
 
-def _fit(offer: Offer, quant: str, size: int, window: int | None, machine: Machine) -> Fit:
+def _fit(offer: Offer, quant: str, size: int, window: int | None, machine: Machine) -> MemoryFit:
     return judge(estimate(offer.shape, quant, size, offer.parameters, machine), size, window, machine)
 
 

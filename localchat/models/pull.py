@@ -13,7 +13,7 @@ from localchat.messages import Notice, Progress
 from localchat.models import catalog, hub_cache, quality
 from localchat.models.download import download
 from localchat.models.files import children, delete_tree
-from localchat.models.hub import HubError, RefusedError
+from localchat.models.hub import HubError, RepoAccessError
 from localchat.models.locks import holding
 from localchat.models.names import Name, backend_for, parse
 from localchat.models.offers import Offer, folder_offer, hub_offer
@@ -59,14 +59,16 @@ def pull_recommended(report: Report, *, agree: Agree | None = None) -> Installed
     for pick in others:
         try:
             return pull(pick.model, report, agree=agree)
-        except (RefusedError, TooLargeError) as error:
+        except (RepoAccessError, TooLargeError) as error:
             report(Notice(f"{str(error).partition('. ')[0]}. Trying the next model."))
     return pull(last.model, report, agree=agree)
 
 
 def _parse(name: str) -> Name:
     if name.startswith("@"):
-        raise UsageError(f"{name} runs on another machine, so there is nothing to fetch. See `localchat remote list`.")
+        raise UsageError(
+            f"{name} runs on another machine, so there is nothing to fetch.", "See `localchat remote list`."
+        )
     return parse(name)
 
 
@@ -109,7 +111,7 @@ def _install(offer: Offer, quant: str | None, report: Report, force: bool, agree
         if plan.refusal and not force:
             raise TooLargeError(plan.refusal)
     if agree and not agree(plan):
-        raise DeclinedError("Nothing was downloaded. `localchat search` shows models to choose from.")
+        raise DeclinedError("Nothing was downloaded.", "`localchat search` shows models to choose from.")
     lock = folder("state") / "locks" / record_folder(plan.id).name
     with holding(lock, lambda: report(Progress(f"waiting for another pull of {plan.id}"))):
         if plan.is_made:

@@ -45,7 +45,8 @@ def check(original: Weights, made: Path, quant: str, report: Callable[[Progress 
     if not measured.kl <= (limit := kl_limit(quant)):
         raise ModelError(
             f"The {quant} weights came out too far from the original (KL {measured.kl:.2f}, where {limit} is the most "
-            "that is sound), and were thrown away. Use a type with more bits, or a ready GGUF of this model."
+            "that is sound), and were thrown away.",
+            "Use a type with more bits, or a ready GGUF of this model.",
         )
     return measured
 
@@ -77,7 +78,8 @@ def probe_tokenizer(source: Path, model: ModelSpec, _report: Callable[[Progress]
         if made.encode_prompt(probe) != wanted.encode_prompt(probe):
             raise ModelError(
                 f"The converted tokenizer splits {probe!r} differently from the original, so the result was thrown "
-                "away. Use the tag :int8 or :int4, which keep the model's own tokenizer, or a ready GGUF."
+                "away.",
+                "Use the tag :int8 or :int4, which keep the model's own tokenizer, or a ready GGUF.",
             )
 
 

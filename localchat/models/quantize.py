@@ -34,16 +34,17 @@ def check_supported(config: dict[str, Any], quant: str) -> None:
     """Refuse what `quantize` would, from the model's config.json alone."""
     if quant not in TORCH_TYPES + GGUF_TYPES:
         raise ModelError(
-            f"localchat cannot make {quant}. It makes {', '.join(TORCH_TYPES + GGUF_TYPES)}. "
-            "llama.cpp's other types need calibration data: look for a ready GGUF with `localchat search`."
+            f"localchat cannot make {quant}.",
+            f"It makes {', '.join(TORCH_TYPES + GGUF_TYPES)}. llama.cpp's other types need calibration data: look for "
+            "a ready GGUF with `localchat search`.",
         )
     if config.get("quantization_config") or config.get("localchat_quant"):
-        raise ModelError("This model is quantized already. Start from the full-size one.")
+        raise ModelError("This model is quantized already.", "Start from the full-size one.")
     if quant in GGUF_TYPES:
         require_gguf()
         describe(config)
     elif any((config.get("text_config") or config).get(key) for key in _EXPERT_COUNTS):
-        raise ModelError(f"{quant} cannot shrink a mixture of experts. Use :full, or a ready GGUF of this model.")
+        raise ModelError(f"{quant} cannot shrink a mixture of experts.", "Use :full, or a ready GGUF of this model.")
 
 
 def check_tokenizer(source: Path, quant: str) -> None:
@@ -69,7 +70,7 @@ def quantize(source: Path, quant: str, target: Path, report: Callable[[Progress]
                 target.rename(folder / "replaced")
             made.replace(target)
     except OSError as error:
-        raise StorageError(f"Cannot write {target}: {error}. Check the folder's free space and rights.") from error
+        raise StorageError(f"Cannot write {target}: {error}.", "Check the folder's free space and rights.") from error
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def read_record(place: Path) -> Record | None:
     try:
         data = (place / RECORD).read_bytes()
         if msgspec.json.decode(data, type=_Versioned).version > VERSION:
-            raise StorageError(f"{place / RECORD} was written by a newer localchat. Upgrade to use or replace it.")
+            raise StorageError(f"{place / RECORD} was written by a newer localchat.", "Upgrade to use or replace it.")
         record = msgspec.json.decode(data, type=Record)
     except (OSError, ValueError, RecursionError):
         return None

@@ -49,11 +49,13 @@ def list_remotes() -> list[Remote]:
     try:
         stored = read_json(path)
         if isinstance(stored.get("version"), int) and stored["version"] > VERSION:
-            raise StorageError(f"{path} was written by a newer localchat. Upgrade to use it.")
+            raise StorageError(f"{path} was written by a newer localchat.", "Upgrade to use it.")
         return msgspec.convert(stored, _File).remotes
     except (ModelError, msgspec.ValidationError) as error:
         cause = str(error).removeprefix(f"{path} ").removesuffix(" Download or copy it again.").rstrip(".")
-        raise StorageError(f"Cannot read {path}: {cause}. Mend it, or remove it and add the remotes again.") from None
+        raise StorageError(
+            f"Cannot read {path}: {cause}.", "Mend it, or remove it and add the remotes again."
+        ) from None
 
 
 def remote_spec(name: str) -> ModelSpec:
@@ -62,9 +64,9 @@ def remote_spec(name: str) -> ModelSpec:
     remote = _find(short, list_remotes())
     key = os.environ.get(remote.key_env, "").strip() if remote.key_env else ""
     if remote.key_env and not key:
-        raise ModelError(f"{remote.id} takes its key from the variable {remote.key_env}, which is not set. Set it.")
+        raise ModelError(f"{remote.id} takes its key from the variable {remote.key_env}, which is not set.", "Set it.")
     if not (key.isascii() and key.isprintable()):
-        raise ModelError(f"{remote.key_env} has characters that a key cannot have. Set it to the key alone.")
+        raise ModelError(f"{remote.key_env} has characters that a key cannot have.", "Set it to the key alone.")
     access = RemoteAccess(model or remote.model, remote.window, remote.key_env, key)
     return ModelSpec(f"{remote.id}/{model}" if model else remote.id, remote.url, "remote", "", remote=access)
 
@@ -72,13 +74,15 @@ def remote_spec(name: str) -> ModelSpec:
 def add_remote(name: str, url: str, key_env: str = "", model: str = "", window: int | None = None) -> Remote:
     name = name.removeprefix("@")
     if not _NAME.fullmatch(name):
-        raise UsageError(f"{name!r} cannot name a remote. Use up to 64 letters, digits, dots, dashes and underscores.")
+        raise UsageError(
+            f"{name!r} cannot name a remote.", "Use up to 64 letters, digits, dots, dashes and underscores."
+        )
     if key_env and not _VARIABLE.fullmatch(key_env):  # it may be the key itself, so it is not shown
         raise UsageError("--key-env takes the name of an environment variable, such as GPU_KEY, and not the key.")
     remote = Remote(name, _base_url(url), key_env, model, window)
     with _editing() as remotes:
         if any(other.name.casefold() == name.casefold() and other != remote for other in remotes):
-            raise UsageError(f"There is already a remote {remote.id}. To replace it: localchat remote rm {name}")
+            raise UsageError(f"There is already a remote {remote.id}.", f"To replace it: localchat remote rm {name}")
         if remote not in remotes:
             remotes.append(remote)
     return remote
@@ -96,7 +100,7 @@ def _find(name: str, remotes: list[Remote]) -> Remote:
         if remote.name.casefold() == name.casefold():
             return remote
     known = f"Choose from {', '.join(remote.id for remote in remotes)}, or add" if remotes else "Add"
-    raise ModelNotFoundError(f"There is no remote @{name}. {known} one with `localchat remote add NAME URL`.")
+    raise ModelNotFoundError(f"There is no remote @{name}.", f"{known} one with `localchat remote add NAME URL`.")
 
 
 @contextmanager
@@ -114,14 +118,14 @@ def _editing() -> Iterator[list[Remote]]:
 def _base_url(url: str) -> str:
     """People paste a host and port, the /v1 address, or a whole route."""
     url = url.strip()
-    wrong = UsageError("That is not a server's address. Give one such as http://gpu-box:8000 or https://host/v1.")
+    wrong = UsageError("That is not a server's address.", "Give one such as http://gpu-box:8000 or https://host/v1.")
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         host, port = (parts.hostname or "").encode("idna"), parts.port
     except ValueError:
         raise wrong from None
     if "@" in parts.netloc or parts.query:
-        raise UsageError("An address may not hold a password or a query, as it is stored and shown. Use --key-env.")
+        raise UsageError("An address may not hold a password or a query, as it is stored and shown.", "Use --key-env.")
     if parts.scheme not in ("http", "https") or not host or port == 0 or " " in url or not url.isprintable():
         raise wrong
     path = re.sub(r"/(chat/completions|completions|models)$", "", parts.path.rstrip("/"))

@@ -34,14 +34,14 @@ class Removal(Struct, frozen=True):
 def plan_removal(name: str) -> Removal:
     """A name without a tag means its one installed variant, with all that was downloaded to make it."""
     if name.startswith("@"):
-        raise UsageError(f"{name} is a remote engine. `localchat remote rm` forgets one.")
+        raise UsageError(f"{name} is a remote engine.", "`localchat remote rm` forgets one.")
     wanted = parse(name)
     known = named(wanted, [*read_records(), *elsewhere(wanted)])
     only_one_model(wanted, known)
     matches = [record for record in known if wanted.tag in (None, split_tag(record.id)[1])]
     own = [record for record in matches if record.is_own]
     if len(own) > 1:
-        raise UsageError(f"{name} could mean {' or '.join(sorted(record.id for record in own))}. Add the tag.")
+        raise UsageError(f"{name} could mean {' or '.join(sorted(record.id for record in own))}.", "Add the tag.")
     repos = _repos(wanted, known)
     snapshots = [snapshot for repo in repos for snapshot in hub_cache.snapshots(repo, wanted.revision)]
     files = unused_files(snapshots, wanted.tag, leaving=own)
@@ -66,7 +66,8 @@ def remove(removal: Removal) -> None:
         hub_cache.delete(removal.files)
     except OSError as error:
         raise StorageError(
-            f"Cannot delete {error.filename}: {error.strerror}. If a program has it open, run `localchat stop` first."
+            f"Cannot delete {error.filename}: {error.strerror}.",
+            "If a program has it open, run `localchat stop` first.",
         ) from None
 
 
@@ -108,8 +109,8 @@ def _not_ours(name: Name, matches: list[Record]) -> ModelError | ModelNotFoundEr
         advice = _ITS_OWN_WAY[matches[0].source]
         return ModelError(f"localchat did not fetch {matches[0].id}, so it leaves it alone; {advice}.")
     if name.is_path and Path(name.base).exists() and name.tag in (None, "full"):
-        return ModelError(f"localchat did not make {name.base}, so it leaves it alone. Delete it as any other file.")
-    return ModelNotFoundError(f"{name} is not installed. `localchat list` shows what is.")
+        return ModelError(f"localchat did not make {name.base}, so it leaves it alone.", "Delete it as any other file.")
+    return ModelNotFoundError(f"{name} is not installed.", "`localchat list` shows what is.")
 
 
 def _size(paths: Iterable[Path]) -> int:

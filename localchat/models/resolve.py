@@ -88,7 +88,7 @@ def only_one_model(name: Name, records: Iterable[Record]) -> None:
     if len(bases) > 1 and not name.is_path and "/" not in name.base:
         entry = catalog.lookup(name.base)
         if entry is None or not bases <= set(entry.repos):
-            raise UsageError(f"{name} could mean {' or '.join(sorted(bases))}. Give the whole name.")
+            raise UsageError(f"{name} could mean {' or '.join(sorted(bases))}.", "Give the whole name.")
 
 
 def _short(base: str) -> str:
@@ -120,11 +120,12 @@ def _absent(name: Name, damaged: list[Damaged]) -> LocalchatError:
         close = difflib.get_close_matches(name.base.casefold(), [entry.name for entry in catalog.entries()], 1, 0.7)
         guess = f"Did you mean {close[0]}? " if close else ""
         return ModelNotFoundError(
-            f"No model is named {name}. {guess}`localchat list` shows those installed, and `localchat search` others."
+            f"No model is named {name}.",
+            f"{guess}`localchat list` shows those installed, and `localchat search` others.",
         )
     problem = f"{damaged[0].problem} " if damaged else ""
     return ModelNotFoundError(
-        f"{name} is not installed. {problem}Get it with `localchat pull {name}`, or see `localchat list`."
+        f"{name} is not installed.", f"{problem}Get it with `localchat pull {name}`, or see `localchat list`."
     )
 
 
@@ -136,12 +137,12 @@ def _at_path(name: Name) -> Installed:
     if made and (not path.exists() or made.origin == fingerprint(path)):
         return _survey_one(made, name)
     if not os.path.lexists(path):
-        raise ModelError(f"There is no file or folder {path}. Check the path, or see `localchat list`.")
+        raise ModelError(f"There is no file or folder {path}.", "Check the path, or see `localchat list`.")
     if path.is_dir():
         return _in_folder(name, path)
     model = Installed.of(Record(name.base, name.base, "path"))
     if name.tag not in (None, model.weights.quant):
-        raise UsageError(f"{path} is {model.weights.quant}. Other types are made from the model's safetensors.")
+        raise UsageError(f"{path} is {model.weights.quant}.", "Other types are made from the model's safetensors.")
     return model
 
 
@@ -159,7 +160,7 @@ def _in_folder(name: Name, path: Path) -> Installed:
     if name.tag in ready or (ready and not has_safetensors):
         tag = name.tag or min(ready, key=tag_rank)
         if tag not in ready:
-            raise UsageError(f"{path} has no {tag} file. Choose from: {', '.join(ready)}.")
+            raise UsageError(f"{path} has no {tag} file.", f"Choose from: {', '.join(ready)}.")
         return Installed.of(Record(f"{path}:{tag}", str(path / ready[tag]), "path"))
     weights = Installed.of(Record(name.base, name.base, "path")).weights
     if name.tag not in (None, weights.quant):
@@ -207,7 +208,9 @@ def _best_installed() -> ModelSpec:
         model for model in chat if model.weights.has_template and model.size < memory_limit(machine) / 2
     ]
     if not models:
-        raise ModelNotFoundError("No chat model is installed. `localchat search` shows those that suit this machine.")
+        raise ModelNotFoundError(
+            "No chat model is installed.", "`localchat search` shows those that suit this machine."
+        )
     suited = [model for model in models if model.size <= comfortable_size(machine)]
     best = max(suited, key=lambda m: m.weights.parameters) if suited else min(models, key=lambda m: m.size)
     variants = named(parse(best.record.id), (model.record for model in suited))

@@ -79,13 +79,13 @@ def _examine_gguf(path: Path) -> Weights:
     first = headers[0]
     count = first.values.get("split.count", 0)
     if count not in (0, len(parts)):
-        raise ModelError(f"{path} is one of {count} parts. Name the parts NAME-00001-of-NNNNN.gguf and so on.")
+        raise ModelError(f"{path} is one of {count} parts.", "Name the parts NAME-00001-of-NNNNN.gguf and so on.")
     by_type: dict[str, int] = {}
     for header in headers:
         by_type |= {name: by_type.get(name, 0) + size for name, size in header.bytes_by_type.items()}
     kind = gguf_kind(first, str(path))
     if not by_type:
-        raise ModelError(f"{path} holds no weights. Choose the model's main .gguf file.")
+        raise ModelError(f"{path} holds no weights.", "Choose the model's main .gguf file.")
     family, file_type = first.values["general.architecture"], first.values.get("general.file_type")
     stated = _FILE_TYPES.get(file_type) if isinstance(file_type, int) else None
     return Weights(
@@ -122,14 +122,14 @@ def _gguf_header(path: Path) -> Header:
 def gguf_kind(header: Header, label: str) -> Kind:
     family = header.values.get("general.architecture")
     if not isinstance(family, str) or family == "clip" or header.values.get("general.type", "model") != "model":
-        raise ModelError(f"{label} is not a language model. Choose the model's main .gguf file.")
+        raise ModelError(f"{label} is not a language model.", "Choose the model's main .gguf file.")
     return "embedding" if "bert" in family or header.values.get(f"{family}.pooling_type") else "chat"
 
 
 def _examine_folder(path: Path) -> Weights:
     names = {child.name for child in children(path)}
     if "config.json" not in names:
-        raise ModelError(f"{path} has no config.json and no .gguf file, so it is not a model. Check the path.")
+        raise ModelError(f"{path} has no config.json and no .gguf file, so it is not a model.", "Check the path.")
     config = read_json(path / "config.json")
     kind = config_kind(config, names, str(path))
     index = read_json(path / INDEX) if INDEX in names and SINGLE not in names else None
@@ -156,12 +156,13 @@ def shard_names(index: Mapping[str, Any] | None, names: Container[str], label: s
         if SINGLE in names:
             return [SINGLE]
         raise ModelError(
-            f"{label} has no {SINGLE} and no {INDEX}. localchat loads only safetensors and GGUF weights: "
-            "pickled ones (.bin, .pt) can run code. Use a copy of the model in one of those formats."
+            f"{label} has no {SINGLE} and no {INDEX}.",
+            "localchat loads only safetensors and GGUF weights: pickled ones (.bin, .pt) can run code. Use a copy of "
+            "the model in one of those formats.",
         )
     shards = list(index["weight_map"].values()) if isinstance(index.get("weight_map"), dict) else []
     if not shards or not all(isinstance(s, str) and s.endswith(".safetensors") and is_inside(s) for s in shards):
-        raise ModelError(f"{INDEX} in {label} does not list safetensors files of that folder. Get another copy.")
+        raise ModelError(f"{INDEX} in {label} does not list safetensors files of that folder.", "Get another copy.")
     return sorted(set(shards))
 
 
@@ -169,26 +170,26 @@ def config_kind(config: Mapping[str, Any], names: Container[str], label: str) ->
     """What a transformers model is for. Refuses those that localchat cannot run."""
     family = str(config.get("model_type", ""))
     if config.get("auto_map") and not _transformers_has(family):
-        raise ModelError(f"{label} needs code of its own, which localchat never runs. Look for a GGUF copy of it.")
+        raise ModelError(f"{label} needs code of its own, which localchat never runs.", "Look for a GGUF copy of it.")
     classes = config.get("architectures")
     head = str(classes[0]) if isinstance(classes, list) and classes else ""
     is_encoder = any(word in family for word in ("bert", "mpnet")) and head.endswith(("Model", "ForMaskedLM"))
     if "modules.json" in names or is_encoder:
         return "embedding"
     if config.get("is_encoder_decoder") or (head and not head.endswith(_GENERATORS)):
-        raise ModelError(f"{label} ({head or family}) is not a chat or embedding model. Try `localchat search`.")
+        raise ModelError(f"{label} ({head or family}) is not a chat or embedding model.", "Try `localchat search`.")
     return "chat"
 
 
 def config_quant(config: Mapping[str, Any], label: str) -> str:
     if config.get("quantization_config") or config.get("quantization"):
         raise ModelError(
-            f"{label} was quantized for another engine (such as GPTQ, AWQ, FP8 or MLX). "
-            "Use the original model with a tag such as :int8, or a GGUF copy."
+            f"{label} was quantized for another engine (such as GPTQ, AWQ, FP8 or MLX).",
+            "Use the original model with a tag such as :int8, or a GGUF copy.",
         )
     made = config.get("localchat_quant") or {"type": "full"}
     if not isinstance(made, dict) or made.get("type") not in TORCH_QUANTS:
-        raise ModelError(f"{label} was quantized in a way that this localchat does not know. Quantize it again.")
+        raise ModelError(f"{label} was quantized in a way that this localchat does not know.", "Quantize it again.")
     return str(made["type"])
 
 

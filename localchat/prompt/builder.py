@@ -49,11 +49,11 @@ class PromptBuilder:
         if request.prompt is not None:
             return self._plain(request)
         messages, lineage = request.messages, _lineage(request)
-        if request.read_ahead and messages and messages[-1].role == "user":
+        if request.prefill_only and messages and messages[-1].role == "user":
             lineage = lineage[:-1]
-        elif request.read_ahead:
+        elif request.prefill_only:
             messages = (*messages, Message("user"))
-        meter = _Meter(self._count, self._renderer(request), self._tokenizer)
+        meter = _TokenMeter(self._count, self._renderer(request), self._tokenizer)
         policy = Policy(self._window, request.truncation, request.max_tokens, self._deep_cuts, generated)
         fitted, context = fit(messages, meter, policy)
         text = meter.render(fitted, True)
@@ -69,7 +69,7 @@ class PromptBuilder:
         asker = max((at for at, message in enumerate(fitted) if message.role == "user"), default=len(fitted))
         system_end = parts_at([message for message in fitted[:1] if message.role == "system"] + [_untyped()])
         history_end, reply_start = parts_at([*fitted[:asker], _untyped()]), parts_at(fitted, opening=False)
-        if request.read_ahead:
+        if request.prefill_only:
             # The excerpt of a long message depends on the question, which is not typed yet.
             unknown = len(messages) - 1 in context.shortened or context.recalled
             tokens = tokens[: history_end if unknown else parts_at([*fitted[:-1], _untyped(fitted[-1].content)])]
@@ -90,8 +90,8 @@ class PromptBuilder:
         template, tool_format = self._template, self._tools
         if template is None or tool_format is None:
             raise ModelError(
-                "This model has no chat template, so it can only continue text, through /v1/completions. "
-                "Choose its chat or instruct version."
+                "This model has no chat template, so it can only continue text, through /v1/completions.",
+                "Choose its chat or instruct version.",
             )
         now = datetime.fromtimestamp(request.chat.started) if request.chat else datetime.now()
         tools = request.tools if request.tool_choice != "none" else ()
@@ -118,8 +118,8 @@ class PromptBuilder:
         tokens = self._encode_plain(prompt) if size < 2 * self._window else []
         if (size := len(tokens) or size) >= self._window:
             raise ContextLengthError(
-                f"The prompt has {size:,} tokens, and the window holds {self._window:,}. "
-                "Shorten it, or use a larger --window."
+                f"The prompt has {size:,} tokens, and the window holds {self._window:,}.",
+                "Shorten it, or use a larger --window.",
             )
         tokens = tokens or self._tokenizer.encode_prompt(self._tokenizer.bos or self._tokenizer.eos)
         context = structs.replace(context, prompt_tokens=len(tokens))
@@ -131,11 +131,11 @@ class PromptBuilder:
             needs_bos = tokenizer.adds_bos and not prompt.startswith(tokenizer.bos)
             return tokenizer.encode_prompt(tokenizer.bos * needs_bos + prompt)
         if not all(0 <= token < tokenizer.size for token in prompt):
-            raise UsageError(f"This model's token ids run from 0 to {tokenizer.size - 1:,}. Send text instead.")
+            raise UsageError(f"This model's token ids run from 0 to {tokenizer.size - 1:,}.", "Send text instead.")
         return list(prompt)
 
 
-class _Meter:
+class _TokenMeter:
     """Measures the prompts of one request."""
 
     def __init__(

@@ -10,7 +10,7 @@ from localchat.messages import Context, Message, Truncation
 from localchat.prompt.excerpt import Excerpt, best_parts, two_ends
 from localchat.prompt.question import question_of
 from localchat.prompt.recall import Passage, Recall, recall
-from localchat.prompt.view import MIN_EXCERPT, Budget, Entry, View
+from localchat.prompt.view import MIN_EXCERPT, Budget, View, ViewEntry
 
 _KEEP = 0.7  # of the budget, after a cut
 _KEEP_DEEP = 0.35
@@ -35,18 +35,18 @@ class Policy(NamedTuple):
     generated: int = 0  # tokens of a reply that has reached the window's end, and needs more room
 
 
-class Fit(NamedTuple):
+class FittedPrompt(NamedTuple):
     messages: list[Message]  # any system text is one message, the first
     context: Context
 
 
-def fit(messages: Sequence[Message], meter: Meter, policy: Policy) -> Fit:
+def fit(messages: Sequence[Message], meter: Meter, policy: Policy) -> FittedPrompt:
     """Raises ContextLengthError where nothing may be cut, or not enough."""
     system_text = "\n\n".join(m.content for m in messages if m.role == "system" and m.content)
     system = [Message("system", system_text)] if system_text else []
     if all(message.role == "system" for message in messages):
         if not system:
-            raise UsageError("There are no messages. Send at least one.")
+            raise UsageError("There are no messages.", "Send at least one.")
         messages = [*messages, Message("user")]
     return _Fitter(messages, system, meter, policy).run()
 
@@ -74,19 +74,19 @@ class _Fitter:
             size = meter.size([*self._system, user])
         if size >= window:
             raise ContextLengthError(
-                f"The system text and tools alone take {size:,} tokens, and the window holds {window:,}. "
-                f"Shorten them, {_LARGER_WINDOW}."
+                f"The system text and tools alone take {size:,} tokens, and the window holds {window:,}.",
+                f"Shorten them, {_LARGER_WINDOW}.",
             )
         frame = (meter.size([*self._system, user, Message("assistant", "x"), user]) - size + 1) // 2 - meter.count("x")
         return size - meter.count("x") - frame, frame
 
-    def _entry(self, index: int, message: Message, frame: int) -> Entry:
+    def _entry(self, index: int, message: Message, frame: int) -> ViewEntry:
         count = self._meter.count
         calls = sum(count(call.name) + count(call.arguments) + _TOOL_CALL_FRAME for call in message.tool_calls)
         tokens = count(message.content)
-        return Entry(index, message.role, message.pinned, frame + calls, tokens, tokens)
+        return ViewEntry(index, message.role, message.pinned, frame + calls, tokens, tokens)
 
-    def run(self) -> Fit:
+    def run(self) -> FittedPrompt:
         if uncut := self._uncut():
             return uncut
         view = View(self._budget)
@@ -98,7 +98,7 @@ class _Fitter:
         fitted = self._result(view, quotes)
         return fitted if fitted.context.prompt_tokens <= self._limit else self._result(view, _NO_QUOTES)
 
-    def _uncut(self) -> Fit | None:
+    def _uncut(self) -> FittedPrompt | None:
         """The whole chat, if called for. With no token limit the replay decides, so its cuts can be foreseen."""
         policy = self._policy
         disabled = policy.mode == "disabled"
@@ -110,11 +110,12 @@ class _Fitter:
         if not estimated:
             size = self._meter.size(whole)
         if size <= (policy.window - 1 if disabled else self._limit):
-            return Fit(whole, Context(policy.window, size))
+            return FittedPrompt(whole, Context(policy.window, size))
         if disabled:
             raise ContextLengthError(
                 f"The prompt has {'about ' * estimated}{size:,} tokens, the window holds {policy.window:,}, and "
-                f"truncation is disabled. Shorten it, set truncation to auto, {_LARGER_WINDOW}."
+                "truncation is disabled.",
+                f"Shorten it, set truncation to auto, {_LARGER_WINDOW}.",
             )
         return None
 
@@ -131,15 +132,15 @@ class _Fitter:
             pinned = any(entry.pinned for entry in self._entries)
             raise ContextLengthError(
                 f"The system text, tools{', pinned turns' * pinned} and the shortest form of the question take "
-                f"{size:,} tokens, and the window holds {self._policy.window:,}. "
-                f"{'Unpin a turn' if pinned else 'Shorten them'}, {_LARGER_WINDOW}."
+                f"{size:,} tokens, and the window holds {self._policy.window:,}.",
+                f"{('Unpin a turn' if pinned else 'Shorten them')}, {_LARGER_WINDOW}.",
             )
         return size
 
     def _visible(self, view: View) -> dict[int, Excerpt]:
         return {entry.index: self._excerpt(entry, turn[0]) for turn in view.turns for entry in turn}
 
-    def _excerpt(self, entry: Entry, opener: Entry) -> Excerpt:
+    def _excerpt(self, entry: ViewEntry, opener: ViewEntry) -> Excerpt:
         content = self._messages[entry.index].content
         if entry.allowed == entry.whole:
             return Excerpt(content, ())
@@ -169,7 +170,7 @@ class _Fitter:
         question = question_of(self._messages[asker.index].content)
         return recall(question, self._messages, lost, in_view, room, self._meter.count)
 
-    def _result(self, view: View, quotes: Recall) -> Fit:
+    def _result(self, view: View, quotes: Recall) -> FittedPrompt:
         visible = self._visible(view)
         asker = view.turns[-1][0].index
         fitted = self._system + [
@@ -181,7 +182,9 @@ class _Fitter:
         chars += sum(end - start for excerpt in visible.values() for start, end in excerpt.gaps)
         shortened = tuple(index for index, excerpt in visible.items() if excerpt.gaps)
         size = self._meter.size(fitted)
-        return Fit(fitted, Context(self._policy.window, size, chars, tuple(dropped), shortened, quotes.indexes))
+        return FittedPrompt(
+            fitted, Context(self._policy.window, size, chars, tuple(dropped), shortened, quotes.indexes)
+        )
 
 
 def _length(message: Message) -> int:

@@ -14,16 +14,16 @@ from localchat.text import well_formed
 Part = Text | Reasoning | ToolCall
 
 
-class Thinking(NamedTuple):
+class ReasoningTags(NamedTuple):
     opener: str
     closer: str
 
 
-THINK_TAGS = Thinking("<think>", "</think>")
-_OTHER_THINKING = (Thinking("<|channel>thought", "<channel|>"), Thinking("[THINK]", "[/THINK]"))
+THINK_TAGS = ReasoningTags("<think>", "</think>")
+_OTHER_THINKING = (ReasoningTags("<|channel>thought", "<channel|>"), ReasoningTags("[THINK]", "[/THINK]"))
 
 
-def thinking_of(template: str) -> Thinking:
+def thinking_of(template: str) -> ReasoningTags:
     return next((marks for marks in _OTHER_THINKING if marks.closer in template), THINK_TAGS)
 
 
@@ -31,7 +31,7 @@ class ReplyForm(NamedTuple):
     """What to look for in one reply."""
 
     stops: Sequence[str] = ()
-    thinking: Thinking | None = None  # None for a plain continuation, whose text is left as it comes
+    thinking: ReasoningTags | None = None  # None for a plain continuation, whose text is left as it comes
     starts_thinking: bool = False  # the prompt ends in the opener
     syntax: Syntax | None = None
     tools: Sequence[Tool] = ()

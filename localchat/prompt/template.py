@@ -24,7 +24,9 @@ class ChatTemplate:
         try:
             self._template = _Sandbox().from_string(source)
         except (jinja2.TemplateError, RecursionError) as error:
-            raise ModelError(f"The model's chat template is broken: {error}. Use another copy of the model.") from None
+            raise ModelError(
+                f"The model's chat template is broken: {error}.", "Use another copy of the model."
+            ) from None
 
     def render(
         self,
@@ -90,8 +92,8 @@ class ChatTemplate:
             )
         except jinja2.exceptions.SecurityError as error:
             raise ModelError(
-                f"The model's chat template tried something that the sandbox forbids ({error}). "
-                "Do not trust this file: get the model from its publisher."
+                f"The model's chat template tried something that the sandbox forbids ({error}).",
+                "Do not trust this file: get the model from its publisher.",
             ) from None
         except Exception as error:  # a template is a program, and can raise anything
             raise UsageError(f"The model's chat template refused these messages: {error}") from None

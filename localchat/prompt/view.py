@@ -17,7 +17,7 @@ _ROOMY = 0.6  # of the budget: an excerpt this size leaves room for follow-ups
 
 
 @dataclass
-class Entry:
+class ViewEntry:
     index: int
     role: Role
     pinned: bool
@@ -30,7 +30,7 @@ class Entry:
         return self.fixed + self.allowed
 
 
-Turn = list[Entry]  # a user message and all that answers it
+Turn = list[ViewEntry]  # a user message and all that answers it
 
 
 class Budget(NamedTuple):
@@ -58,7 +58,7 @@ class View:
     def cost(self) -> int:
         return self._pinned_cost + self._old_cost + _cost(self._current)
 
-    def replay(self, entries: list[Entry], room: int) -> None:
+    def replay(self, entries: list[ViewEntry], room: int) -> None:
         """Take a whole chat, whose last prompt may hold `room` tokens."""
         for entry, following in zip(entries, [*entries[1:], None], strict=True):
             if entry.role == "user" and self._current:

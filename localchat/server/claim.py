@@ -48,7 +48,7 @@ def check_not_served() -> None:
 
 def _already_running(url: str | None) -> AlreadyRunningError:
     return AlreadyRunningError(
-        f"`localchat serve` is already running, at {url}. Use that one, or end it with `localchat stop`."
+        f"`localchat serve` is already running, at {url}.", "Use that one, or end it with `localchat stop`."
     )
 
 
@@ -75,7 +75,7 @@ async def _win(lock: BaseFileLock, take_over: Callable[[], None] | None) -> None
         elif time.monotonic() - heard > _PATIENCE_SECONDS:
             address = read_address()
             process = f"process {address.pid}" if address else "its process, `python -m localchat.server`"
-            raise EngineError(f"The localchat service is running but does not answer. End {process}, and try again.")
+            raise EngineError("The localchat service is running but does not answer.", f"End {process}, and try again.")
         await asyncio.sleep(_RETRY_SECONDS)
 
 

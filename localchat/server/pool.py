@@ -211,11 +211,11 @@ async def _outwait(leaving: Worker, waiting: Worker) -> None:
 
 def _check_kind(model: ModelSpec, work: Work | None) -> None:
     if model.kind == "embedding" and work is not None and not isinstance(work, Embed):
-        raise UsageError(f"{model.id} is an embedding model, so it cannot take prompts. Choose a chat model.")
+        raise UsageError(f"{model.id} is an embedding model, so it cannot take prompts.", "Choose a chat model.")
     if model.kind == "chat" and isinstance(work, Embed):
         raise UsageError(
-            f"{model.id} is a chat model, so it gives no embeddings. "
-            "Install an embedding model with `localchat pull sentence-transformers/all-MiniLM-L6-v2`, and name that."
+            f"{model.id} is a chat model, so it gives no embeddings.",
+            "Install an embedding model with `localchat pull sentence-transformers/all-MiniLM-L6-v2`, and name that.",
         )
 
 

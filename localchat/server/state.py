@@ -20,8 +20,8 @@ def writing_state() -> Iterator[Path]:
         yield folder("state")
     except OSError as error:
         raise StorageError(
-            f"Cannot write in {folder('state')}: {error.strerror}. "
-            "Free some space or mend the permissions there, or set LOCALCHAT_HOME to another folder."
+            f"Cannot write in {folder('state')}: {error.strerror}.",
+            "Free some space or mend the permissions there, or set LOCALCHAT_HOME to another folder.",
         ) from None
 
 

@@ -175,7 +175,7 @@ class Worker:
             self.fail(error)
         except Exception as error:
             log.exception("The worker for %s failed", self.model.id)
-            self.fail(EngineError(f"Cannot run {self.model.id}: {error}. Run `localchat stop`, then try again."))
+            self.fail(EngineError(f"Cannot run {self.model.id}: {error}.", "Run `localchat stop`, then try again."))
         finally:
             self._kill()
             if self._process:

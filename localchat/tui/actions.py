@@ -98,9 +98,11 @@ class Keys:
     def __init__(self, remapped: Mapping[str, str]) -> None:
         for name, keys in remapped.items():
             if name not in DEFAULT_KEYS:
-                raise UsageError(f"{config_path()}: [keys] has no {name!r}. Choose from: {', '.join(DEFAULT_KEYS)}.")
+                raise UsageError(
+                    f"{config_path()}: [keys] has no {name!r}.", f"Choose from: {', '.join(DEFAULT_KEYS)}."
+                )
             if not re.fullmatch(r" *(\S|[\w+]+) *(, *(\S|[\w+]+) *)*", keys):
-                raise UsageError(f'{config_path()}: [keys] {name} = {keys!r} names no key. Write it as "ctrl+b,f2".')
+                raise UsageError(f"{config_path()}: [keys] {name} = {keys!r} names no key.", 'Write it as "ctrl+b,f2".')
         self.remapped = {name: _normalized(keys) for name, keys in remapped.items()}
 
     def of(self, name: str) -> list[str]:
@@ -139,5 +141,5 @@ def parse_command(text: str) -> tuple[Action, str] | None:
     argument = (match[2] or "").strip()
     if action is None or (argument and not action.argument):
         problem = "is not a command" if action is None else "takes nothing after it"
-        raise UsageError(f"{match[1]} {problem}. Type / for the list, or start with a space to send this as it is.")
+        raise UsageError(f"{match[1]} {problem}.", "Type / for the list, or start with a space to send this as it is.")
     return action, argument

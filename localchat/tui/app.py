@@ -49,7 +49,9 @@ class ChatApp(App[None], inherit_bindings=False):
         self.register_theme(DARK)
         self.register_theme(LIGHT)
         if settings.theme and settings.theme not in self.available_themes:
-            raise UsageError(f"There is no theme {settings.theme!r}. Choose from: {', '.join(self.available_themes)}.")
+            raise UsageError(
+                f"There is no theme {settings.theme!r}.", f"Choose from: {', '.join(self.available_themes)}."
+            )
         wanted = settings.theme or last_theme()
         self.theme = wanted if wanted in self.available_themes else DARK.name
 

@@ -27,7 +27,7 @@ from localchat.messages import (
     Text,
 )
 from localchat.threads import in_thread
-from localchat.tui.pace import Pace
+from localchat.tui.pace import ProgressRate
 from localchat.tui.relay import relay
 
 _CUT_IS_NEAR = 0.6  # of the window; no chat is cut below this
@@ -47,7 +47,7 @@ class Conversation:
         self.model: ModelSpec | None = None
         self.engine: EngineInfo | None = None  # once the model has proved to work
         self.window = 0
-        self.pace: Pace | None = None  # of loading, or of reading the prompt
+        self.pace: ProgressRate | None = None  # of loading, or of reading the prompt
         self.problem: LocalchatError | None = None
         self.on_change: Callable[[], object] = lambda: None
         self.on_notice: Callable[[str], object] = lambda _: None
@@ -125,7 +125,7 @@ class Conversation:
             # Nothing goes to another machine before the user sends it.
             if model.backend != "remote" and not self.busy and (self.branch or attached):
                 typed = [SavedMessage("user", attached)] if attached else []
-                request = structs.replace(self._request([*self.branch, *typed]), read_ahead=True)
+                request = structs.replace(self._request([*self.branch, *typed]), prefill_only=True)
                 with suppress(LocalchatError):  # the question itself will meet it, if it lasts
                     await self._follow(self._generate(model, request))
         finally:
@@ -218,7 +218,7 @@ class Conversation:
     def _note(self, event: Event) -> None:
         match event:
             case Progress():
-                self.pace = self.pace or Pace(event)
+                self.pace = self.pace or ProgressRate(event)
                 self.pace.note(event)
             case Notice(text):
                 self.on_notice(text)

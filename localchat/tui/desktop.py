@@ -57,7 +57,7 @@ def edit_in_editor(text: str) -> str:
             status = _run_editor(editor, path)
             edited = path.read_text(encoding="utf-8-sig", errors="replace")
         except (OSError, ValueError) as error:
-            raise InputError(f"Cannot edit with {editor!r}: {error}. Set $EDITOR to your editor.") from None
+            raise InputError(f"Cannot edit with {editor!r}: {error}.", "Set $EDITOR to your editor.") from None
     if status:
         raise InputError(f"{editor} ended with status {status}, so the message is unchanged.")
     return edited.rstrip("\n")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from localchat.messages import ModelSpec, Notice, Progress
-from localchat.tui.pace import Pace
+from localchat.tui.pace import ProgressRate
 from localchat.tui.relay import relay
 
 
@@ -12,7 +12,7 @@ class Download:
     def __init__(self, name: str | None) -> None:
         """None is the model that is recommended for this machine."""
         self.name = name
-        self.pace = Pace(Progress("starting the download"))
+        self.pace = ProgressRate(Progress("starting the download"))
         self.task = asyncio.current_task()
 
     async def run(self, changed: Callable[[], object], notice: Callable[[str], object]) -> ModelSpec:

@@ -5,7 +5,7 @@ import time
 from localchat.messages import Progress
 
 
-class Pace:
+class ProgressRate:
     """Measured from the first report of the current phase."""
 
     def __init__(self, progress: Progress) -> None:

@@ -43,7 +43,7 @@ def test_reading_ahead_takes_the_reread_off_the_next_question(scripted_engine):
         reply = engine.ask(*texts, truncation="middle")
         assert reply.read < 90
         texts.append(reply.text)
-        engine.ask(*texts, truncation="middle", read_ahead=True)
+        engine.ask(*texts, truncation="middle", prefill_only=True)
     assert reply.done.context.dropped
 
 
@@ -98,7 +98,7 @@ def test_a_damaged_or_stale_entry_is_only_a_miss(scripted_engine, tmp_path, harm
     assert (reply.text, reply.done.usage.cached_tokens) == ("fine", 0)
 
 
-@pytest.mark.parametrize("fields", [{}, {"chat": SAVED, "origin": "port"}, {"chat": SavedChat("abc", 0, 0)}])
+@pytest.mark.parametrize("fields", [{}, {"chat": SAVED, "origin": "api"}, {"chat": SavedChat("abc", 0, 0)}])
 def test_unsaved_chats_the_port_and_a_cap_of_zero_write_nothing(scripted_engine, fields):
     talk(scripted_engine(), 2, **fields)
     assert not disk_cache_folder().exists()

@@ -34,7 +34,7 @@ def test_a_long_prompt_is_read_between_the_tokens_of_others(scripted_engine):
 
 def test_a_person_goes_before_a_batch_and_reading_ahead(scripted_engine):
     engine = scripted_engine()
-    others = [engine.submit(chat(words(1, 300), origin="batch")), engine.submit(chat(words(2, 300), read_ahead=True))]
+    others = [engine.submit(chat(words(1, 300), origin="batch")), engine.submit(chat(words(2, 300), prefill_only=True))]
     engine.run_until(lambda: others[0].of(Progress))
     before = len(engine.backend.steps)
     assert engine.ask("say:now").text == "now"
@@ -57,8 +57,8 @@ def test_a_cancelled_request_takes_no_further_step_and_its_reading_is_kept(scrip
 def test_the_port_never_reuses_the_users_cache(scripted_engine):
     engine = scripted_engine()
     engine.ask(words(1, 50))
-    assert engine.ask(words(1, 50), origin="port").done.usage.cached_tokens == 0
-    assert engine.ask(words(1, 50), origin="port").read <= 1
+    assert engine.ask(words(1, 50), origin="api").done.usage.cached_tokens == 0
+    assert engine.ask(words(1, 50), origin="api").read <= 1
 
 
 @pytest.mark.parametrize("can_rewind", [True, False])
@@ -68,7 +68,7 @@ def test_a_crowd_too_large_for_the_window_all_get_their_own_answers(scripted_eng
     @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 99), st.integers(1, 22)), min_size=1, max_size=9))
     def check(asks):
         answers = [words(seed, size) for _, seed, size in asks]
-        origins = ["user", "port", "batch", "port"]
+        origins = ["user", "api", "batch", "api"]
         requests = [chat(f"say:{words(s, n)}", system=words(k, 8), origin=origins[k]) for k, s, n in asks]
         assert [reply.text for reply in engine.together(*requests)] == answers
 

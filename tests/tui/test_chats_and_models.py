@@ -34,7 +34,7 @@ async def test_search_opens_the_matching_message_even_on_another_branch(start, s
         await user.press("enter")
         await user.until(lambda: "Search" not in user.text and "‹ 1/2 ›" in user.text)
         assert "A ripe quince." in user.text and user.typed == ""
-        await user.until(lambda: requests and requests[0].read_ahead and requests[0].chat.id == chat.id)
+        await user.until(lambda: requests and requests[0].prefill_only and requests[0].chat.id == chat.id)
         await user.press("ctrl+n")
         await user.until(lambda: user.typed == "d")
 

@@ -11,7 +11,7 @@ from localchat.messages import Progress
 from localchat.tui.actions import ACTIONS
 from localchat.tui.handlers import handler_for
 from localchat.tui.mentions import dropped_paths, find_mentions
-from localchat.tui.pace import Pace
+from localchat.tui.pace import ProgressRate
 from localchat.tui.render.markdown import StreamedMarkdown, code_blocks
 from localchat.tui.render.status import waiting_lines
 from tests.conftest import ROOT
@@ -97,7 +97,7 @@ def test_every_action_has_a_handler_and_is_in_the_manual():
 def test_reading_a_prompt_shows_the_time_left_and_a_way_round_a_long_wait(monkeypatch, done, total, left, advised):
     clock = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr("localchat.tui.pace.time", clock)
-    pace = Pace(Progress("reading the prompt", 0, total, "tokens"))
+    pace = ProgressRate(Progress("reading the prompt", 0, total, "tokens"))
     clock.monotonic = lambda: 32
     pace.note(Progress("reading the prompt", done, total, "tokens"))
     shown = " ".join(line.plain for line in waiting_lines(pace))

@@ -199,7 +199,7 @@ async def test_the_cut_is_marked_a_pinned_turn_stays_and_a_dropped_one_is_recall
         await user.sees(f"{len(dropped)} earlier messages dropped", "↑ recalled The vault code is zebra42")
         divider = next(y for y, row in enumerate(user.rows) if "view starts here" in row)
         assert user.screen.conversation.branch[dropped[-1] + 1].content.strip() in user.rows[divider + 2]
-        await user.until(lambda: requests[-1].read_ahead and requests[-1].messages[-1].content == reply.content)
+        await user.until(lambda: requests[-1].prefill_only and requests[-1].messages[-1].content == reply.content)
 
 
 async def test_a_dead_worker_or_service_shows_an_error_and_a_retry(start, scripted):

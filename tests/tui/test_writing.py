@@ -102,7 +102,7 @@ async def test_a_mentioned_file_is_read_ahead_and_attached(start, requests):
         question = user.screen.conversation.branch[0]
     assert question.content == '<file name="my notes.txt">\ncafé at noon\n</file>\n\n@"my notes.txt" when?'
     assert (
-        ahead.read_ahead
+        ahead.prefill_only
         and question.content.startswith(ahead.messages[-1].content)
         and "café" in ahead.messages[-1].content
     )
@@ -188,7 +188,7 @@ async def test_options_system_text_and_presets_belong_to_one_chat(start, store, 
         await user.ask("two")
     async with start(chat) as user:
         await user.ask("three")
-    asked = [(r.messages[0].content, r.sampling.temperature, r.sampling.top_k) for r in requests if not r.read_ahead]
+    asked = [(r.messages[0].content, r.sampling.temperature, r.sampling.top_k) for r in requests if not r.prefill_only]
     assert asked == [("Be terse.", 0, 3), ("two", None, None), ("Be terse.", 0, 3)]
 
 

@@ -60,7 +60,7 @@ class TorchBackend(Backend):
         output = self._model(
             input_ids=torch.tensor([tokens], device=self._device),
             position_ids=torch.tensor([positions], device=self._device),
-            cache=batch.Batch(caches, counts, self._kernels) if self.can_batch else caches[0],
+            cache=batch.BatchCache(caches, counts, self._kernels) if self.can_batch else caches[0],
             use_cache=True,
             logits_to_keep=torch.tensor(wanted, device=self._device) if self.can_batch else len(wanted),
         )

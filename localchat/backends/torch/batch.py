@@ -31,10 +31,10 @@ class _Keys(NamedTuple):
 
     each: list[torch.Tensor]  # (1, kv_heads, length, size) for each sequence, its new tokens last
     window: int  # 0 for all of them
-    batch: "Batch"
+    batch: "BatchCache"
 
 
-class Batch:
+class BatchCache:
     """The cache of one forward pass."""
 
     def __init__(self, caches: Sequence[Any], counts: list[int], kernels: Kernels | None) -> None:
@@ -60,7 +60,7 @@ class _InTurn(nn.Module):
         super().__init__()
         self.layer = layer
 
-    def forward(self, hidden_states: torch.Tensor, cache: Batch, **_: Any) -> torch.Tensor:
+    def forward(self, hidden_states: torch.Tensor, cache: BatchCache, **_: Any) -> torch.Tensor:
         parts = zip(cache.split(hidden_states, 1), cache.caches, strict=True)
         return _joined([self.layer(hidden_states=states, cache=own) for states, own in parts])
 

@@ -47,8 +47,8 @@ class Embedder:
     def _encode(self, item: str | list[int]) -> tuple[list[int], bool]:
         if not isinstance(item, str):
             raise UsageError(
-                "Token ids come from another model's tokenizer, and mean nothing to this one. Send text "
-                "(in LangChain, set check_embedding_ctx_length=False)."
+                "Token ids come from another model's tokenizer, and mean nothing to this one.",
+                "Send text (in LangChain, set check_embedding_ctx_length=False).",
             )
         start = item[: self.window * 100]
         ids = self._tokenizer(start, truncation=True, max_length=self.window + 1).input_ids
@@ -74,11 +74,13 @@ def _read_pooling(path: Path) -> str:
     """Refuses a model with steps that are not done here, as its vectors would be silently wrong."""
     listed = json.loads(file.read_bytes()) if (file := path / "modules.json").exists() else []
     if others := {module["type"].rpartition(".")[2] for module in listed} - _MODULES:
-        raise ModelError(f"{path} has a {min(others)} module, which localchat cannot run. Use another embedding model.")
+        raise ModelError(
+            f"{path} has a {min(others)} module, which localchat cannot run.", "Use another embedding model."
+        )
     config = read_optional_json(path / "1_Pooling" / "config.json")
     # Before sentence-transformers 5.4, each mode had a flag.
     flagged = [match[1] for key, on in config.items() if on and (match := _POOLING_FLAG.fullmatch(key))]
     mode = str(config.get("pooling_mode") or " and ".join(flagged) or "mean")
     if mode not in _POOLINGS:
-        raise ModelError(f"{path} pools by {mode}, which localchat cannot do. Use another embedding model.")
+        raise ModelError(f"{path} pools by {mode}, which localchat cannot do.", "Use another embedding model.")
     return mode

@@ -53,7 +53,7 @@ class _Folder:
     def tensor(self, name: str) -> torch.Tensor:
         """Mapped anew each time, so that the pages that were read go when the tensor does."""
         if name not in self.files:
-            raise ModelError(f"{self.path} lacks {name}. Quantize the model again.")
+            raise ModelError(f"{self.path} lacks {name}.", "Quantize the model again.")
         with safe_open(self.files[name], "pt") as tensors:
             tensor: torch.Tensor = tensors.get_tensor(name)
         return tensor
@@ -77,7 +77,7 @@ def _release_freed_memory() -> None:
 def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype, kernels: Kernels | None) -> Any:
     made = config.localchat_quant
     if made["version"] > FORMAT_VERSION:
-        raise ModelError(f"{path} was quantized by a newer localchat. Upgrade, or quantize the model again.")
+        raise ModelError(f"{path} was quantized by a newer localchat.", "Upgrade, or quantize the model again.")
     folder, blank = _Folder(path), torch.empty(0, dtype=dtype, device=device)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, dtype=dtype)
@@ -86,7 +86,7 @@ def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype, ker
         _release_freed_memory()
         old, matrix = model.get_submodule(name), folder.matrix(made["tied"].get(name, name))
         if matrix.shape != tuple(old.weight.shape):
-            raise ModelError(f"{path} has {name} in another shape than its config.json. Quantize the model again.")
+            raise ModelError(f"{path} has {name} in another shape than its config.json.", "Quantize the model again.")
         if isinstance(old, nn.Embedding):
             return QuantizedEmbedding(matrix, float(folder.tensor(f"{name}.factor")), blank)
         return QuantizedLinear(

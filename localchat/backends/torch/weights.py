@@ -42,10 +42,10 @@ def load_full(path: Path, dtype: torch.dtype | str) -> Any:
             **LOCAL_ONLY,
         )
     except (OSError, ValueError, SafetensorError) as error:
-        raise ModelError(f"Cannot load the weights in {path}: {first_line(error)}. Download them again.") from error
+        raise ModelError(f"Cannot load the weights in {path}: {first_line(error)}.", "Download them again.") from error
     # transformers fills these with random numbers and carries on.
     if wrong := sorted([*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])]):
-        raise ModelError(f"{path} lacks {wrong[0]}, or has it in another shape. Is it a chat model, and complete?")
+        raise ModelError(f"{path} lacks {wrong[0]}, or has it in another shape.", "Is it a chat model, and complete?")
     return model.requires_grad_(False)
 
 
@@ -65,10 +65,10 @@ def read_config(path: Path) -> Any:
         whole = AutoConfig.from_pretrained(path, attn_implementation=None, experts_implementation=None, **LOCAL_ONLY)
     except Exception as error:  # its validators raise errors of their own
         raise ModelError(
-            f"transformers cannot use {path / 'config.json'}: {first_line(error)}. Try a GGUF of this model."
+            f"transformers cannot use {path / 'config.json'}: {first_line(error)}.", "Try a GGUF of this model."
         ) from error
     if getattr(whole, "quantization_config", None):
-        raise ModelError(f"{path} was quantized for another library. Use the full-size model, or a GGUF of it.")
+        raise ModelError(f"{path} was quantized for another library.", "Use the full-size model, or a GGUF of it.")
     config = whole.get_text_config(decoder=True)
     config.transformers_weights = None  # it may name a pickle
     return config
@@ -77,5 +77,7 @@ def read_config(path: Path) -> Any:
 def _generator_config(path: Path) -> Any:
     config = read_config(path)
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise ModelError(f"{path} holds a {config.model_type} model, which does not generate text. Pick a chat model.")
+        raise ModelError(
+            f"{path} holds a {config.model_type} model, which does not generate text.", "Pick a chat model."
+        )
     return config

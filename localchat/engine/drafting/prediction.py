@@ -20,7 +20,7 @@ _USUAL_REPLY = 100  # tokens, over which catching up with the prompt is taken to
 _NEGLIGIBLE = 12.0  # nats under the best token
 
 
-class Timed(NamedTuple):
+class ProfiledPredictor(NamedTuple):
     """A predictor, with its costs in plain steps of the model."""
 
     predictor: Predictor
@@ -28,7 +28,7 @@ class Timed(NamedTuple):
     backlog_cost: float  # of each token that it has to catch up on
 
 
-def measure(predictor: Predictor, backend: Backend, step_seconds: float) -> Timed:
+def measure(predictor: Predictor, backend: Backend, step_seconds: float) -> ProfiledPredictor:
     tokens = selftest.sample_tokens(backend)
     backend.run([Step(0, tokens[:-1], 0, 1)])  # an MTP head needs what the model made of them
     context = DraftContext(0, tokens, public=False, alone=True, room=1)
@@ -38,11 +38,13 @@ def measure(predictor: Predictor, backend: Backend, step_seconds: float) -> Time
         afresh = timeit.timeit(lambda: predictor.start(context._replace(public=True)), number=1)
     finally:
         backend.rewind(0, 0)
-    return Timed(predictor, extending / step_seconds, max(afresh - extending, 0) / len(tokens) / step_seconds)
+    return ProfiledPredictor(
+        predictor, extending / step_seconds, max(afresh - extending, 0) / len(tokens) / step_seconds
+    )
 
 
 class Prediction:
-    def __init__(self, timed: Timed) -> None:
+    def __init__(self, timed: ProfiledPredictor) -> None:
         self._timed = timed
         self._waiting: deque[tuple[int, float]] = deque()  # the last drafts, each with the predictor's probability
         self._tried = self._right = self._expected = 0.0

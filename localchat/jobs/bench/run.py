@@ -11,7 +11,7 @@ from typing import Any
 from localchat import client
 from localchat.errors import UsageError
 from localchat.jobs.bench.machine import PeakMemory, read_bandwidth
-from localchat.jobs.bench.targets import Other, Ours, RefusedError, Target, timed
+from localchat.jobs.bench.targets import Other, Ours, RequestRejectedError, Target, timed
 from localchat.jobs.bench.work import WORK, Figures
 from localchat.messages import Message, Notice, Progress, Ready
 from localchat.models.weights import examine
@@ -21,7 +21,7 @@ Report = Callable[[Progress | Notice], None]
 
 def run_bench(ours: Ours, other: Other | None, work: Sequence[str], rounds: int, report: Report) -> dict[str, Any]:
     if ours.model.backend == "remote":
-        raise UsageError("bench measures a model on this machine. Give another server's address with --url.")
+        raise UsageError("bench measures a model on this machine.", "Give another server's address with --url.")
     ready, load_s, pid = _load(ours, report)
     targets: dict[str, Target] = {"localchat": ours} | ({"other": other} if other else {})
     with PeakMemory(pid) as memory:
@@ -67,7 +67,7 @@ def _take_turns(
             figures: Figures = {}
             try:
                 figures = WORK[kind](targets[name], random.Random(seed), window)
-            except RefusedError as error:
+            except RequestRejectedError as error:
                 report(Notice(f"No figure for {kind}: {error}"))
             for figure, value in figures.items():
                 samples[name][figure].append(value)

@@ -15,7 +15,7 @@ from localchat.messages import Done, LoadOptions, Message, ModelSpec, Reasoning,
 _TIMEOUT_SECONDS = 900
 
 
-class Timed(NamedTuple):
+class TimedReply(NamedTuple):
     text: str
     first_s: float
     total_s: float
@@ -30,7 +30,7 @@ class Target(Protocol):
     def stream(self, messages: Sequence[Message], max_tokens: int) -> Iterator[str | Usage]: ...
 
 
-def timed(target: Target, messages: Sequence[Message], max_tokens: int) -> Timed:
+def timed(target: Target, messages: Sequence[Message], max_tokens: int) -> TimedReply:
     started = time.perf_counter()
     text, first, usage = "", 0.0, Usage()
     for part in target.stream(messages, max_tokens):
@@ -39,7 +39,7 @@ def timed(target: Target, messages: Sequence[Message], max_tokens: int) -> Timed
         else:
             text, first = text + part, first or time.perf_counter() - started
     total = time.perf_counter() - started
-    return Timed(text, first or total, total, usage)
+    return TimedReply(text, first or total, total, usage)
 
 
 class Ours(NamedTuple):
@@ -48,7 +48,7 @@ class Ours(NamedTuple):
     temperature: float
 
     def stream(self, messages: Sequence[Message], max_tokens: int) -> Iterator[str | Usage]:
-        request = Request(tuple(messages), sampling=Sampling(self.temperature), max_tokens=max_tokens, origin="port")
+        request = Request(tuple(messages), sampling=Sampling(self.temperature), max_tokens=max_tokens, origin="api")
         for event in client.generate(self.model, self.options, request):
             if isinstance(event, Text | Reasoning):
                 yield event.text
@@ -56,7 +56,7 @@ class Ours(NamedTuple):
                 yield event.usage
 
 
-class RefusedError(EngineError):
+class RequestRejectedError(EngineError):
     """The other server turned a request down, as some do with a prompt that is too long."""
 
 
@@ -71,7 +71,7 @@ class Other:
         try:
             self._model = model or json.loads(b"".join(self._lines("models")))["data"][0]["id"]
         except (ValueError, LookupError, TypeError):
-            raise EngineError(f"{self._url} lists no model. Name one with --url-model.") from None
+            raise EngineError(f"{self._url} lists no model.", "Name one with --url-model.") from None
 
     def stream(self, messages: Sequence[Message], max_tokens: int) -> Iterator[str | Usage]:
         body = {
@@ -98,6 +98,6 @@ class Other:
             with self._opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
                 yield from response
         except urllib.error.HTTPError as error:
-            raise RefusedError(f"{request.full_url} answered {error.code} {error.reason}.") from None
+            raise RequestRejectedError(f"{request.full_url} answered {error.code} {error.reason}.") from None
         except OSError as error:
-            raise EngineError(f"Cannot reach {self._url}: {error}. Is that server running?") from None
+            raise EngineError(f"Cannot reach {self._url}: {error}.", "Is that server running?") from None

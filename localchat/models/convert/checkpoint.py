@@ -39,9 +39,9 @@ def read_tensors(folder: Path) -> dict[str, StoredTensor]:
         data_start, entries = safetensors_header(path)
         for name, entry in entries.items():
             if entry.dtype not in _STORED_AS:
-                raise ModelError(f"{path} holds {name} as {entry.dtype}. Start from the full-size model instead.")
+                raise ModelError(f"{path} holds {name} as {entry.dtype}.", "Start from the full-size model instead.")
             start, end = entry.data_offsets
             if end - start != math.prod(entry.shape) * np.dtype(_STORED_AS[entry.dtype]).itemsize:
-                raise ModelError(f"{path} is damaged: {name} is not the size of its shape. Download it again.")
+                raise ModelError(f"{path} is damaged: {name} is not the size of its shape.", "Download it again.")
             tensors[name] = StoredTensor(path, data_start + start, entry.dtype, tuple(entry.shape))
     return tensors

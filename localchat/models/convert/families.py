@@ -92,7 +92,7 @@ def describe(raw: Config) -> tuple[Family, Config]:
     config |= config.get("rope_scaling") or config.get("rope_parameters") or {}
     for key in _REQUIRED:
         if not isinstance(config.get(key), int) or config[key] < 1:
-            raise ModelError(f"The model's config.json has no usable {key}. Download the model again.")
+            raise ModelError(f"The model's config.json has no usable {key}.", "Download the model again.")
     config["rope_type"] = config.get("rope_type") or config.get("type") or "default"
     config["num_key_value_heads"] = config.get("num_key_value_heads") or config["num_attention_heads"]
     config["head_dim"] = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
@@ -152,6 +152,6 @@ def llama3_rope_divisors(config: Config) -> Floats:
 
 def unsupported(what: str) -> ModelError:
     return ModelError(
-        f"The GGUF converter cannot convert {what}. Use the tag :int8 or :int4, which run on torch, "
-        "or find a ready GGUF with `localchat search`."
+        f"The GGUF converter cannot convert {what}.",
+        "Use the tag :int8 or :int4, which run on torch, or find a ready GGUF with `localchat search`.",
     )

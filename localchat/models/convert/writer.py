@@ -127,7 +127,7 @@ def _encode(name: str, tensor: Tensor, encoding: GGMLQuantizationType, pool: Thr
     def encode_block(start: int) -> None:
         values = tensor.rows(start, min(start + step, count)).reshape(-1, width)
         if not np.isfinite(values).all():
-            raise ModelError(f"The model's {name} holds values that are not numbers. Download the model again.")
+            raise ModelError(f"The model's {name} holds values that are not numbers.", "Download the model again.")
         ggml.encode_rows(values, encoding, encoded[start : start + step])
 
     list(pool.map(encode_block, range(0, count, step)))

@@ -14,8 +14,8 @@ import msgspec
 from localchat import __version__
 from localchat.errors import ContextLengthError, EngineError, LocalchatError, ModelError, ModelNotFoundError, UsageError
 from localchat.messages import MAX_INPUT_BYTES, Event, ModelSpec, Progress, RemoteAccess
+from localchat.server.api.listen import is_loopback
 from localchat.server.link import encode_line
-from localchat.server.port.listen import is_loopback
 from localchat.text import human_time
 
 T = TypeVar("T")
@@ -56,8 +56,8 @@ class Connection:
             )
         except (ImportError, ValueError, OSError):  # its text may quote a proxy's password
             raise ModelError(
-                f"{self.name}: the proxy or certificate variables cannot be used. "
-                "Mend HTTPS_PROXY, ALL_PROXY or SSL_CERT_FILE, then run `localchat stop`."
+                f"{self.name}: the proxy or certificate variables cannot be used.",
+                "Mend HTTPS_PROXY, ALL_PROXY or SSL_CERT_FILE, then run `localchat stop`.",
             ) from None
 
     async def close(self) -> None:
@@ -76,7 +76,7 @@ class Connection:
                 if wait is None or not (self._up or fault.answered):
                     self._up = False
                     tries = f"Gave up after {human_time(waited)}. " if waited else ""
-                    raise EngineError(f"{self.name}: {fault.cause}. {tries}{fault.advice}") from None
+                    raise EngineError(f"{self.name}: {fault.cause}.", f"{tries}{fault.advice}") from None
                 # The jitter keeps a job's requests from all coming back at once.
                 wait = wait * random.uniform(0.8, 1.2) if fault.retry_after is None else fault.retry_after
                 if emit:
@@ -104,7 +104,7 @@ class Connection:
             return msgspec.json.decode(data.decode(errors="replace"), type=kind)
         except (ValueError, RecursionError):
             raise ModelError(
-                f"{self.name}: {self.base} does not answer as an OpenAI-compatible server does. Check the address."
+                f"{self.name}: {self.base} does not answer as an OpenAI-compatible server does.", "Check the address."
             ) from None
 
     def refusal(self, status: int, body: bytes, retry_after: str | None = None) -> LocalchatError | PassingFault:
@@ -112,18 +112,20 @@ class Connection:
         if status in (401, 403):
             if variable := self.access.key_env:
                 return ModelError(
-                    f"{self.name}: {self.host} refused the key in {variable} ({status}). Set the right key."
+                    f"{self.name}: {self.host} refused the key in {variable} ({status}).", "Set the right key."
                 )
-            return ModelError(f"{self.name}: {self.host} wants a key ({status}). Add the remote again with --key-env.")
+            return ModelError(
+                f"{self.name}: {self.host} wants a key ({status}).", "Add the remote again with --key-env."
+            )
         answer = f"{self.host} answered {status}{f' ({said})' if said else ''}"
         if 300 <= status < 400:
-            return ModelError(f"{self.name}: {answer}, a redirect. Add the remote again with its final address.")
+            return ModelError(f"{self.name}: {answer}, a redirect.", "Add the remote again with its final address.")
         if status in (404, 405, 501):
-            return ModelNotFoundError(f"{self.name}: {answer}. Check the address {self.base} and the model's name.")
+            return ModelNotFoundError(f"{self.name}: {answer}.", f"Check the address {self.base} and the model's name.")
         if status != 429 and _TOO_LONG.search(said):
-            return ContextLengthError(f"{self.name}: {answer}. Shorten the prompt, or give the server's --window.")
+            return ContextLengthError(f"{self.name}: {answer}.", "Shorten the prompt, or give the server's --window.")
         if status < 500 and status not in (408, 429):
-            return UsageError(f"{self.name}: {answer}. Change the request.")
+            return UsageError(f"{self.name}: {answer}.", "Change the request.")
         wait = min(float(retry_after), _MAX_RETRY_AFTER) if retry_after and retry_after.isdecimal() else None
         if status == 503 and re.search(r"\bload(ing|ed)\b", said, re.IGNORECASE):
             return PassingFault(f"{self.host} is still loading its model", "Try again once it has.", retry_after=wait)
@@ -148,8 +150,8 @@ class Connection:
         except httpx2.ConnectError as error:
             if re.search("SSL|TLS|certificate", str(error), re.IGNORECASE):
                 raise ModelError(
-                    f"{self.name}: no secure connection to {self.host} ({error}). "
-                    "Check its certificate, and whether it speaks https."
+                    f"{self.name}: no secure connection to {self.host} ({error}).",
+                    "Check its certificate, and whether it speaks https.",
                 ) from None
             unknown = re.search("name|getaddrinfo|address associated", str(error), re.IGNORECASE)
             cause = f"the name of {self.host} is not known" if unknown else f"nothing is listening at {self.host}"
@@ -158,12 +160,12 @@ class Connection:
             raise PassingFault(f"{self.host} cannot be reached", check, answered=False) from None
         except httpx2.TimeoutException:
             raise EngineError(
-                f"{self.name}: {self.host} said nothing for {human_time(seconds)}. See its log."
+                f"{self.name}: {self.host} said nothing for {human_time(seconds)}.", "See its log."
             ) from None
         except httpx2.RequestError:  # its text may quote a header, and so the key
             raise PassingFault(f"{self.host} dropped the connection", check) from None
         except httpx2.InvalidURL:
-            raise ModelError(f"{self.name}: {self.base} is not a valid address. Add the remote again.") from None
+            raise ModelError(f"{self.name}: {self.base} is not a valid address.", "Add the remote again.") from None
 
 
 async def _read(response: httpx2.Response) -> bytes:

@@ -26,7 +26,7 @@ from localchat.server.remote.body import request_body
 from localchat.server.remote.connection import SLOW_SECONDS, Connection, Emit, PassingFault
 from localchat.server.remote.fitting import Fitter
 from localchat.server.remote.probe import probe
-from localchat.server.remote.reply import Chunk, Reply, stream_data
+from localchat.server.remote.reply import Chunk, RemoteReply, stream_data
 
 ASSUMED_WINDOW = 4096
 _FRESH_SECONDS = 60.0  # a server that has been left alone for longer may be running something else
@@ -80,7 +80,7 @@ class RemoteEngine:
         await self._connection.close()
 
     async def _do(self, options: LoadOptions, work: Work | None, emit: Emit) -> None:
-        if isinstance(work, Generate) and work.request.read_ahead:  # what is still being typed stays here
+        if isinstance(work, Generate) and work.request.prefill_only:  # what is still being typed stays here
             context = Context(self._window(options) if self._fitter else 0)
             emit(context)
             emit(Done("stop", Usage(), Timings(), self._info, context))
@@ -136,7 +136,7 @@ class RemoteEngine:
 
     async def _tokenize(self, fitter: Fitter, request: Request) -> list[int]:
         if not fitter.served.counts:
-            raise UsageError(f"{self._info.model} does not give token ids. Name a local copy of the model instead.")
+            raise UsageError(f"{self._info.model} does not give token ids.", "Name a local copy of the model instead.")
         if request.prompt is None:
             return await fitter.chat_ids(request, request.messages)
         return await fitter.text_ids(request.prompt) if isinstance(request.prompt, str) else list(request.prompt)
@@ -167,16 +167,16 @@ class RemoteEngine:
                 emit(context)
             emit(event)
 
-        async def attempt() -> Reply:
+        async def attempt() -> RemoteReply:
             try:
-                return await self._stream(url, body, Reply(request), say)
+                return await self._stream(url, body, RemoteReply(request), say)
             except (PassingFault, ContextLengthError) as fault:
                 if not begun:
                     raise
                 cause = (
                     f"{connection.name}: {fault.cause}" if isinstance(fault, PassingFault) else str(fault).rstrip(".")
                 )
-                raise EngineError(f"{cause}, in mid-reply. Try again.") from None
+                raise EngineError(f"{cause}, in mid-reply.", "Try again.") from None
 
         emit(Progress(f"waiting for {connection.host}"))
         reply = await connection.retrying(attempt, emit)
@@ -190,7 +190,7 @@ class RemoteEngine:
         for event in (*events, done):
             say(event)
 
-    async def _stream(self, url: str, body: object, reply: Reply, say: Emit) -> Reply:
+    async def _stream(self, url: str, body: object, reply: RemoteReply, say: Emit) -> RemoteReply:
         connection = self._connection
         async with connection.open(url, body, SLOW_SECONDS) as response:
             async for data in stream_data(response.aiter_bytes()):

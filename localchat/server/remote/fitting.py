@@ -51,7 +51,7 @@ class Fitter:
         return (await self._post("tokenize", TokenIds, body)).tokens
 
     async def fit(self, request: Request, window: int) -> tuple[Request, Context]:
-        meter, fit_it = _Meter(self, request), _fit_chat if request.prompt is None else _fit_plain
+        meter, fit_it = _RemoteMeter(self, request), _fit_chat if request.prompt is None else _fit_plain
         try:
             return await in_thread(lambda: fit_it(request, meter, window))
         finally:
@@ -78,7 +78,7 @@ class Fitter:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
 
 
-class _Meter:
+class _RemoteMeter:
     """Measures the prompts of one request, until its caller has left."""
 
     def __init__(self, fitter: Fitter, request: Request) -> None:
@@ -97,7 +97,7 @@ class _Meter:
         return self._sizes[key]
 
 
-def _fit_chat(request: Request, meter: _Meter, window: int) -> tuple[Request, Context]:
+def _fit_chat(request: Request, meter: _RemoteMeter, window: int) -> tuple[Request, Context]:
     messages = request.messages
     # No cut comes this early, and one count of the whole spares a round trip for each message.
     plain = bool(messages) and messages[-1].role != "system" and all(m.role != "system" for m in messages[1:])
@@ -107,9 +107,11 @@ def _fit_chat(request: Request, meter: _Meter, window: int) -> tuple[Request, Co
     return structs.replace(request, messages=tuple(fitted)), context
 
 
-def _fit_plain(request: Request, meter: _Meter, window: int) -> tuple[Request, Context]:
+def _fit_plain(request: Request, meter: _RemoteMeter, window: int) -> tuple[Request, Context]:
     prompt, context = cut_plain(request, window, meter.count)
     size = meter.count(prompt) + 1 if isinstance(prompt, str) else len(prompt)  # the server may add a BOS
     if size >= window:
-        raise ContextLengthError(f"The prompt has about {size:,} tokens, and the window holds {window:,}. Shorten it.")
+        raise ContextLengthError(
+            f"The prompt has about {size:,} tokens, and the window holds {window:,}.", "Shorten it."
+        )
     return structs.replace(request, prompt=prompt), structs.replace(context, prompt_tokens=size)

@@ -81,11 +81,11 @@ def _choose(connection: Connection, cards: list[_Card]) -> _Card:
         if card := next((card for card in cards if name in (card.id, *(card.aliases or ()))), None):
             return card
     if not cards:
-        raise ModelNotFoundError(f"{connection.name}: {connection.host} has no models. Install one there.")
+        raise ModelNotFoundError(f"{connection.name}: {connection.host} has no models.", "Install one there.")
     choices = ", ".join(f"{connection.name}/{card.id}" for card in cards[:_NAMED_MODELS])
     problem = f"has no model {wanted}" if wanted else "has several models"
     more = f" and {len(cards) - _NAMED_MODELS} more" if len(cards) > _NAMED_MODELS else ""
-    raise ModelNotFoundError(f"{connection.name}: {connection.host} {problem}. Choose from: {choices}{more}.")
+    raise ModelNotFoundError(f"{connection.name}: {connection.host} {problem}.", f"Choose from: {choices}{more}.")
 
 
 async def _offered(connection: Connection, url: str, kind: type[T], body: object = None) -> T | None:

@@ -20,7 +20,7 @@ from localchat.messages import (
     Request,
     Text,
     Timings,
-    TokenChance,
+    TokenLogprob,
     ToolCall,
     Usage,
 )
@@ -28,7 +28,7 @@ from localchat.prompt.reply import THINK_TAGS, ReplyForm, ReplyParser
 from localchat.server.remote.estimate import estimate_tokens
 
 
-class _Function(Struct):
+class _FunctionDelta(Struct):
     name: str | None = None
     arguments: str | None = None
 
@@ -36,7 +36,7 @@ class _Function(Struct):
 class _CallPart(Struct):
     index: int | None = None
     id: str | None = None
-    function: _Function = field(default_factory=_Function)
+    function: _FunctionDelta = field(default_factory=_FunctionDelta)
 
 
 class _Delta(Struct):
@@ -52,9 +52,9 @@ class _Chance(Struct):
     raw: list[int] | None = field(default=None, name="bytes")
     top_logprobs: "list[_Chance] | None" = None
 
-    def ours(self) -> TokenChance:
+    def ours(self) -> TokenLogprob:
         token = bytes(byte & 0xFF for byte in self.raw) if self.raw else self.token.encode()
-        return TokenChance(token, -9999.0 if self.logprob is None else self.logprob)
+        return TokenLogprob(token, -9999.0 if self.logprob is None else self.logprob)
 
 
 class _Chances(Struct):
@@ -112,7 +112,7 @@ async def stream_data(blocks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             return
 
 
-class Reply:
+class RemoteReply:
     def __init__(self, request: Request) -> None:
         self.finish_reason: str | None = None
         self.usage = _Usage()

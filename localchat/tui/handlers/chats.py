@@ -72,7 +72,7 @@ async def do_rename(screen: "ChatScreen", call: Call) -> None:
 async def do_delete(screen: "ChatScreen", _call: Call) -> None:
     chat = _chat(screen)
     if any(conversation.id == chat.id for conversation in screen.library.replying):
-        raise UsageError("That chat is still replying. Stop the reply first.")
+        raise UsageError("That chat is still replying.", "Stop the reply first.")
     if await Confirm("Delete", f"Delete “{chat.title or 'Untitled'}” for good?").ask(screen.app):
         if chat.id == screen.conversation.id:
             await screen.open(screen.library.new())

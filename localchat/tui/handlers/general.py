@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 async def do_attach(screen: "ChatScreen", call: Call) -> None:
     name = await in_thread(typed_path, call.argument)
     if name and not await in_thread(locate, name):
-        raise InputError(f"There is no file or folder {name}. Type @ to see what is here.")
+        raise InputError(f"There is no file or folder {name}.", "Type @ to see what is here.")
     screen.prompt.focus()
     gap = " " if screen.prompt.before_cursor[-1:].strip() else ""
     screen.prompt.write(gap + (f"{mention(name)} " if name else "@"))
@@ -59,7 +59,7 @@ async def do_theme(screen: "ChatScreen", call: Call) -> None:
     choices = [Choice(theme.name, theme.name, "dark" if theme.dark else "light") for theme in themes]
     name = call.argument or await Picker("Theme", choices, before, lambda name: setattr(app, "theme", name)).ask(app)
     if name and name not in app.available_themes:
-        raise UsageError(f"There is no theme {name!r}. /theme lists them.")
+        raise UsageError(f"There is no theme {name!r}.", "/theme lists them.")
     app.theme = name or before
     if name:
         await in_thread(remember_theme, name)

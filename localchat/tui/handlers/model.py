@@ -51,7 +51,7 @@ async def _use_or_offer(screen: "ChatScreen", name: str) -> None:
 
 async def _use(screen: "ChatScreen", model: ModelSpec) -> None:
     if model.kind != "chat":
-        raise UsageError(f"{model.id} makes embeddings, and cannot chat. Choose another model.")
+        raise UsageError(f"{model.id} makes embeddings, and cannot chat.", "Choose another model.")
     if model.backend != "remote":
         screen.library.defaults = screen.library.defaults.updated(model=model.id)
     await in_thread(make_default, model)
@@ -60,7 +60,7 @@ async def _use(screen: "ChatScreen", model: ModelSpec) -> None:
 
 async def _pull(screen: "ChatScreen", name: str | None) -> None:
     if screen.download:
-        raise UsageError(f"Another download is running. Wait for it, or stop it with {screen.keys.label('stop')}.")
+        raise UsageError("Another download is running.", f"Wait for it, or stop it with {screen.keys.label('stop')}.")
     asker = screen.conversation
     screen.download, asker.problem = Download(name), None
     screen.show()
@@ -129,7 +129,7 @@ async def do_think(screen: "ChatScreen", _call: Call) -> None:
 async def do_preset(screen: "ChatScreen", call: Call) -> None:
     settings = screen.conversation.settings
     if not settings.presets:
-        raise UsageError(f"There are no presets. Add one, as [presets.NAME], to {config_path()}.")
+        raise UsageError("There are no presets.", f"Add one, as [presets.NAME], to {config_path()}.")
     choices = [Choice(name, name, preset.system or "", preset.model or "") for name, preset in settings.presets.items()]
     if name := call.argument or await Picker("Presets", choices).ask(screen.app):
         own = structs.replace(settings, **structs.asdict(screen.conversation.own))  # without the machine's defaults

@@ -115,7 +115,9 @@ async def do_code(screen: "ChatScreen", call: Call) -> None:
     if number in numbered:
         screen.app.copy_to_clipboard(numbered[number][1])
     elif number:
-        raise UsageError(f"That reply has {plural(len(blocks), 'code block')}. Give a number from 1 to {len(blocks)}.")
+        raise UsageError(
+            f"That reply has {plural(len(blocks), 'code block')}.", f"Give a number from 1 to {len(blocks)}."
+        )
 
 
 async def do_copy_text(screen: "ChatScreen", call: Call) -> None:

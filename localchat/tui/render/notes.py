@@ -34,7 +34,7 @@ class Welcome(NamedTuple):
         return above + [Line.of(row.pad_left(max(0, (width - row.cell_length) // 2)))._replace(end=0) for row in rows]
 
 
-class Problem(NamedTuple):
+class ErrorBlock(NamedTuple):
     keys: Keys
     text: str
 

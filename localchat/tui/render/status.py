@@ -7,7 +7,7 @@ from textual.content import Content
 
 from localchat.messages import ModelSpec
 from localchat.text import human_size, human_time
-from localchat.tui.pace import Pace
+from localchat.tui.pace import ProgressRate
 from localchat.tui.render.lines import FAINT, MUTED, button, dotted, one_line, plain
 
 _BAR_CELLS = 10
@@ -33,7 +33,7 @@ def gauge(used: int, window: int) -> Content:
     return meter(used / window, color) + plain(f" {used:,} / {window:,}", MUTED)
 
 
-def progress_line(pace: Pace, cells: int = _BAR_CELLS) -> Content:
+def progress_line(pace: ProgressRate, cells: int = _BAR_CELLS) -> Content:
     progress, seconds_left = pace.progress, pace.seconds_left
     if not progress.total:
         return one_line(f"{progress.phase}…", MUTED)
@@ -43,7 +43,7 @@ def progress_line(pace: Pace, cells: int = _BAR_CELLS) -> Content:
     return meter(share, "$accent", cells) + " " + dotted(one_line(part, MUTED) for part in parts)
 
 
-def waiting_lines(pace: Pace | None) -> tuple[Content, ...]:
+def waiting_lines(pace: ProgressRate | None) -> tuple[Content, ...]:
     """What ends a reply that is not finished."""
     if pace is None:
         return (plain("●", "$accent"),)

@@ -21,8 +21,8 @@ from localchat.tui.handlers import argument_choices, handler_for
 from localchat.tui.library import Library
 from localchat.tui.render.lines import dotted, plain
 from localchat.tui.render.status import hints, host_of, progress_line
-from localchat.tui.widgets.bars import Bar, StatusLine
-from localchat.tui.widgets.prompt import Prompt, Suggestions
+from localchat.tui.widgets.bars import Bar, StatusBar
+from localchat.tui.widgets.prompt import PromptInput, Suggestions
 from localchat.tui.widgets.sidebar import Sidebar
 from localchat.tui.widgets.transcript import Transcript
 from localchat.tui.writer import Writer
@@ -33,7 +33,7 @@ _WIND_UP_SECONDS = 2.0
 
 
 class ChatScreen(Screen[None]):
-    AUTO_FOCUS = "Prompt"
+    AUTO_FOCUS = "PromptInput"
     BINDINGS: ClassVar[list[BindingType]] = [
         *screen_bindings(),
         Binding("pageup", "page(-1)", priority=True),
@@ -46,11 +46,11 @@ class ChatScreen(Screen[None]):
         self.download: Download | None = None
         self.sidebar_wanted = True  # where there is room
         self.suggestions = Suggestions()
-        self.prompt = Prompt(keys, self.suggestions)
+        self.prompt = PromptInput(keys, self.suggestions)
         self.transcript = Transcript(keys, conversation)
         self.sidebar = Sidebar()
         self.writer = Writer(self)
-        self._status = StatusLine()
+        self._status = StatusBar()
         self._download_bar, self._hints = Bar("download"), Bar("hints")
         self._prompt_title = Content()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -213,11 +213,11 @@ class ChatScreen(Screen[None]):
     def on_transcript_pressed(self, event: Transcript.Pressed) -> None:
         self.action_perform(event.action, event.argument, event.at)
 
-    def on_prompt_submitted(self, event: Prompt.Submitted) -> None:
+    def on_prompt_input_submitted(self, event: PromptInput.Submitted) -> None:
         try:
             command = parse_command(event.text)
             if not (command or self.conversation.model) and self.download:
-                raise UsageError("The model is still downloading. Your message is kept: send it when that ends.")
+                raise UsageError("The model is still downloading.", "Your message is kept: send it when that ends.")
         except UsageError as error:
             self.prompt.set_text(event.text)
             self.notify(str(error), severity="warning")

@@ -22,7 +22,7 @@ OPTIONS = [name for name in Preset.__struct_fields__ if name not in ("model", "s
 def with_options(own: Preset, typed: Mapping[str, str]) -> Preset:
     """An empty value, or "default", unsets its option."""
     if unknown := [name for name in typed if name not in OPTIONS]:
-        raise UsageError(f"{unknown[0]!r} is not an option of a chat. Choose from: {', '.join(OPTIONS)}.")
+        raise UsageError(f"{unknown[0]!r} is not an option of a chat.", f"Choose from: {', '.join(OPTIONS)}.")
     given = {name: value.strip() for name, value in typed.items() if value.strip() not in ("", "default")}
     checked = Settings().updated(**given)
     return structs.replace(own, **{name: getattr(checked, name) for name in typed})

@@ -29,7 +29,7 @@ class Bar(Widget):
         return spread(self._left, self._right, self.size.width)
 
 
-class StatusLine(Bar):
+class StatusBar(Bar):
     def describe(self, conversation: Conversation) -> None:
         model, engine, problem = conversation.model, conversation.engine, conversation.problem
         name = short_name(model.id if model else conversation.settings.model or "no model")

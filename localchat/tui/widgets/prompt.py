@@ -61,7 +61,7 @@ class Suggestions(OptionList, can_focus=False):
         return None if self.highlighted is None else self._offered[self.highlighted]
 
 
-class Prompt(SafeTextArea):
+class PromptInput(SafeTextArea):
     @dataclass
     class Submitted(Message):
         text: str

@@ -13,7 +13,7 @@ from localchat.tui.actions import Keys, turn_bindings
 from localchat.tui.conversation import Conversation
 from localchat.tui.render.lines import MUTED, dotted, one_line, plain
 from localchat.tui.render.message import MessageBlock, Shown
-from localchat.tui.render.notes import Problem, Queued, Welcome
+from localchat.tui.render.notes import ErrorBlock, Queued, Welcome
 from localchat.tui.render.status import host_of, waiting_lines
 from localchat.tui.widgets.lazy_lines import Block, LazyLines
 
@@ -63,7 +63,7 @@ class Transcript(LazyLines, can_focus=True):
         notes: list[Block] = [Queued(text) for text in conversation.waiting]
         last = conversation.branch[-1] if conversation.branch and not live else None
         if error := str(problem or (last.error if last else "")):
-            notes.append(Problem(self._keys, error))
+            notes.append(ErrorBlock(self._keys, error))
         if not (self._messages or notes):
             notes.append(Welcome(self._keys, host_of(conversation.model), self.size.height))
         self.set_blocks([*self._messages, *notes])

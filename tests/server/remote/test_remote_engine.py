@@ -143,7 +143,7 @@ async def test_a_prompt_that_filled_ollamas_window_is_not_passed_over_in_silence
 
 async def test_text_that_is_still_being_typed_is_never_sent(pool, start_remote):
     server = start_remote()
-    assert isinstance((await run(pool, asking("a draft", read_ahead=True)))[-1], Done)
+    assert isinstance((await run(pool, asking("a draft", prefill_only=True)))[-1], Done)
     assert not server.requests
 
 

@@ -8,9 +8,8 @@ from msgspec import Struct, structs
 from localchat.engine.protocol import Generate
 from localchat.errors import UsageError
 from localchat.messages import Done, Message, Positive, Reasoning, Text, ToolCall
-from localchat.server.link import Work
-from localchat.server.port.refusal import Refusal, unsupported
-from localchat.server.port.wire.base import (
+from localchat.server.api.errors import ApiError, unsupported
+from localchat.server.api.wire.base import (
     Block,
     Body,
     Json,
@@ -24,13 +23,14 @@ from localchat.server.port.wire.base import (
     tool_of,
     wants_thought,
 )
-from localchat.server.port.wire.chat import Effort, ToolChoice
-from localchat.server.port.wire.choices import Format
+from localchat.server.api.wire.chat import Effort, ToolChoice
+from localchat.server.api.wire.choices import Format
+from localchat.server.link import Work
 
 _STATELESS = "The port stores nothing: send the whole conversation as `input`."
 
 
-class Item(Struct, frozen=True):
+class InputItem(Struct, frozen=True):
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str | list[Part] | None = None
@@ -59,7 +59,7 @@ class TextOptions(Struct, frozen=True):
 
 
 class ResponsesBody(Body, frozen=True, kw_only=True):
-    input: str | list[Item] | None = None
+    input: str | list[InputItem] | None = None
     instructions: str | None = None
     max_output_tokens: Positive | None = None
     tools: list[FlatTool] | None = None
@@ -84,9 +84,9 @@ class Responses(StreamedInBlocks[ResponsesBody]):
         refuse_given(body, "previous_response_id", "conversation", "prompt", advice=_STATELESS)
         refuse_given(body, "background", "top_logprobs")
         if body.input is None or body.input == []:
-            raise UsageError("The request has no `input`. Send a text, or a list of messages.")
+            raise UsageError("The request has no `input`.", "Send a text, or a list of messages.")
         self._numbers = itertools.count()
-        items = [Item(role="user", content=body.input)] if isinstance(body.input, str) else body.input
+        items = [InputItem(role="user", content=body.input)] if isinstance(body.input, str) else body.input
         request = self.request(
             messages=_messages(body.instructions, items),
             tools=tuple(tool_of(tool.checked().name, tool.description, tool.parameters) for tool in body.tools or ()),
@@ -144,7 +144,7 @@ class Responses(StreamedInBlocks[ResponsesBody]):
         response = self.whole()
         return empty + self._event(response["status"], response=response)
 
-    def failure(self, refusal: Refusal) -> bytes:
+    def failure(self, refusal: ApiError) -> bytes:
         # The SDK raises on the nested error; other clients read the flat one, or wait for the response's end.
         error = refusal.as_openai()
         flat = named_sse(error["error"] | error | {"type": "error", "sequence_number": next(self._numbers)})
@@ -206,12 +206,12 @@ def _part(block: Text | Reasoning) -> Json:
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
 
 
-def _messages(instructions: str | None, items: list[Item]) -> tuple[Message, ...]:
+def _messages(instructions: str | None, items: list[InputItem]) -> tuple[Message, ...]:
     messages = [Message("system", instructions)] if instructions else []
     for item in items:
         if item.type == "message":
             if item.role is None:
-                raise UsageError("A message in `input` has no `role`. Add it.")
+                raise UsageError("A message in `input` has no `role`.", "Add it.")
             messages.append(Message("system" if item.role == "developer" else item.role, text_of(item.content)))
         elif item.type == "function_call":
             if not item.name or not isinstance(item.arguments, str):

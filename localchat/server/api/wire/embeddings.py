@@ -6,9 +6,9 @@ from typing import Literal
 from localchat.engine.protocol import Embed
 from localchat.errors import ContextLengthError, UsageError
 from localchat.messages import Vectors
+from localchat.server.api.errors import unsupported
+from localchat.server.api.wire.base import Body, Json, Texts, Translation, texts_of
 from localchat.server.link import Work
-from localchat.server.port.refusal import unsupported
-from localchat.server.port.wire.base import Body, Json, Texts, Translation, texts_of
 from localchat.text import plural
 
 MAX_INPUTS = 2048
@@ -27,7 +27,7 @@ class Embeddings(Translation[EmbeddingsBody]):
     def read(self) -> list[Work]:
         inputs = texts_of(self.body.input, "input")
         if len(inputs) > MAX_INPUTS:
-            raise UsageError(f"The request has more than {MAX_INPUTS:,} inputs. Split it up.")
+            raise UsageError(f"The request has more than {MAX_INPUTS:,} inputs.", "Split it up.")
         return [Embed(0, inputs[start : start + _BATCH]) for start in range(0, len(inputs), _BATCH)]
 
     def cut(self) -> str | None:
@@ -41,7 +41,7 @@ class Embeddings(Translation[EmbeddingsBody]):
         if self.body.dimensions not in (None, size):
             raise unsupported("`dimensions` other than the model's own", f"This one has {size}.")
         if self.truncation == "disabled" and self.cut():
-            raise ContextLengthError("An input is longer than the window, and truncation is disabled. Split it up.")
+            raise ContextLengthError("An input is longer than the window, and truncation is disabled.", "Split it up.")
         packed = self.body.encoding_format == "base64"  # which is how bytes are written in JSON
         data = [
             {"object": "embedding", "index": index, "embedding": row if packed else struct.unpack(f"<{size}f", row)}

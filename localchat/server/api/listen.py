@@ -37,13 +37,13 @@ def listen(host: str, port: int) -> Listening:
             if error.errno in _IN_USE:  # otherwise this machine lacks that family
                 raise
     except (socket.gaierror, UnicodeError):
-        raise UsageError(f"{host!r} is not an address. Give --host one of this machine's, or 0.0.0.0.") from None
+        raise UsageError(f"{host!r} is not an address.", "Give --host one of this machine's, or 0.0.0.0.") from None
     except OSError as error:
         if error.errno in _IN_USE:
             raise EngineError(
-                f"Port {port} is in use. End the program that has it, or choose another --port."
+                f"Port {port} is in use.", "End the program that has it, or choose another --port."
             ) from None
-        raise EngineError(f"Cannot open {host} port {port}: {error.strerror}. Check --host and --port.") from None
+        raise EngineError(f"Cannot open {host} port {port}: {error.strerror}.", "Check --host and --port.") from None
     shown = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     return Listening(sockets, f"http://{shown}:{port}/v1")
 

@@ -26,8 +26,8 @@ from localchat.messages import (
     ToolCall,
     Truncation,
 )
+from localchat.server.api.errors import ApiError, unsupported
 from localchat.server.link import Work
-from localchat.server.port.refusal import Refusal, unsupported
 
 E = TypeVar("E", bound=Event)
 Json = dict[str, Any]
@@ -121,9 +121,9 @@ class Translation(ABC, Generic[B]):
     def request(self, **fields: Any) -> Request:
         values = {name: getattr(self.body, name) for name in Sampling.__struct_fields__}
         sampling = Sampling(**values | {"top_k": self.body.top_k and max(self.body.top_k, 0)})
-        request = Request(sampling=sampling, truncation=self.truncation, origin="port", **fields)
+        request = Request(sampling=sampling, truncation=self.truncation, origin="api", **fields)
         if len(_encode(request.tools)) > _MAX_TOOL_BYTES:
-            raise UsageError(f"The tools take more than {_MAX_TOOL_BYTES >> 20} MiB. Send fewer.")
+            raise UsageError(f"The tools take more than {_MAX_TOOL_BYTES >> 20} MiB.", "Send fewer.")
         return request
 
     def tokenization(self, **fields: Any) -> list[Work]:
@@ -131,7 +131,7 @@ class Translation(ABC, Generic[B]):
         texts = [request.prompt or "", *(message.content for message in request.messages)]
         texts += (call.arguments for message in request.messages for call in message.tool_calls)
         if sum(map(len, texts)) > _MAX_TOKENIZED_CHARS:
-            raise UsageError(f"The text to count has more than {_MAX_TOKENIZED_CHARS:,} characters. Split it up.")
+            raise UsageError(f"The text to count has more than {_MAX_TOKENIZED_CHARS:,} characters.", "Split it up.")
         return [Tokenize(0, request)]
 
 
@@ -149,7 +149,7 @@ class Streamed(Translation[B]):
     def closing(self) -> bytes:
         return b""
 
-    def failure(self, refusal: Refusal) -> bytes:
+    def failure(self, refusal: ApiError) -> bytes:
         return sse(refusal.as_openai())
 
 

@@ -12,11 +12,11 @@ from localchat.text import plural
 
 _NOTABLE_SECONDS = 1.0
 _NOTABLE_TOKENS = 64
-_RANKS = {"user": 0, "port": 1, "batch": 2}
+_RANKS = {"user": 0, "api": 1, "batch": 2}
 
 
 @dataclass(eq=False)
-class Job:
+class EngineRequest:
     id: int
     request: Request
     prompt: Prompt
@@ -34,7 +34,7 @@ class Job:
     @property
     def rank(self) -> int:
         """Lower goes first."""
-        return len(_RANKS) if self.request.read_ahead else _RANKS[self.request.origin]
+        return len(_RANKS) if self.request.prefill_only else _RANKS[self.request.origin]
 
     @property
     def background(self) -> bool:

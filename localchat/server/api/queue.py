@@ -22,12 +22,12 @@ class Queue:
         def hold(size: int) -> None:
             nonlocal held
             if self._bytes + size > MAX_HELD_BYTES:
-                raise BusyError(f"The waiting requests already hold {MAX_HELD_BYTES >> 20} MiB. Try again shortly.")
+                raise BusyError(f"The waiting requests already hold {MAX_HELD_BYTES >> 20} MiB.", "Try again shortly.")
             self._bytes += size
             held += size
 
         if self._requests >= MAX_REQUESTS:
-            raise BusyError(f"{MAX_REQUESTS} requests are already running or waiting. Try again shortly.")
+            raise BusyError(f"{MAX_REQUESTS} requests are already running or waiting.", "Try again shortly.")
         self._requests += 1
         try:
             yield hold

@@ -8,9 +8,9 @@ from msgspec import Meta, Struct, structs
 from localchat.engine.protocol import Generate
 from localchat.errors import UsageError
 from localchat.messages import Done, Positive, Usage
+from localchat.server.api.errors import unsupported
+from localchat.server.api.wire.base import Answer, Body, Json, Stop, Stops, Streamed, extension, sse
 from localchat.server.link import Work
-from localchat.server.port.refusal import unsupported
-from localchat.server.port.wire.base import Answer, Body, Json, Stop, Stops, Streamed, extension, sse
 
 MAX_CHOICES = 128
 
@@ -32,7 +32,7 @@ class Format(Schema, frozen=True):
         if self.type != "json_schema":
             raise unsupported(f"the response format `{self.type}`", "Use text, json_object or json_schema.")
         if schema is None:
-            raise UsageError("The response format json_schema needs a `schema`. Add one, or use json_object.")
+            raise UsageError("The response format json_schema needs a `schema`.", "Add one, or use json_object.")
         return schema
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from localchat.server.port.app import POSTS
+from localchat.server.api.app import POSTS
 from tests.conftest import run
 from tests.scripted import scripted_model
 from tests.server.harness import CHAT, WEATHER, Reply, Server, user

@@ -2,9 +2,9 @@
 
 from localchat.errors import UsageError
 from localchat.messages import Tokens
+from localchat.server.api.wire.base import Json, Translation
+from localchat.server.api.wire.chat import ChatBody
 from localchat.server.link import Work
-from localchat.server.port.wire.base import Json, Translation
-from localchat.server.port.wire.chat import ChatBody
 
 
 class TokenizeBody(ChatBody, frozen=True, kw_only=True):

@@ -14,13 +14,12 @@ from localchat.messages import (
     Positive,
     Reasoning,
     Text,
-    TokenChance,
+    TokenLogprob,
     Tool,
     ToolCall,
 )
-from localchat.server.link import Work
-from localchat.server.port.refusal import unsupported
-from localchat.server.port.wire.base import (
+from localchat.server.api.errors import unsupported
+from localchat.server.api.wire.base import (
     Answer,
     Block,
     Json,
@@ -31,7 +30,8 @@ from localchat.server.port.wire.base import (
     tool_of,
     wants_thought,
 )
-from localchat.server.port.wire.choices import Choices, ChoicesBody
+from localchat.server.api.wire.choices import Choices, ChoicesBody
+from localchat.server.link import Work
 
 ToolChoice = Literal["auto", "none", "required"]
 
@@ -53,7 +53,7 @@ class Wrapped(Struct, frozen=True):
     def unwrap(self) -> Function:
         require_function(self.type)
         if self.function is None:
-            raise UsageError("A tool, tool call or tool choice lacks its `function`. Add it.")
+            raise UsageError("A tool, tool call or tool choice lacks its `function`.", "Add it.")
         return self.function
 
     def as_tool(self) -> Tool:
@@ -110,7 +110,7 @@ class ChatBody(ChoicesBody, frozen=True, kw_only=True):
     def prompt_fields(self) -> dict[str, Any]:
         """The fields of a Request that shape its prompt."""
         if not self.messages:
-            raise UsageError("The request has no `messages`. Send at least one.")
+            raise UsageError("The request has no `messages`.", "Send at least one.")
         switches = (
             self.think,
             self.chat_template_kwargs and self.chat_template_kwargs.enable_thinking,
@@ -127,7 +127,7 @@ class ChatBody(ChoicesBody, frozen=True, kw_only=True):
         }
 
 
-class Chat(Choices[ChatBody]):
+class ChatCompletions(Choices[ChatBody]):
     body_type = ChatBody
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
@@ -181,5 +181,5 @@ def _logprobs(events: list[Logprobs]) -> Json:
     return {"content": content, "refusal": None}
 
 
-def _chance(chance: TokenChance) -> Json:
+def _chance(chance: TokenLogprob) -> Json:
     return {"token": chance.token.decode(errors="replace"), "logprob": chance.logprob, "bytes": list(chance.token)}

@@ -9,9 +9,8 @@ from msgspec import Struct
 from localchat.engine.protocol import Generate
 from localchat.errors import UsageError
 from localchat.messages import Context, Done, Message, Positive, Reasoning, Text, Tokens, Tool, ToolCall
-from localchat.server.link import Work
-from localchat.server.port.refusal import Refusal, unsupported
-from localchat.server.port.wire.base import (
+from localchat.server.api.errors import ApiError, unsupported
+from localchat.server.api.wire.base import (
     Block,
     Body,
     Json,
@@ -25,7 +24,8 @@ from localchat.server.port.wire.base import (
     text_of,
     tool_of,
 )
-from localchat.server.port.wire.choices import Format
+from localchat.server.api.wire.choices import Format
+from localchat.server.link import Work
 
 _NOT_TEXT = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
@@ -73,7 +73,7 @@ class ToolChoice(Struct, frozen=True):
     disable_parallel_tool_use: bool | None = None
 
 
-class Thinking(Struct, frozen=True):
+class ThinkingConfig(Struct, frozen=True):
     type: str = "disabled"
     budget_tokens: Positive | None = None
 
@@ -89,7 +89,7 @@ class MessagesBody(Body, frozen=True, kw_only=True):
     stop_sequences: Stops | None = None
     tools: list[ToolSpec] | None = None
     tool_choice: ToolChoice | None = None
-    thinking: Thinking | None = None
+    thinking: ThinkingConfig | None = None
     output_config: OutputConfig | None = None
     # Known, and refused.
     mcp_servers: Any = None
@@ -98,8 +98,8 @@ class MessagesBody(Body, frozen=True, kw_only=True):
     def request_fields(self) -> dict[str, Any]:
         refuse_given(self, "mcp_servers", "container")
         if not self.messages:
-            raise UsageError("The request has no `messages`. Send at least one.")
-        choice, thinking = self.tool_choice or ToolChoice(), self.thinking or Thinking()
+            raise UsageError("The request has no `messages`.", "Send at least one.")
+        choice, thinking = self.tool_choice or ToolChoice(), self.thinking or ThinkingConfig()
         system = [Message("system", text_of(self.system))] if self.system else []
         return {
             "messages": (*system, *(message for turn in self.messages for message in turn.as_messages())),
@@ -165,7 +165,7 @@ class Messages(StreamedInBlocks[MessagesBody]):
         delta = {"type": "message_delta", "delta": _ending(done), "usage": _usage(done)} | extension(done)
         return named_sse(delta) + named_sse({"type": "message_stop"})
 
-    def failure(self, refusal: Refusal) -> bytes:
+    def failure(self, refusal: ApiError) -> bytes:
         return named_sse(refusal.as_anthropic())
 
     def _message(self, content: list[Json]) -> Json:

@@ -6,8 +6,8 @@ import openai
 import pydantic
 import pytest
 
+from tests.server.api.test_recorded_clients import EMBEDDINGS
 from tests.server.harness import Server, user
-from tests.server.port.test_recorded_clients import EMBEDDINGS
 
 pytestmark = pytest.mark.real
 

@@ -14,10 +14,10 @@ from starlette.types import Receive, Scope, Send
 
 from localchat.errors import LocalchatError
 from localchat.messages import MAX_INPUT_BYTES, Done, Event, Notice, Progress, Reasoning, Text, ToolCall
-from localchat.server.port.body import decode
-from localchat.server.port.port import Port
-from localchat.server.port.refusal import Refusal
-from localchat.server.port.wire.base import Streamed, Translation
+from localchat.server.api.body import decode
+from localchat.server.api.errors import ApiError
+from localchat.server.api.server import ApiServer
+from localchat.server.api.wire.base import Streamed, Translation
 from localchat.server.tasks import all_of, first_of
 
 KEEP_ALIVE_SECONDS = 5.0
@@ -42,7 +42,7 @@ class Exchange:
         self._outcome = "the client left"
         self._sent_at = time.monotonic()
 
-    async def answer(self, port: Port, kind: type[Translation[Any]]) -> None:
+    async def answer(self, port: ApiServer, kind: type[Translation[Any]]) -> None:
         started = time.monotonic()
         with port.service.busy():
             try:
@@ -87,7 +87,7 @@ class Exchange:
                 async with asyncio.timeout(_STALL_SECONDS):
                     message = await self._receive()
             except TimeoutError:
-                raise Refusal(408, "timeout", "The request's body stopped arriving. Send it again.") from None
+                raise ApiError(408, "timeout", "The request's body stopped arriving. Send it again.") from None
             if message["type"] == "http.disconnect":
                 raise ConnectionError
             self._unread = message.get("more_body", False)
@@ -95,10 +95,10 @@ class Exchange:
             size += len(parts[-1])
             hold(len(parts[-1]))
         if max(size, stated) > MAX_INPUT_BYTES:
-            raise Refusal(413, "request_too_large", f"The request is over {MAX_INPUT_BYTES >> 20} MiB. Send less.")
+            raise ApiError(413, "request_too_large", f"The request is over {MAX_INPUT_BYTES >> 20} MiB. Send less.")
         return b"".join(parts)
 
-    async def _reply(self, port: Port, translation: Translation[Any]) -> None:
+    async def _reply(self, port: ApiServer, translation: Translation[Any]) -> None:
         directory = await port.directory()
         translation.model = translation.model or directory.served_id
         model = await directory.find(translation.model)
@@ -164,11 +164,11 @@ def _cut_header(translation: Translation[Any]) -> dict[str, str]:
     return {"X-Localchat-Truncated": cut} if (cut := translation.cut()) else {}
 
 
-def _as_refusal(error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
+def _as_refusal(error: Exception) -> ApiError:
+    if isinstance(error, ApiError):
         return error
     if isinstance(error, LocalchatError):
-        return Refusal.of(error)
+        return ApiError.of(error)
     # Without the error's message, which may quote a prompt.
     log.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-    return Refusal(500, "internal_error", "localchat has a bug. The output of `localchat serve` shows where.")
+    return ApiError(500, "internal_error", "localchat has a bug. The output of `localchat serve` shows where.")

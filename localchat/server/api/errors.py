@@ -15,12 +15,12 @@ _KINDS = {401: "authentication_error", 403: "permission_error", 404: "not_found_
 _RETRY_SECONDS = "2"
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         self.status, self.code, self.message = status, code, message
 
     @classmethod
-    def of(cls, error: LocalchatError) -> "Refusal":
+    def of(cls, error: LocalchatError) -> "ApiError":
         return cls(_STATUSES.get(error.code, 503), error.code, str(error))
 
     @property
@@ -48,4 +48,4 @@ class Refusal(Exception):
 
 
 def unsupported(feature: str, advice: str = "Leave it out.") -> UsageError:
-    return UsageError(f"localchat does not support {feature[:100]}. {advice}")
+    return UsageError(f"localchat does not support {feature[:100]}.", f"{advice}")

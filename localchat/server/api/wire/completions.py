@@ -3,11 +3,11 @@
 from typing import Any, cast
 
 from localchat.errors import UsageError
-from localchat.messages import MAX_INPUT_BYTES, Alternatives, Done, Logprobs, Text, TokenChance
+from localchat.messages import MAX_INPUT_BYTES, Alternatives, Done, Logprobs, Text, TokenLogprob
+from localchat.server.api.errors import unsupported
+from localchat.server.api.wire.base import Answer, Block, Json, Texts, refuse_given, texts_of
+from localchat.server.api.wire.choices import MAX_CHOICES, Choices, ChoicesBody
 from localchat.server.link import Work
-from localchat.server.port.refusal import unsupported
-from localchat.server.port.wire.base import Answer, Block, Json, Texts, refuse_given, texts_of
-from localchat.server.port.wire.choices import MAX_CHOICES, Choices, ChoicesBody
 
 _DEFAULT_TOKENS = 16  # OpenAI's
 
@@ -29,14 +29,16 @@ class Completions(Choices[CompletionsBody]):
         refuse_given(body, "suffix")
         prompts = texts_of(body.prompt, "prompt")
         if len(prompts) * each > MAX_CHOICES:
-            raise UsageError(f"The request asks for more than {MAX_CHOICES} completions. Split it up.")
+            raise UsageError(f"The request asks for more than {MAX_CHOICES} completions.", "Split it up.")
         if (body.best_of or 1) > each:
             raise unsupported("`best_of`", "Use `n`, and choose among the replies.")
         if body.echo and (body.logprobs is not None or not all(isinstance(prompt, str) for prompt in prompts)):
             raise unsupported("`echo` with `logprobs` or with token ids")
         self._echoes = [cast(str, prompt) if body.echo else "" for prompt in prompts for _ in range(each)]
         if sum(map(len, self._echoes)) > MAX_INPUT_BYTES:
-            raise UsageError(f"`echo` would repeat more than {MAX_INPUT_BYTES >> 20} MiB. Leave it out, or lower `n`.")
+            raise UsageError(
+                f"`echo` would repeat more than {MAX_INPUT_BYTES >> 20} MiB.", "Leave it out, or lower `n`."
+            )
         self._offsets = [len(prompt) if isinstance(prompt, str) else 0 for prompt in prompts for _ in range(each)]
         limits = {"max_tokens": body.max_tokens or _DEFAULT_TOKENS, "logprobs": body.logprobs}
         given = (prompt if isinstance(prompt, str) else tuple(prompt) for prompt in prompts)
@@ -68,5 +70,5 @@ class Completions(Choices[CompletionsBody]):
         }
 
 
-def _spelling(chance: TokenChance) -> str:
+def _spelling(chance: TokenLogprob) -> str:
     return chance.token.decode(errors="replace")

@@ -6,11 +6,11 @@ import pytest
 
 from localchat.errors import ContextLengthError, UsageError
 from localchat.messages import Message, ToolCall, Vectors
-from localchat.server.port.body import decode
-from localchat.server.port.wire.anthropic import Messages
-from localchat.server.port.wire.chat import Chat
-from localchat.server.port.wire.embeddings import Embeddings
-from localchat.server.port.wire.responses import Responses
+from localchat.server.api.body import decode
+from localchat.server.api.wire.anthropic import Messages
+from localchat.server.api.wire.chat import ChatCompletions
+from localchat.server.api.wire.embeddings import Embeddings
+from localchat.server.api.wire.responses import Responses
 from tests.server.harness import user
 
 CALLS = (ToolCall("a", "f", '{"x":1}'), ToolCall("b", "g", "{}"))
@@ -30,13 +30,13 @@ def translate(kind, **body):
 @pytest.mark.parametrize(
     ("kind", "fields", "think"),
     [
-        (Chat, {}, False),
-        (Chat, {"reasoning_effort": "high"}, True),
-        (Chat, {"reasoning_effort": "none"}, False),
-        (Chat, {"reasoning": {"effort": "low"}}, True),
-        (Chat, {"chat_template_kwargs": {"enable_thinking": True}}, True),
-        (Chat, {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "high"}, False),
-        (Chat, {"think": True}, True),
+        (ChatCompletions, {}, False),
+        (ChatCompletions, {"reasoning_effort": "high"}, True),
+        (ChatCompletions, {"reasoning_effort": "none"}, False),
+        (ChatCompletions, {"reasoning": {"effort": "low"}}, True),
+        (ChatCompletions, {"chat_template_kwargs": {"enable_thinking": True}}, True),
+        (ChatCompletions, {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "high"}, False),
+        (ChatCompletions, {"think": True}, True),
         (Responses, {"reasoning": {"effort": "medium"}}, True),
         (Responses, {"reasoning": {"effort": "minimal"}}, False),
         (Messages, {"thinking": {"type": "enabled", "budget_tokens": 50}}, True),
@@ -45,7 +45,7 @@ def translate(kind, **body):
 )
 def test_the_switches_of_reasoning(kind, fields, think):
     request = translate(kind, messages=user("hi"), input="hi", **fields).work[0].request
-    assert (request.think, request.origin) == (think, "port")
+    assert (request.think, request.origin) == (think, "api")
 
 
 def test_calls_of_one_turn_stay_together_in_responses():
@@ -75,7 +75,9 @@ def test_anthropic_results_come_before_the_text_beside_them():
 
 @pytest.mark.parametrize("seed", [-1, 7, 2**63 - 1])
 def test_the_seeds_of_choices_stay_in_the_range_that_a_remote_takes(seed):
-    seeds = [work.request.sampling.seed for work in translate(Chat, messages=user("hi"), seed=seed, n=3).work]
+    seeds = [
+        work.request.sampling.seed for work in translate(ChatCompletions, messages=user("hi"), seed=seed, n=3).work
+    ]
     assert seeds[0] == seed and len(set(seeds)) == 3 and all(-(2**63) <= each < 2**63 for each in seeds)
 
 

@@ -11,21 +11,21 @@ from starlette.types import Receive, Scope, Send
 
 from localchat.errors import LocalchatError
 from localchat.messages import ModelSpec
+from localchat.server.api.errors import ApiError
+from localchat.server.api.exchange import Exchange
+from localchat.server.api.guards import Guards
+from localchat.server.api.server import ApiServer
+from localchat.server.api.wire.anthropic import CountTokens, Messages
+from localchat.server.api.wire.base import Json, Translation
+from localchat.server.api.wire.chat import ChatCompletions
+from localchat.server.api.wire.completions import Completions
+from localchat.server.api.wire.embeddings import Embeddings
+from localchat.server.api.wire.responses import Responses
+from localchat.server.api.wire.tokenize import Tokenization
 from localchat.server.memory import likely_window
-from localchat.server.port.exchange import Exchange
-from localchat.server.port.guards import Guards
-from localchat.server.port.port import Port
-from localchat.server.port.refusal import Refusal
-from localchat.server.port.wire.anthropic import CountTokens, Messages
-from localchat.server.port.wire.base import Json, Translation
-from localchat.server.port.wire.chat import Chat
-from localchat.server.port.wire.completions import Completions
-from localchat.server.port.wire.embeddings import Embeddings
-from localchat.server.port.wire.responses import Responses
-from localchat.server.port.wire.tokenize import Tokenization
 
 POSTS: dict[str, type[Translation[Any]]] = {
-    "/v1/chat/completions": Chat,
+    "/v1/chat/completions": ChatCompletions,
     "/v1/completions": Completions,
     "/v1/embeddings": Embeddings,
     "/v1/responses": Responses,
@@ -39,7 +39,7 @@ log = logging.getLogger("localchat")
 
 
 class App:
-    def __init__(self, port: Port, guards: Guards) -> None:
+    def __init__(self, port: ApiServer, guards: Guards) -> None:
         self._port, self._guards, self._created = port, guards, int(time.time())
         self._with_cors: Callable[[Scope, Receive, Send], Awaitable[None]] = CORSMiddleware(
             self._route,
@@ -54,7 +54,7 @@ class App:
         exchange = Exchange(scope, receive, send)
         try:
             self._guards.check_caller(exchange.headers)
-        except Refusal as refusal:
+        except ApiError as refusal:
             log.info("Refused a request: %s", refusal.message)
             await exchange.refuse(refusal)
         else:
@@ -75,7 +75,7 @@ class App:
                 with self._port.service.busy():
                     await exchange.send_json(await self._models(path.removeprefix(_MODELS)[1:]))
         except Exception as error:
-            if isinstance(error, Refusal):
+            if isinstance(error, ApiError):
                 log.info("Refused a request: %s %s", error.status, error.code)
             await exchange.refuse(error)
 
@@ -103,7 +103,7 @@ class App:
 def _check_route(method: str, path: str) -> None:
     if path not in (*POSTS, _HEALTH, _MODELS) and not path.startswith(f"{_MODELS}/"):
         routes = ", ".join([*POSTS, _MODELS, _HEALTH])
-        raise Refusal(404, "unknown_route", f"There is no route {path[:200] or '/'}. The routes are: {routes}.")
+        raise ApiError(404, "unknown_route", f"There is no route {path[:200] or '/'}. The routes are: {routes}.")
     allowed = ("POST",) if path in POSTS else ("GET", "HEAD")
     if method not in allowed:
-        raise Refusal(405, "method_not_allowed", f"{path[:200]} takes {allowed[0]}, not {method[:20]}.")
+        raise ApiError(405, "method_not_allowed", f"{path[:200]} takes {allowed[0]}, not {method[:20]}.")

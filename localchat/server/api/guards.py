@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from localchat.server.port.listen import is_loopback
-from localchat.server.port.refusal import Refusal
+from localchat.server.api.errors import ApiError
+from localchat.server.api.listen import is_loopback
 
 _DOCKER_HOST = "host.docker.internal"  # no public DNS server can answer for .internal
 
@@ -21,11 +21,11 @@ class Guards(NamedTuple):
         origin, host = headers.get("origin"), headers.get("host", "localhost")
         if origin is not None and not {origin.lower(), "*"} & set(self.origins):
             advice = f"To allow it, start `localchat serve` with --allow-origin {origin[:200]}"
-            raise Refusal(403, "origin_not_allowed", f"This web page may not use the port. {advice}")
+            raise ApiError(403, "origin_not_allowed", f"This web page may not use the port. {advice}")
         # A page can point its own name at 127.0.0.1. Off loopback the key keeps it out, and any name will do.
         if self.local and not self._is_ours(_hostname(f"//{host}")):
             advice = f"Use localhost, or start `localchat serve` with --allow-origin http://{host[:200]}"
-            raise Refusal(403, "host_not_allowed", f"The Host header does not name this machine. {advice}")
+            raise ApiError(403, "host_not_allowed", f"The Host header does not name this machine. {advice}")
 
     def check_key(self, headers: Headers) -> None:
         if self.api_key is None:
@@ -34,7 +34,7 @@ class Guards(NamedTuple):
         offered = [token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
         if not any(hmac.compare_digest(key.encode(), self.api_key.encode()) for key in offered):
             advice = "Send the one that `localchat serve` was started with, as `Authorization: Bearer KEY`."
-            raise Refusal(401, "invalid_api_key", f"The API key is {'wrong' if any(offered) else 'missing'}. {advice}")
+            raise ApiError(401, "invalid_api_key", f"The API key is {'wrong' if any(offered) else 'missing'}. {advice}")
 
     def _is_ours(self, name: str) -> bool:
         return is_loopback(name) or (bool(name) and name in (_DOCKER_HOST, *map(_hostname, self.origins)))

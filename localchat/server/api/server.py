@@ -7,13 +7,13 @@ from localchat.config import Settings
 from localchat.errors import EngineError, LocalchatError
 from localchat.messages import Event, ModelSpec, Truncation
 from localchat.models.drafts import options_for
+from localchat.server.api.directory import Directory
+from localchat.server.api.queue import Queue
 from localchat.server.link import Work
-from localchat.server.port.directory import Directory
-from localchat.server.port.queue import Queue
 from localchat.server.service import Service
 
 
-class Port:
+class ApiServer:
     def __init__(self, service: Service, settings: Settings) -> None:
         self.service, self.queue = service, Queue()
         self.settings = settings
@@ -32,12 +32,12 @@ class Port:
     async def directory(self) -> Directory:
         await self._started.wait()
         if not isinstance(self._outcome, Directory):
-            raise EngineError(f"`localchat serve` could not start. {self._outcome}")
+            raise EngineError("`localchat serve` could not start.", f"{self._outcome}")
         return self._outcome
 
     def check_open(self) -> None:
         if self.service.closing.is_set():
-            raise EngineError("`localchat serve` is stopping, and takes no new requests. Start it again.")
+            raise EngineError("`localchat serve` is stopping, and takes no new requests.", "Start it again.")
 
     def obstacle(self) -> str | None:
         """What a request for the served model would now wait for, or fail on."""

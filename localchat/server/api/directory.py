@@ -53,8 +53,9 @@ class Directory:
         if model := next(exact, None) or _by_other_name(Name(*split_tag(text)), [self.served, *self._fixed.values()]):
             return model
         raise ModelNotFoundError(
-            f"There is no model {text!r} here. Choose from: {', '.join(listed)}. "
-            "`localchat pull` installs others, and `localchat serve --alias NAME=MODEL` adds a name."
+            f"There is no model {text!r} here.",
+            f"Choose from: {', '.join(listed)}. `localchat pull` installs others, and `localchat serve --alias "
+            "NAME=MODEL` adds a name.",
         )
 
 

@@ -11,13 +11,13 @@ from localchat.config import Settings
 from localchat.engine.protocol import Embed, Generate
 from localchat.errors import EngineError, LocalchatError, ModelError
 from localchat.messages import Message, ModelSpec, Notice, Ready, Request
+from localchat.server.api.app import App
+from localchat.server.api.directory import Directory
+from localchat.server.api.guards import Guards
+from localchat.server.api.listen import BACKLOG, Listening
+from localchat.server.api.server import ApiServer
 from localchat.server.link import Work
 from localchat.server.pool import Pool
-from localchat.server.port.app import App
-from localchat.server.port.directory import Directory
-from localchat.server.port.guards import Guards
-from localchat.server.port.listen import BACKLOG, Listening
-from localchat.server.port.port import Port
 from localchat.server.service import Service, allow_many_connections
 from localchat.server.tasks import first_of
 from localchat.threads import in_thread
@@ -32,7 +32,7 @@ log = logging.getLogger("localchat")
 class Serving:
     def __init__(self, listening: Listening, settings: Settings, guards: Guards) -> None:
         self.service = Service(Pool(settings.idle_minutes * 60, settings.load_options()), listening.url)
-        self._port, self._sockets = Port(self.service, settings), listening.sockets
+        self._port, self._sockets = ApiServer(self.service, settings), listening.sockets
         self._app = App(self._port, guards)
 
     async def run(self, choose: Callable[[], Directory], announce: Callable[[Directory], None]) -> None:
@@ -73,9 +73,9 @@ class Serving:
             await self._finish(model, Embed(0, ["Hello."]))
             return
         try:
-            await self._finish(model, Generate(0, Request((Message("user", "Hello."),), max_tokens=2, origin="port")))
+            await self._finish(model, Generate(0, Request((Message("user", "Hello."),), max_tokens=2, origin="api")))
         except ModelError as error:  # a base model can still continue text
-            await self._finish(model, Generate(0, Request(prompt="Hello", max_tokens=2, origin="port")))
+            await self._finish(model, Generate(0, Request(prompt="Hello", max_tokens=2, origin="api")))
             log.info("%s", error)
 
     async def _finish(self, model: ModelSpec, work: Work | None) -> None:

@@ -36,7 +36,7 @@ def decode(body: bytes, kind: type[T]) -> T:
         problem = str(error).replace("`$.", "`").replace("`$`", "the top level")
         raise UsageError(f"The request is not valid: {problem[:500]}.") from None
     except UnicodeError:
-        raise UsageError("The request's body is not UTF-8. Send JSON in UTF-8.") from None
+        raise UsageError("The request's body is not UTF-8.", "Send JSON in UTF-8.") from None
     except ValueError as error:
         raise UsageError(f"The request's body is not JSON: {error}.") from None
 
@@ -45,9 +45,9 @@ def _check_shape(body: bytes) -> None:
     """Without parsing, so that what is refused costs little memory."""
     marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     if marks.count(b'"') > 2 * MAX_VALUES or len(structure := b"".join(_outside_strings(marks))) > MAX_VALUES:
-        raise UsageError(f"The request holds more than {MAX_VALUES:,} JSON values. Split it up.")
+        raise UsageError(f"The request holds more than {MAX_VALUES:,} JSON values.", "Split it up.")
     if max(itertools.accumulate(map(_STEPS.__getitem__, structure)), default=0) > MAX_DEPTH:
-        raise UsageError(f"The request's JSON nests more than {MAX_DEPTH} levels deep. Flatten it.")
+        raise UsageError(f"The request's JSON nests more than {MAX_DEPTH} levels deep.", "Flatten it.")
 
 
 def _outside_strings(marks: bytes) -> Iterator[bytes]:
