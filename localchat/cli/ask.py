@@ -154,10 +154,10 @@ def _save(
 def _after_reading_all(
     model: ModelSpec, options: LoadOptions, request: Request, typed: str, documents: list[Document]
 ) -> Request:
-    from localchat.jobs.read_all import Reader
+    from localchat.jobs.read_all import MapReduce
 
     with StatusLine() as status:
-        reader = Reader(model, options, request, status.show)
+        reader = MapReduce(model, options, request, status.show)
         return reader.condensed(compose(documents, "") if documents else typed, typed if documents else "")
 
 

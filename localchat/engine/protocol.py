@@ -46,6 +46,7 @@ class Shutdown(Struct, tag=True):
     """Write the disk cache, then exit."""
 
 
+Work = Generate | Tokenize | Embed  # the pool gives each its id
 Command = Load | Generate | Tokenize | Embed | Cancel | Shutdown
 
 

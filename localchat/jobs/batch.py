@@ -13,11 +13,11 @@ from localchat.jobs.rows import Json, Row
 from localchat.jobs.runner import Report, names_of
 from localchat.messages import Done, ModelSpec, Sampling
 from localchat.models.resolve import resolve
-from localchat.server.api.body import decode
-from localchat.server.api.wire.base import Translation
-from localchat.server.api.wire.chat import ChatCompletions
-from localchat.server.api.wire.completions import Completions
-from localchat.server.api.wire.embeddings import Embeddings
+from localchat.wire.base import Translation
+from localchat.wire.decoding import decode
+from localchat.wire.openai.chat import ChatCompletions
+from localchat.wire.openai.completions import Completions
+from localchat.wire.openai.embeddings import Embeddings
 
 _CHAT = "/v1/chat/completions"
 _ROUTES: dict[str, type[Translation[Any]]] = {

@@ -9,13 +9,13 @@ from msgspec import structs
 
 from localchat.client import Stream
 from localchat.config import Settings
-from localchat.engine.protocol import Generate
+from localchat.engine.protocol import Generate, Work
 from localchat.errors import ContextLengthError, EngineError, InputError, LocalchatError, UsageError
 from localchat.jobs.rows import Json, Row
 from localchat.jobs.runner import Halt, Job, Outcome, Report
 from localchat.messages import Done, Event, Message, ModelSpec, Notice, Progress, Ready, Request, Sampling, Text
 from localchat.models.drafts import options_for
-from localchat.server.link import Run, Work, dial
+from localchat.server.link import Run, dial
 
 _TRIVIAL = Request((Message("user", "Hi"),), max_tokens=1, origin="batch")
 _ROWS_OWN = (UsageError, InputError, ContextLengthError)

@@ -27,7 +27,7 @@ _MAX_CHARS_PER_TOKEN = 8
 _LEAST_NOTES_IN_A_PART = 3  # or the notes would not shrink from one round to the next
 
 
-class Reader:
+class MapReduce:
     def __init__(
         self, model: ModelSpec, options: LoadOptions, request: Request, report: Callable[[Progress | Notice], None]
     ) -> None:

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from localchat.config import folder
-from localchat.engine.protocol import Embed, Generate, Tokenize
+from localchat.engine.protocol import Work
 from localchat.messages import LoadOptions, ModelSpec, Ready
 from localchat.text import well_formed
 
@@ -22,8 +22,6 @@ TOKEN_CHARS = 32
 STOPPED = "The localchat service was stopped before this reply ended."
 _HANDSHAKE_SECONDS = 5.0
 _POLL_SECONDS = 0.2  # Windows delivers Ctrl-C only between socket calls
-
-Work = Generate | Tokenize | Embed  # the pool gives each its id
 
 
 class Address(Struct, frozen=True):

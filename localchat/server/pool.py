@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from localchat.engine.protocol import Embed
+from localchat.engine.protocol import Embed, Work
 from localchat.errors import EngineError, LocalchatError, UsageError
 from localchat.messages import (
     Context,
@@ -25,7 +25,7 @@ from localchat.messages import (
     Vectors,
 )
 from localchat.server import memory
-from localchat.server.link import STOPPED, LoadedModel, Work
+from localchat.server.link import STOPPED, LoadedModel
 from localchat.server.worker import Worker, WorkerLostError
 
 if TYPE_CHECKING:

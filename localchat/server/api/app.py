@@ -11,18 +11,18 @@ from starlette.types import Receive, Scope, Send
 
 from localchat.errors import LocalchatError
 from localchat.messages import ModelSpec
-from localchat.server.api.errors import ApiError
 from localchat.server.api.exchange import Exchange
 from localchat.server.api.guards import Guards
 from localchat.server.api.server import ApiServer
-from localchat.server.api.wire.anthropic import CountTokens, Messages
-from localchat.server.api.wire.base import Json, Translation
-from localchat.server.api.wire.chat import ChatCompletions
-from localchat.server.api.wire.completions import Completions
-from localchat.server.api.wire.embeddings import Embeddings
-from localchat.server.api.wire.responses import Responses
-from localchat.server.api.wire.tokenize import Tokenization
 from localchat.server.memory import likely_window
+from localchat.wire.anthropic import CountTokens, Messages
+from localchat.wire.base import Json, Translation
+from localchat.wire.errors import ApiError
+from localchat.wire.openai.chat import ChatCompletions
+from localchat.wire.openai.completions import Completions
+from localchat.wire.openai.embeddings import Embeddings
+from localchat.wire.openai.responses import Responses
+from localchat.wire.openai.tokenize import Tokenization
 
 POSTS: dict[str, type[Translation[Any]]] = {
     "/v1/chat/completions": ChatCompletions,

@@ -14,11 +14,11 @@ from starlette.types import Receive, Scope, Send
 
 from localchat.errors import LocalchatError
 from localchat.messages import MAX_INPUT_BYTES, Done, Event, Notice, Progress, Reasoning, Text, ToolCall
-from localchat.server.api.body import decode
-from localchat.server.api.errors import ApiError
 from localchat.server.api.server import ApiServer
-from localchat.server.api.wire.base import Streamed, Translation
 from localchat.server.tasks import all_of, first_of
+from localchat.wire.base import Streamed, Translation
+from localchat.wire.decoding import decode
+from localchat.wire.errors import ApiError
 
 KEEP_ALIVE_SECONDS = 5.0
 # A stream's headers wait this long for the prompt to be fitted, so that they can carry an error or a cut.

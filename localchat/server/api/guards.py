@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from localchat.server.api.errors import ApiError
 from localchat.server.api.listen import is_loopback
+from localchat.wire.errors import ApiError
 
 _DOCKER_HOST = "host.docker.internal"  # no public DNS server can answer for .internal
 

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncGenerator
 
 from localchat.config import Settings
+from localchat.engine.protocol import Work
 from localchat.errors import EngineError, LocalchatError
 from localchat.messages import Event, ModelSpec, Truncation
 from localchat.models.drafts import options_for
 from localchat.server.api.directory import Directory
 from localchat.server.api.queue import Queue
-from localchat.server.link import Work
 from localchat.server.service import Service
 
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 import uvicorn
 
 from localchat.config import Settings
-from localchat.engine.protocol import Embed, Generate
+from localchat.engine.protocol import Embed, Generate, Work
 from localchat.errors import EngineError, LocalchatError, ModelError
 from localchat.messages import Message, ModelSpec, Notice, Ready, Request
 from localchat.server.api.app import App
@@ -16,7 +16,6 @@ from localchat.server.api.directory import Directory
 from localchat.server.api.guards import Guards
 from localchat.server.api.listen import BACKLOG, Listening
 from localchat.server.api.server import ApiServer
-from localchat.server.link import Work
 from localchat.server.pool import Pool
 from localchat.server.service import Service, allow_many_connections
 from localchat.server.tasks import first_of

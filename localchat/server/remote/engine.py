@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 
-from localchat.engine.protocol import Generate, Tokenize
+from localchat.engine.protocol import Generate, Tokenize, Work
 from localchat.errors import ContextLengthError, EngineError, LocalchatError, UsageError
 from localchat.messages import (
     Context,
@@ -21,7 +21,7 @@ from localchat.messages import (
     Tokens,
     Usage,
 )
-from localchat.server.link import STOPPED, Work
+from localchat.server.link import STOPPED
 from localchat.server.remote.body import request_body
 from localchat.server.remote.connection import SLOW_SECONDS, Connection, Emit, PassingFault
 from localchat.server.remote.fitting import Fitter

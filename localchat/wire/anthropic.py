@@ -6,11 +6,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from localchat.engine.protocol import Generate
+from localchat.engine.protocol import Generate, Work
 from localchat.errors import UsageError
 from localchat.messages import Context, Done, Message, Positive, Reasoning, Text, Tokens, Tool, ToolCall
-from localchat.server.api.errors import ApiError, unsupported
-from localchat.server.api.wire.base import (
+from localchat.wire.base import (
     Block,
     Body,
     Json,
@@ -24,8 +23,8 @@ from localchat.server.api.wire.base import (
     text_of,
     tool_of,
 )
-from localchat.server.api.wire.choices import Format
-from localchat.server.link import Work
+from localchat.wire.errors import ApiError, unsupported
+from localchat.wire.openai.choices import Format
 
 _NOT_TEXT = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}

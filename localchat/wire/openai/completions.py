@@ -2,12 +2,12 @@
 
 from typing import Any, cast
 
+from localchat.engine.protocol import Work
 from localchat.errors import UsageError
 from localchat.messages import MAX_INPUT_BYTES, Alternatives, Done, Logprobs, Text, TokenLogprob
-from localchat.server.api.errors import unsupported
-from localchat.server.api.wire.base import Answer, Block, Json, Texts, refuse_given, texts_of
-from localchat.server.api.wire.choices import MAX_CHOICES, Choices, ChoicesBody
-from localchat.server.link import Work
+from localchat.wire.base import Answer, Block, Json, Texts, refuse_given, texts_of
+from localchat.wire.errors import unsupported
+from localchat.wire.openai.choices import MAX_CHOICES, Choices, ChoicesBody
 
 _DEFAULT_TOKENS = 16  # OpenAI's
 

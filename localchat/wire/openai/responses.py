@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from localchat.engine.protocol import Generate
+from localchat.engine.protocol import Generate, Work
 from localchat.errors import UsageError
 from localchat.messages import Done, Message, Positive, Reasoning, Text, ToolCall
-from localchat.server.api.errors import ApiError, unsupported
-from localchat.server.api.wire.base import (
+from localchat.wire.base import (
     Block,
     Body,
     Json,
@@ -23,9 +22,9 @@ from localchat.server.api.wire.base import (
     tool_of,
     wants_thought,
 )
-from localchat.server.api.wire.chat import Effort, ToolChoice
-from localchat.server.api.wire.choices import Format
-from localchat.server.link import Work
+from localchat.wire.errors import ApiError, unsupported
+from localchat.wire.openai.chat import Effort, ToolChoice
+from localchat.wire.openai.choices import Format
 
 _STATELESS = "The port stores nothing: send the whole conversation as `input`."
 

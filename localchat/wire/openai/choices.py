@@ -5,12 +5,11 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from msgspec import Meta, Struct, structs
 
-from localchat.engine.protocol import Generate
+from localchat.engine.protocol import Generate, Work
 from localchat.errors import UsageError
 from localchat.messages import Done, Positive, Usage
-from localchat.server.api.errors import unsupported
-from localchat.server.api.wire.base import Answer, Body, Json, Stop, Stops, Streamed, extension, sse
-from localchat.server.link import Work
+from localchat.wire.base import Answer, Body, Json, Stop, Stops, Streamed, extension, sse
+from localchat.wire.errors import unsupported
 
 MAX_CHOICES = 128
 

@@ -1,10 +1,10 @@
 """/tokenize, in vLLM's shape. llama.cpp's `content` is taken too."""
 
+from localchat.engine.protocol import Work
 from localchat.errors import UsageError
 from localchat.messages import Tokens
-from localchat.server.api.wire.base import Json, Translation
-from localchat.server.api.wire.chat import ChatBody
-from localchat.server.link import Work
+from localchat.wire.base import Json, Translation
+from localchat.wire.openai.chat import ChatBody
 
 
 class TokenizeBody(ChatBody, frozen=True, kw_only=True):

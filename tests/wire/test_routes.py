@@ -6,11 +6,11 @@ import pytest
 
 from localchat.errors import ContextLengthError, UsageError
 from localchat.messages import Message, ToolCall, Vectors
-from localchat.server.api.body import decode
-from localchat.server.api.wire.anthropic import Messages
-from localchat.server.api.wire.chat import ChatCompletions
-from localchat.server.api.wire.embeddings import Embeddings
-from localchat.server.api.wire.responses import Responses
+from localchat.wire.anthropic import Messages
+from localchat.wire.decoding import decode
+from localchat.wire.openai.chat import ChatCompletions
+from localchat.wire.openai.embeddings import Embeddings
+from localchat.wire.openai.responses import Responses
 from tests.server.harness import user
 
 CALLS = (ToolCall("a", "f", '{"x":1}'), ToolCall("b", "g", "{}"))

@@ -3,13 +3,12 @@
 import struct
 from typing import Literal
 
-from localchat.engine.protocol import Embed
+from localchat.engine.protocol import Embed, Work
 from localchat.errors import ContextLengthError, UsageError
 from localchat.messages import Vectors
-from localchat.server.api.errors import unsupported
-from localchat.server.api.wire.base import Body, Json, Texts, Translation, texts_of
-from localchat.server.link import Work
 from localchat.text import plural
+from localchat.wire.base import Body, Json, Texts, Translation, texts_of
+from localchat.wire.errors import unsupported
 
 MAX_INPUTS = 2048
 _BATCH = 32  # other requests get a turn between batches, and work stops there when its client leaves

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from localchat.engine.protocol import Work
 from localchat.errors import UsageError
 from localchat.messages import (
     Alternatives,
@@ -18,8 +19,7 @@ from localchat.messages import (
     Tool,
     ToolCall,
 )
-from localchat.server.api.errors import unsupported
-from localchat.server.api.wire.base import (
+from localchat.wire.base import (
     Answer,
     Block,
     Json,
@@ -30,8 +30,8 @@ from localchat.server.api.wire.base import (
     tool_of,
     wants_thought,
 )
-from localchat.server.api.wire.choices import Choices, ChoicesBody
-from localchat.server.link import Work
+from localchat.wire.errors import unsupported
+from localchat.wire.openai.choices import Choices, ChoicesBody
 
 ToolChoice = Literal["auto", "none", "required"]
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from localchat.engine.protocol import Tokenize
+from localchat.engine.protocol import Tokenize, Work
 from localchat.errors import UsageError
 from localchat.messages import (
     Context,
@@ -26,8 +26,7 @@ from localchat.messages import (
     ToolCall,
     Truncation,
 )
-from localchat.server.api.errors import ApiError, unsupported
-from localchat.server.link import Work
+from localchat.wire.errors import ApiError, unsupported
 
 E = TypeVar("E", bound=Event)
 Json = dict[str, Any]

@@ -1,1 +1,0 @@
-"""One module for each wire format. They only translate, and do no I/O."""

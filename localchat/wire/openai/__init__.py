@@ -1,0 +1,1 @@
+"""OpenAI's formats, with the fields that vLLM and llama.cpp add to them."""
