@@ -62,10 +62,10 @@ class Engine:
         options = LoadOptions(**{"threads": 1} | options)
         self.notices = []
         self.loaded = loader.load(model, options, self.notices.append)
-        pace = self.loaded.pace._replace(costs=costs or [1 + n / 20 for n in range(32)], chunk=128, shared_chunk=32)
+        pace = self.loaded.profile._replace(costs=costs or [1 + n / 20 for n in range(32)], chunk=128, shared_chunk=32)
         predictor = self.loaded.predictor and self.loaded.predictor._replace(token_cost=draft_cost, backlog_cost=0)
         self.backend = self.loaded.backend
-        self.engine = ChatEngine(model, options, self.loaded._replace(pace=pace, predictor=predictor))
+        self.engine = ChatEngine(model, options, self.loaded._replace(profile=pace, predictor=predictor))
         self._ids = itertools.count(1)
 
     def watch(self):

@@ -14,7 +14,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from localchat.backends.base import Backend, Setup
+from localchat.backends.base import Backend, BackendSetup
 from localchat.backends.folder_text import read_text
 from localchat.messages import ModelSpec
 
@@ -156,7 +156,9 @@ def plug_in(patch=setattr):
         if not is_scripted(model):
             return real_setups(model, device)
         faulty = json.loads(Path(model.path, "script.txt").read_bytes())["fault"] == "nan"
-        return [Setup(name) for name in hardware.devices_to_try(device, ["mps"] * faulty + ["cpu"], "the script")]
+        return [
+            BackendSetup(name) for name in hardware.devices_to_try(device, ["mps"] * faulty + ["cpu"], "the script")
+        ]
 
     def open_backend(model, setup, window, threads):
         if is_scripted(model):

@@ -18,7 +18,7 @@ from localchat.prompt.tokenizer import Tokenizer
 Logits = NDArray[np.float32]
 
 
-class Setup(NamedTuple):
+class BackendSetup(NamedTuple):
     """One way to load a model."""
 
     device: str
@@ -63,10 +63,10 @@ class DraftContext(NamedTuple):
     room: int  # tokens that it may still take
 
 
-class Predictor(Protocol):
+class DraftPredictor(Protocol):
     """Says cheaply what a model is likely to say: a draft model, or the model's own MTP head."""
 
-    def backlog(self, context: DraftContext) -> int:
+    def pending_tokens(self, context: DraftContext) -> int:
         """How many tokens `start` would have to process."""
 
     def start(self, context: DraftContext) -> Logits | None:
@@ -85,7 +85,7 @@ class Backend(ABC):
     can_batch: bool  # several sequences in one call cost less than one call each
     can_rewind: bool  # to any length. Otherwise only to 0, or to a checkpoint
     can_shift: bool  # by the model's design; the self-test has the last word
-    mtp_head: Predictor | None = None
+    mtp_head: DraftPredictor | None = None
 
     @property
     def sequences(self) -> int:

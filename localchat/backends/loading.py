@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from localchat.backends.base import Backend, ModelText, Setup
+from localchat.backends.base import Backend, BackendSetup, ModelText
 from localchat.backends.builds import require_gguf
 from localchat.backends.kernels.library import Kernels, find_kernels
 from localchat.errors import ModelError
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from localchat.backends.torch.embedder import Embedder
 
 
-def setups(model: ModelSpec, device: str) -> list[Setup]:
+def setups(model: ModelSpec, device: str) -> list[BackendSetup]:
     """The ways to load `model`, fastest first and safest last."""
     if model.backend == "gguf":
         require_gguf()
@@ -35,7 +35,7 @@ def own_kernels(backend: str) -> Kernels:
     return kernels
 
 
-def open_backend(model: ModelSpec, setup: Setup, window: int, threads: int) -> Backend:
+def open_backend(model: ModelSpec, setup: BackendSetup, window: int, threads: int) -> Backend:
     if model.backend == "gguf":
         require_gguf()
         from localchat.backends.gguf.backend import GgufBackend
@@ -46,7 +46,7 @@ def open_backend(model: ModelSpec, setup: Setup, window: int, threads: int) -> B
     return TorchBackend(Path(model.path), setup, window, threads)
 
 
-def open_embedder(model: ModelSpec, setup: Setup, threads: int) -> "Embedder":
+def open_embedder(model: ModelSpec, setup: BackendSetup, threads: int) -> "Embedder":
     if model.backend == "gguf":
         raise ModelError("Embedding models run on torch only.", "Pull the model's safetensors, with no tag.")
     from localchat.backends.torch.embedder import Embedder

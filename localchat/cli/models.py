@@ -26,9 +26,9 @@ _LOSSES = ((0.02, "hardly any loss"), (0.1, "a small loss"), (0.3, "a noticeable
 @json_option
 def list_models(as_json: bool) -> None:
     """List the models on this machine."""
-    from localchat.models.store import candidates, survey
+    from localchat.models.store import candidates, examine_records
 
-    models, damaged = survey(candidates())
+    models, damaged = examine_records(candidates())
     models.sort(key=lambda model: model.record.id.casefold())
     for entry in damaged:
         if entry.record.is_own:
@@ -90,11 +90,11 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
             "about": pick.entry.about,
             "download": pick.download,
             "size": pick.size,
-            "suits": pick.suits,
+            "suits": pick.is_comfortable,
             "recommended": pick == best,
             "tested": pick.entry.run,
         }
-        for pick in catalog.picks()
+        for pick in catalog.variants()
         if all(word in " ".join([pick.entry.name, pick.entry.about, *pick.entry.repos]).casefold() for word in words)
     ]
     on_hub = _search_hub(" ".join(words)) if words else []
@@ -141,10 +141,10 @@ def _summary(model: "Installed") -> dict[str, Any]:
 
 def _fit(model: "Installed", window: int | None) -> "MemoryFit":
     from localchat import hardware
-    from localchat.models.memory import footprint, judge
+    from localchat.models.memory import check_fit, footprint
 
     settings = load_settings().updated(window=window)
-    return judge(footprint(model.spec, _draft(model)), model.size, settings.window, hardware.detect())
+    return check_fit(footprint(model.spec, _draft(model)), model.size, settings.window, hardware.detect())
 
 
 def _draft(model: "Installed") -> ModelSpec | None:

@@ -67,7 +67,7 @@ class ChatEngine:
         loaded = self._loaded
         sources: list[DraftSource] = [Lookup(prompt.tokens)]
         sources += [Prediction(loaded.predictor)] if loaded.predictor else []
-        return Drafter(sources, loaded.pace.costs, not loaded.backend.can_rewind)
+        return Drafter(sources, loaded.profile.costs, not loaded.backend.can_rewind)
 
     def _grammar(self, request: Request, prompt: Prompt) -> "Grammar | None":
         if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from localchat.backends import loading
-from localchat.backends.base import Backend, Logits, Setup
+from localchat.backends.base import Backend, BackendSetup, Logits
 from localchat.backends.kernels.library import UnavailableError
 from localchat.backends.kernels.verdicts import Verdict, find_verdict
 from localchat.backends.limits import MAX_STEP_TOKENS
@@ -17,7 +17,7 @@ from localchat.engine import selftest
 from localchat.errors import first_line
 from localchat.messages import ModelSpec, Notice, Progress
 
-Tell = Callable[[Progress | Notice], None]
+Report = Callable[[Progress | Notice], None]
 
 _UNQUANTIZED = ("full", "f32", "f16", "bf16")
 _TOKENS = 12
@@ -31,7 +31,9 @@ class _Sample(NamedTuple):
     seconds: tuple[float, float]  # for one token, and for several
 
 
-def open_fastest(model: ModelSpec, stock: Setup, window: int, threads: int, tell: Tell) -> tuple[Backend, Setup]:
+def open_fastest(
+    model: ModelSpec, stock: BackendSetup, window: int, threads: int, report: Report
+) -> tuple[Backend, BackendSetup]:
     """The model, and the setup that it is on: `stock`, with our kernels where they serve."""
     try:
         kernels = (
@@ -44,7 +46,7 @@ def open_fastest(model: ModelSpec, stock: Setup, window: int, threads: int, tell
         setup = stock if kept and kept.failure else ours
         return loading.open_backend(model, setup, window, threads), setup
 
-    tell(Progress("checking the kernels"))
+    report(Progress("checking the kernels"))
     for _ in range(_TRIES):  # the two are timed in turn, so that a busy moment does not decide this
         with closing(loading.open_backend(model, stock, MAX_STEP_TOKENS, threads)) as reference:
             wanted = _sample(reference)
@@ -69,7 +71,7 @@ def open_fastest(model: ModelSpec, stock: Setup, window: int, threads: int, tell
     gc.collect()
     backend = loading.open_backend(model, stock, window, threads)  # if this fails too, they were not at fault
     verdict.save()
-    tell(Notice(f"{model.id} runs on the stock kernels. localchat's own are not used, as {verdict.failure}."))
+    report(Notice(f"{model.id} runs on the stock kernels. localchat's own are not used, as {verdict.failure}."))
     return backend, stock
 
 

@@ -10,13 +10,13 @@ from msgspec import structs
 
 from localchat import hardware
 from localchat.backends import loading
-from localchat.backends.base import Backend, Setup
+from localchat.backends.base import Backend, BackendSetup
 from localchat.backends.limits import DRAFT_WINDOW
 from localchat.config import folder
 from localchat.engine import selftest
 from localchat.engine.drafting import prediction
 from localchat.engine.drafting.draft_model import DraftModel, tokenizer_difference
-from localchat.engine.kernel_check import Tell, open_fastest
+from localchat.engine.kernel_check import Report, open_fastest
 from localchat.engine.window import choose_window
 from localchat.errors import LocalchatError, ModelError, first_line
 from localchat.messages import EngineInfo, LoadOptions, ModelSpec, Notice, Progress, Ready
@@ -29,78 +29,84 @@ T = TypeVar("T")
 class Loaded(NamedTuple):
     backend: Backend
     ready: Ready
-    pace: selftest.StepProfile
+    profile: selftest.StepProfile
     can_shift: bool
     predictor: prediction.ProfiledPredictor | None
 
 
-def load(model: ModelSpec, options: LoadOptions, tell: Tell) -> Loaded:
+def load(model: ModelSpec, options: LoadOptions, report: Report) -> Loaded:
     threads = options.threads or hardware.default_threads()
     automatic = options.speculate and options.draft == "auto"
     wants_head = automatic and examine(Path(model.path)).has_mtp_head
 
-    def attempt(setup: Setup) -> Loaded:
-        window = choose_window(model, options.draft_model, setup.device, options.window, tell)
+    def attempt(setup: BackendSetup) -> Loaded:
+        window = choose_window(model, options.draft_model, setup.device, options.window, report)
         if not wants_head:
-            return _tested(model, setup, options, window, threads, tell)
+            return _load_and_test(model, setup, options, window, threads, report)
         try:
-            return _tested(model, setup._replace(mtp=True), options, window, threads, tell)
+            return _load_and_test(model, setup._replace(mtp=True), options, window, threads, report)
         except Exception as error:
             reason = first_line(error)
-        loaded = _tested(model, setup, options, window, threads, tell)  # if this fails too, the head was not at fault
-        tell(Notice(f"{model.id} runs without its MTP head, which failed: {reason}."))
+        loaded = _load_and_test(
+            model, setup, options, window, threads, report
+        )  # if this fails too, the head was not at fault
+        report(Notice(f"{model.id} runs without its MTP head, which failed: {reason}."))
         return loaded
 
-    loaded = first_working(model, options, attempt, tell)
+    loaded = load_with_fallbacks(model, options, attempt, report)
     if options.draft_model:
-        return _with_draft(loaded, options.draft_model, options, tell)
+        return _with_draft(loaded, options.draft_model, options, report)
     if automatic and not loaded.predictor:
-        _suggest_draft(model, tell)
+        _suggest_draft(model, report)
     return loaded
 
 
-def _tested(model: ModelSpec, setup: Setup, options: LoadOptions, window: int, threads: int, tell: Tell) -> Loaded:
-    backend, setup = _open(model, setup, options, window, threads, tell)
+def _load_and_test(
+    model: ModelSpec, setup: BackendSetup, options: LoadOptions, window: int, threads: int, report: Report
+) -> Loaded:
+    backend, setup = _open(model, setup, options, window, threads, report)
     try:
-        tell(Progress("testing the model"))
+        report(Progress("testing the model"))
         logits = selftest.check(backend)
         can_shift = options.shift and backend.can_shift
-        if can_shift and not selftest.shifts_soundly(backend, logits):
+        if can_shift and not selftest.shift_is_correct(backend, logits):
             can_shift = False
-            tell(Notice("This model's cache did not shift soundly, so a long chat is re-read after each cut."))
-        pace = selftest.measure(backend, in_tiles=not setup.kernels)
-        head = prediction.measure(backend.mtp_head, backend, pace.step_seconds) if backend.mtp_head else None
+            report(Notice("This model's cache did not shift soundly, so a long chat is re-read after each cut."))
+        profile = selftest.profile_steps(backend, in_tiles=not setup.kernels)
+        head = prediction.measure(backend.mtp_head, backend, profile.step_seconds) if backend.mtp_head else None
     except Exception:
         backend.close()
         raise
     ready = Ready(engine_info(model, setup, "mtp" if head else None), backend.window, threads, setup.dtype)
-    return Loaded(backend, ready, pace, can_shift, head)
+    return Loaded(backend, ready, profile, can_shift, head)
 
 
 def _open(
-    model: ModelSpec, setup: Setup, options: LoadOptions, window: int, threads: int, tell: Tell
-) -> tuple[Backend, Setup]:
+    model: ModelSpec, setup: BackendSetup, options: LoadOptions, window: int, threads: int, report: Report
+) -> tuple[Backend, BackendSetup]:
     if options.kernels:
-        return open_fastest(model, setup, window, threads, tell)
+        return open_fastest(model, setup, window, threads, report)
     return loading.open_backend(model, setup, window, threads), setup
 
 
-def _with_draft(loaded: Loaded, draft: ModelSpec, options: LoadOptions, tell: Tell) -> Loaded:
+def _with_draft(loaded: Loaded, draft: ModelSpec, options: LoadOptions, report: Report) -> Loaded:
     target, ready = loaded.backend, loaded.ready
 
-    def attempt(setup: Setup) -> prediction.ProfiledPredictor | str:
-        backend, _ = _open(draft, setup, options, DRAFT_WINDOW, ready.threads, tell)
+    def attempt(setup: BackendSetup) -> prediction.ProfiledPredictor | str:
+        backend, _ = _open(draft, setup, options, DRAFT_WINDOW, ready.threads, report)
         selftest.check(backend)
         difference = tokenizer_difference(target.text.tokenizer, backend.text.tokenizer)
         return difference or prediction.measure(
-            DraftModel(backend, target.vocab_size), target, loaded.pace.step_seconds
+            DraftModel(backend, target.vocab_size), target, loaded.profile.step_seconds
         )
 
-    tell(Progress("loading the draft model"))
+    report(Progress("loading the draft model"))
     try:
-        found = first_working(draft, options, attempt, lambda _: None)  # its device would be taken for the model's
+        found = load_with_fallbacks(
+            draft, options, attempt, lambda _: None
+        )  # its device would be taken for the model's
     except ModelError as error:
-        tell(Notice(f"{ready.engine.model} runs without its draft model. {error}"))
+        report(Notice(f"{ready.engine.model} runs without its draft model. {error}"))
         return loaded
     if isinstance(found, str):
         raise ModelError(
@@ -111,20 +117,24 @@ def _with_draft(loaded: Loaded, draft: ModelSpec, options: LoadOptions, tell: Te
     return loaded._replace(ready=structs.replace(ready, engine=engine), predictor=found)
 
 
-def _suggest_draft(model: ModelSpec, tell: Tell) -> None:
+def _suggest_draft(model: ModelSpec, report: Report) -> None:
     if name := missing_draft(model):
         memo = folder("state") / "suggested" / name.partition(":")[0]
         with suppress(OSError):  # as when it has been said before
             memo.parent.mkdir(parents=True, exist_ok=True)
             memo.touch(exist_ok=False)
-            tell(Notice(f"A small draft model would make this one answer faster. Get it with `localchat pull {name}`."))
+            report(
+                Notice(f"A small draft model would make this one answer faster. Get it with `localchat pull {name}`.")
+            )
 
 
-def first_working(model: ModelSpec, options: LoadOptions, attempt: Callable[[Setup], T], tell: Tell) -> T:
+def load_with_fallbacks(
+    model: ModelSpec, options: LoadOptions, attempt: Callable[[BackendSetup], T], report: Report
+) -> T:
     """Try each device and dtype in turn, announcing every fallback."""
     setups = loading.setups(model, options.device)
     if options.device == "auto" and setups[0].device == "cpu" and (gpu := hardware.find_gpu()):
-        tell(Notice(f"Running on the CPU: this install cannot use the {gpu.name}. `localchat doctor` says why."))
+        report(Notice(f"Running on the CPU: this install cannot use the {gpu.name}. `localchat doctor` says why."))
     for setup, following in zip(setups, [*setups[1:], None], strict=True):
         try:
             return attempt(setup)
@@ -133,11 +143,11 @@ def first_working(model: ModelSpec, options: LoadOptions, attempt: Callable[[Set
             advice = "" if isinstance(error, LocalchatError) and ". " in reason else " Try another variant of it."
         if following is None:
             break
-        tell(Notice(f"{model.id} failed on {setup}: {reason}. Trying {following}."))
+        report(Notice(f"{model.id} failed on {setup}: {reason}. Trying {following}."))
         gc.collect()
     raise ModelError(f"{model.id} failed on {setup}: {reason}.{advice}")
 
 
-def engine_info(model: ModelSpec, setup: Setup, draft: str | None = None) -> EngineInfo:
+def engine_info(model: ModelSpec, setup: BackendSetup, draft: str | None = None) -> EngineInfo:
     kernels = setup.kernels.name if setup.kernels else "stock"
     return EngineInfo(model.id, model.backend, setup.device, model.quant, kernels, draft)

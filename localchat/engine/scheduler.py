@@ -30,7 +30,7 @@ class _Move(NamedTuple):
 
 class Scheduler:
     def __init__(self, loaded: Loaded, cache: PrefixCache, builder: PromptBuilder) -> None:
-        self._backend, self._engine, self._pace = loaded.backend, loaded.ready.engine, loaded.pace
+        self._backend, self._engine, self._pace = loaded.backend, loaded.ready.engine, loaded.profile
         self._cache, self._builder = cache, builder
         self._jobs: list[EngineRequest] = []  # by rank, then by arrival
 

@@ -38,7 +38,7 @@ def check(backend: Backend) -> Logits:
     return rows[1]
 
 
-def shifts_soundly(backend: Backend, expected: Logits) -> bool:
+def shift_is_correct(backend: Backend, expected: Logits) -> bool:
     """Text that is read at later positions and shifted back must give what `check` saw."""
     tokens = sample_tokens(backend)
     _run(backend, tokens[:_PROMPT], _SHIFT_BY)
@@ -66,7 +66,7 @@ def timed_step(backend: Backend, size: int, tries: int = 3) -> tuple[Logits, flo
     return np.array(logits), min(trials)
 
 
-def measure(backend: Backend, in_tiles: bool) -> StepProfile:
+def profile_steps(backend: Backend, in_tiles: bool) -> StepProfile:
     seconds = list(itertools.accumulate((timed_step(backend, size)[1] for size in _TIMED_SIZES), max))
     chunk = min(max(int(_CHUNK_SECONDS / _per_token(seconds)) // 64 * 64, 128), MAX_STEP_TOKENS)
     plain, *drafted = step_costs(seconds, in_tiles)

@@ -18,12 +18,12 @@ _SPARE_SHARE = 0.5  # a window above the usual one must leave this much free
 
 
 def choose_window(
-    model: ModelSpec, draft: ModelSpec | None, device: str, wanted: int | None, tell: Callable[[Notice], None]
+    model: ModelSpec, draft: ModelSpec | None, device: str, wanted: int | None, report: Callable[[Notice], None]
 ) -> int:
     size = footprint(model, draft)
     if wanted:
         if wanted > size.max_window:
-            tell(Notice(f"{model.id} was trained for {size.max_window:,} tokens, so that is its window."))
+            report(Notice(f"{model.id} was trained for {size.max_window:,} tokens, so that is its window."))
         return min(wanted, size.max_window)
     gpu = hardware.find_gpu() if device != "cpu" else None
     free = gpu.free_memory if gpu else hardware.free_memory()
@@ -37,7 +37,7 @@ def choose_window(
             break
         window = max(window // 2, SMALLEST_WINDOW)
     if window < min(remembered or USUAL_WINDOW, size.max_window):
-        tell(Notice(f"Only {human_size(free)} of memory is free, so the window is {window:,} tokens."))
+        report(Notice(f"Only {human_size(free)} of memory is free, so the window is {window:,} tokens."))
     elif not remembered:
         with suppress(OSError):
             write_atomically(memo, str(window).encode())

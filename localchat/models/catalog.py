@@ -1,4 +1,4 @@
-"""A short list of good models, and which of them suit this machine."""
+"""A short list of good models, and which of them fit this machine."""
 
 from functools import cache
 from pathlib import Path
@@ -44,14 +44,14 @@ class CatalogEntry(Struct, frozen=True, forbid_unknown_fields=True):
         return self.gguf.repo if self.gguf and wants_gguf else self.repo
 
 
-class Pick(Struct, frozen=True):
-    """A catalog entry in the variant that suits a machine."""
+class CatalogVariant(Struct, frozen=True):
+    """A catalog entry in the variant that best fits a machine."""
 
     entry: CatalogEntry
     model: str  # what to pull
     download: int
     size: int
-    suits: bool  # it should leave room for other programs, and answer at reading speed
+    is_comfortable: bool  # it should leave room for other programs, and answer at reading speed
 
 
 @cache
@@ -68,29 +68,29 @@ def lookup(name: str) -> CatalogEntry | None:
     return next((e for e in entries() if wanted in (e.name, e.repo.rpartition("/")[2].casefold())), None)
 
 
-def picks(machine: "Machine | None" = None, gguf: bool | None = None) -> list[Pick]:
+def variants(machine: "Machine | None" = None, gguf: bool | None = None) -> list[CatalogVariant]:
     """The whole catalog, best first. The defaults are this machine and this install."""
     from localchat import hardware
     from localchat.models.memory import comfortable_size
 
     limit = comfortable_size(machine or hardware.detect())
-    return [_pick(entry, limit, has_gguf() if gguf is None else gguf) for entry in entries()]
+    return [_best_variant(entry, limit, has_gguf() if gguf is None else gguf) for entry in entries()]
 
 
-def recommend(machine: "Machine | None" = None, gguf: bool | None = None) -> list[Pick]:
+def recommend(machine: "Machine | None" = None, gguf: bool | None = None) -> list[CatalogVariant]:
     """Chat models for a first run, best first and never none: when the hub refuses one, offer the next."""
-    chat = [pick for pick in picks(machine, gguf) if pick.entry.kind == "chat"]
-    return [pick for pick in chat if pick.suits and pick.download <= FIRST_RUN_BYTES] or chat[-1:]
+    chat = [variant for variant in variants(machine, gguf) if variant.entry.kind == "chat"]
+    return [variant for variant in chat if variant.is_comfortable and variant.download <= FIRST_RUN_BYTES] or chat[-1:]
 
 
-def _pick(entry: CatalogEntry, limit: int, gguf: bool) -> Pick:
+def _best_variant(entry: CatalogEntry, limit: int, gguf: bool) -> CatalogVariant:
     if gguf and entry.gguf:
         size = round(entry.gguf.gb * 1e9)
-        return Pick(entry, f"{entry.gguf.repo}:{entry.gguf.tag}", size, size, size <= limit)
+        return CatalogVariant(entry, f"{entry.gguf.repo}:{entry.gguf.tag}", size, size, size <= limit)
     download = size = round(entry.full_gb * 1e9)
     quant = "full"
     if entry.kind == "chat":
         sizes = {q: quantized_size(download // 2, q) for q in USUAL_QUANTS["gguf" if gguf else "torch"]}
         quant = best_quant(sizes, limit)
         size = sizes[quant]
-    return Pick(entry, f"{entry.repo}:{quant}", download, size, size <= limit)
+    return CatalogVariant(entry, f"{entry.repo}:{quant}", download, size, size <= limit)

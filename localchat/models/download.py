@@ -12,17 +12,17 @@ from localchat.messages import Progress
 from localchat.models import hub, hub_cache
 from localchat.models.files import is_inside, write_atomically
 from localchat.models.hub import Repo, RepoFile
-from localchat.models.locks import holding
+from localchat.models.locks import file_lock
 
 Advance = Callable[[str, int], None]  # a verb for what is happening to a file, and how many of its bytes are done
 _BLOCK_BYTES = 2**22
-_PAUSES = (0.2, 0.5, 1, 2, 4)  # seconds, between attempts in a row that brought nothing
+_RETRY_DELAYS = (0.2, 0.5, 1, 2, 4)  # seconds, between attempts in a row that brought nothing
 _WHOLE_FILE_TRIES = 3
 
 
 def missing_bytes(repo: Repo, files: Iterable[RepoFile]) -> int:
     """What is left to fetch, by the sizes of what the cache holds."""
-    return sum(max(file.size - max(map(_size, _Place(repo, file).copies)), 0) for file in files)
+    return sum(max(file.size - max(map(_size, _CacheEntry(repo, file).copies)), 0) for file in files)
 
 
 def download(repo: Repo, files: Sequence[RepoFile], report: Callable[[Progress], None]) -> Path:
@@ -34,11 +34,11 @@ def download(repo: Repo, files: Sequence[RepoFile], report: Callable[[Progress],
 
     try:
         for file in files:
-            _Place(repo, file).fill(advance)
+            _CacheEntry(repo, file).fill(advance)
             before += file.size
         ref = repo.revision or "main"
         if is_inside(ref) and not repo.commit.startswith(ref):
-            _point(hub_cache.repo_folder(repo.id) / "refs" / ref, repo.commit)
+            _write_ref(hub_cache.repo_folder(repo.id) / "refs" / ref, repo.commit)
     except OSError as error:
         raise StorageError(
             f"Cannot write to {hub_cache.cache_root()}: {error.strerror or error}.",
@@ -47,13 +47,13 @@ def download(repo: Repo, files: Sequence[RepoFile], report: Callable[[Progress],
     return hub_cache.repo_folder(repo.id) / "snapshots" / repo.commit
 
 
-def _point(ref: Path, commit: str) -> None:
+def _write_ref(ref: Path, commit: str) -> None:
     """A cache that already has everything may be read-only."""
     if not ref.exists() or ref.read_bytes() != commit.encode():
         write_atomically(ref, commit.encode())
 
 
-class _Place:
+class _CacheEntry:
     """Where one file of a repo belongs in the cache."""
 
     def __init__(self, repo: Repo, file: RepoFile) -> None:
@@ -66,21 +66,21 @@ class _Place:
         self.copies = self._link, self._blob, self._partial
 
     def fill(self, advance: Advance) -> None:
-        if hub_cache.was_fetched(self._link) or self._is_sound(self._link, advance):
+        if hub_cache.was_fetched(self._link) or self._is_intact(self._link, advance):
             return
-        with holding(self._lock, lambda: advance("waiting for another download of", _size(self._partial))):
+        with file_lock(self._lock, lambda: advance("waiting for another download of", _size(self._partial))):
             if hub_cache.was_fetched(self._link):
                 return
             # Mending another program's file does not make it ours to delete.
             is_ours = not os.path.lexists(self._link) or hub_cache.is_marked(self._link)
-            if not self._is_sound(self._blob, advance):
+            if not self._is_intact(self._blob, advance):
                 self._fetch(advance)
                 self._partial.replace(self._blob)
             if is_ours:
                 hub_cache.mark_fetched(self._link, self._blob)
             self._publish()
 
-    def _is_sound(self, path: Path, advance: Advance) -> bool:
+    def _is_intact(self, path: Path, advance: Advance) -> bool:
         if not path.is_file() or _size(path) != self._file.size:
             return False
         return self._hash(path, advance).hexdigest() == self._file.digest
@@ -110,20 +110,22 @@ class _Place:
 
     def _complete(self, digest: "hashlib._Hash", advance: Advance) -> None:
         """Append to the partial file until it has its size, for as long as attempts keep bringing something."""
-        pauses = iter(_PAUSES)
+        pauses = iter(_RETRY_DELAYS)
         while (start := _size(self._partial)) < self._file.size:
-            problem: hub.HubError = hub.PassingError(f"The hub sent too little of {self._file.path}. Try again later.")
+            problem: hub.HubError = hub.TransientHubError(
+                f"The hub sent too little of {self._file.path}. Try again later."
+            )
             try:
                 self._append(start, digest, advance)
-            except hub.PassingError as error:
+            except hub.TransientHubError as error:
                 problem = error
             if _size(self._partial) > start:
-                pauses = iter(_PAUSES)
+                pauses = iter(_RETRY_DELAYS)
             elif (pause := next(pauses, None)) is not None:
                 advance("reconnecting for", start)
                 time.sleep(pause)
             else:
-                raise hub.PassingError(f"{problem} The download will resume.")
+                raise hub.TransientHubError(f"{problem} The download will resume.")
 
     def _append(self, start: int, digest: "hashlib._Hash", advance: Advance) -> None:
         headers = {"Range": f"bytes={start}-"} if start else {}

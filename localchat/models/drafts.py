@@ -8,8 +8,8 @@ from localchat.errors import ModelError, ModelNotFoundError, UsageError
 from localchat.messages import LoadOptions, ModelSpec
 from localchat.models import catalog
 from localchat.models.names import parse, split_tag
-from localchat.models.resolve import locate, named, tag_rank
-from localchat.models.store import own_records, survey
+from localchat.models.resolve import locate, matching_records, tag_rank
+from localchat.models.store import examine_records, own_records
 
 
 def options_for(model: ModelSpec, settings: Settings) -> LoadOptions:
@@ -42,7 +42,7 @@ def _installed_choice(model: ModelSpec) -> ModelSpec | None:
     """A small model's steps are far cheaper on llama.cpp, and torch is too large to load for a draft alone."""
     if (entry := _catalog_choice(model)) is None:
         return None
-    namesakes = survey(named(parse(entry.name), own_records()))[0]
+    namesakes = examine_records(matching_records(parse(entry.name), own_records()))[0]
     found = (installed.spec for installed in namesakes if _entry(installed.spec) == entry)
     usable = [draft for draft in found if (has_gguf() if draft.backend == "gguf" else model.backend == "torch")]
     return min(usable, key=lambda draft: (draft.backend != "gguf", tag_rank(draft.quant)), default=None)

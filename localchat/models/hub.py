@@ -27,7 +27,7 @@ class HubError(ModelError):
     """The hub cannot be used now."""
 
 
-class PassingError(HubError):
+class TransientHubError(HubError):
     """The same request may work in a moment."""
 
 
@@ -35,7 +35,7 @@ class RepoAccessError(HubError):
     """The hub works, but will not give out this repo."""
 
 
-class _Large(Struct, frozen=True):
+class _LfsInfo(Struct, frozen=True):
     oid: str
 
 
@@ -44,7 +44,7 @@ class RepoFile(Struct, frozen=True):
     type: str = "file"
     size: Annotated[int, Meta(ge=0)] = 0
     oid: str = ""
-    lfs: _Large | None = None
+    lfs: _LfsInfo | None = None
 
     @property
     def digest(self) -> str:
@@ -135,7 +135,7 @@ def opened(
     except errors.HfHubHTTPError as error:
         raise _explain(error, label) from None
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise PassingError(
+        raise TransientHubError(
             f"Cannot reach {_host()} for {label}: {str(error).rstrip('.') or type(error).__name__}.",
             "Check the network, HTTPS_PROXY and HF_ENDPOINT, then try again.",
         ) from None
@@ -175,7 +175,7 @@ def _explain(error: errors.HfHubHTTPError, label: str) -> HubError:
             f"The hub has no {label}.", f"Check the name with `localchat search`; if private, {_LOG_IN}."
         )
     if status in (408, 429) or status >= 500:
-        return PassingError(f"{_host()} is busy or down (HTTP {status}).", "Try again in a few minutes.")
+        return TransientHubError(f"{_host()} is busy or down (HTTP {status}).", "Try again in a few minutes.")
     return RepoAccessError(f"The hub refused {label} (HTTP {status}).", f"If it needs a valid token, {_LOG_IN}.")
 
 

@@ -10,7 +10,7 @@ _POLL_SECONDS = 0.2
 
 
 @contextmanager
-def holding(path: Path, while_waiting: Callable[[], None]) -> Iterator[None]:
+def file_lock(path: Path, while_waiting: Callable[[], None]) -> Iterator[None]:
     """`while_waiting` is called several times a second while another process has the lock, and may raise."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path, mode=0o664)  # as huggingface_hub makes them, for a cache that several users share

@@ -101,7 +101,7 @@ def estimate(shape: Shape, quant: str, size: int, parameters: int, machine: Mach
     )
 
 
-def judge(needs: Footprint, size: int, window: int | None, machine: Machine) -> MemoryFit:
+def check_fit(needs: Footprint, size: int, window: int | None, machine: Machine) -> MemoryFit:
     """With no `window`: the usual one, or the shorter one that the engine would fall back to."""
     limit, chosen = memory_limit(machine), min(window or USUAL_WINDOW, needs.max_window)
     while not window and chosen > SMALLEST_WINDOW and needs.total(chosen) > limit:

@@ -10,8 +10,8 @@ from localchat.errors import ModelError
 from localchat.hardware import Machine
 from localchat.models import catalog, hub_cache
 from localchat.models.download import missing_bytes
-from localchat.models.memory import MemoryFit, comfortable_size, estimate, judge
-from localchat.models.offers import Offer
+from localchat.models.manifest import ModelManifest
+from localchat.models.memory import MemoryFit, check_fit, comfortable_size, estimate
 from localchat.models.quantize import check_supported, scratch_bytes
 from localchat.models.quants import USUAL_QUANTS, best_quant, quantized_size
 from localchat.text import human_size
@@ -25,7 +25,7 @@ class TooLargeError(ModelError):
 
 @dataclass(frozen=True)
 class Plan:
-    offer: Offer
+    manifest: ModelManifest
     quant: str
     size: int
     download: int
@@ -35,15 +35,15 @@ class Plan:
 
     @property
     def id(self) -> str:
-        return f"{self.offer.base}:{self.quant}"
+        return f"{self.manifest.base}:{self.quant}"
 
     @property
-    def is_made(self) -> bool:
-        return self.quant not in self.offer.sizes
+    def needs_quantizing(self) -> bool:
+        return self.quant not in self.manifest.sizes
 
     def describe(self) -> str:
         download = human_size(self.download) if self.download else "nothing"
-        made = f", then quantized here to about {human_size(self.size)}" if self.is_made else ""
+        made = f", then quantized here to about {human_size(self.size)}" if self.needs_quantizing else ""
         return (
             f"{self.id}\n"
             f"  download  {download}{made}\n"
@@ -52,58 +52,63 @@ class Plan:
         )
 
 
-def make_plan(offer: Offer, quant: str | None, window: int | None, machine: Machine) -> Plan:
+def make_plan(manifest: ModelManifest, quant: str | None, window: int | None, machine: Machine) -> Plan:
     """With no `quant`, the best one for the machine. With no `window`, the one that the engine would choose."""
-    choices = _choices(offer)
+    choices = _choices(manifest)
     if quant is None:
-        quant = best_quant(_fitting(offer, choices, window, machine) or choices, comfortable_size(machine))
-    size = offer.sizes[quant] if quant in offer.sizes else _made_size(offer, quant)
-    download = missing_bytes(offer.repo, offer.files(quant)) if offer.repo else 0
+        quant = best_quant(_fitting(manifest, choices, window, machine) or choices, comfortable_size(machine))
+    size = manifest.sizes[quant] if quant in manifest.sizes else _size_once_quantized(manifest, quant)
+    download = missing_bytes(manifest.repo, manifest.files(quant)) if manifest.repo else 0
     disk = {hub_cache.cache_root(): download}
-    if quant not in offer.sizes:
-        disk[folder("data")] = round(size * _SPARE_DISK_SHARE) + scratch_bytes(offer.parameters, quant)
-    fit = _fit(offer, quant, size, window, machine)
+    if quant not in manifest.sizes:
+        disk[folder("data")] = round(size * _SPARE_DISK_SHARE) + scratch_bytes(manifest.parameters, quant)
+    fit = _fit(manifest, quant, size, window, machine)
     refusal = _short_of_disk(disk)
     if not fit.fits:
+        alternative = _suggest_alternative(manifest, quant, choices | {quant: size}, window, machine)
         refusal = (
-            f"{offer.base}:{quant} needs {human_size(fit.needed)} of memory, and this machine has "
-            f"{human_size(fit.limit)} to give. {_instead(offer, quant, choices | {quant: size}, window, machine)}"
+            f"{manifest.base}:{quant} needs {human_size(fit.needed)} of memory, and this machine has "
+            f"{human_size(fit.limit)} to give. {alternative}"
         )
-    return Plan(offer, quant, size, download, disk, fit, refusal and f"{refusal} --force goes on anyway.")
+    return Plan(manifest, quant, size, download, disk, fit, refusal and f"{refusal} --force goes on anyway.")
 
 
-def _choices(offer: Offer) -> dict[str, int]:
+def _choices(manifest: ModelManifest) -> dict[str, int]:
     for pair in USUAL_QUANTS.values():
         try:
-            return offer.sizes | {quant: _made_size(offer, quant) for quant in pair}
+            return manifest.sizes | {quant: _size_once_quantized(manifest, quant) for quant in pair}
         except ModelError:
             continue
-    return offer.sizes
+    return manifest.sizes
 
 
-def _made_size(offer: Offer, quant: str) -> int:
-    if offer.config is None:
-        raise ModelError(f"{offer.base} has no {quant}.", f"Choose from: {', '.join(sorted(offer.sizes))}.")
-    if offer.kind == "embedding":
-        raise ModelError(f"{offer.base} is an embedding model, and those are used at full size.", "Leave the tag out.")
-    check_supported(offer.config, quant)
-    return quantized_size(offer.parameters, quant, offer.shape.hidden, offer.shape.vocab)
+def _size_once_quantized(manifest: ModelManifest, quant: str) -> int:
+    if manifest.config is None:
+        raise ModelError(f"{manifest.base} has no {quant}.", f"Choose from: {', '.join(sorted(manifest.sizes))}.")
+    if manifest.kind == "embedding":
+        raise ModelError(
+            f"{manifest.base} is an embedding model, and those are used at full size.", "Leave the tag out."
+        )
+    check_supported(manifest.config, quant)
+    return quantized_size(manifest.parameters, quant, manifest.shape.hidden, manifest.shape.vocab)
 
 
-def _fit(offer: Offer, quant: str, size: int, window: int | None, machine: Machine) -> MemoryFit:
-    return judge(estimate(offer.shape, quant, size, offer.parameters, machine), size, window, machine)
+def _fit(manifest: ModelManifest, quant: str, size: int, window: int | None, machine: Machine) -> MemoryFit:
+    return check_fit(estimate(manifest.shape, quant, size, manifest.parameters, machine), size, window, machine)
 
 
-def _fitting(offer: Offer, choices: dict[str, int], window: int | None, machine: Machine) -> dict[str, int]:
-    return {quant: size for quant, size in choices.items() if _fit(offer, quant, size, window, machine).fits}
+def _fitting(manifest: ModelManifest, choices: dict[str, int], window: int | None, machine: Machine) -> dict[str, int]:
+    return {quant: size for quant, size in choices.items() if _fit(manifest, quant, size, window, machine).fits}
 
 
-def _instead(offer: Offer, quant: str, choices: dict[str, int], window: int | None, machine: Machine) -> str:
-    if fitting := _fitting(offer, choices, window, machine):
-        return f"{offer.base}:{best_quant(fitting, comfortable_size(machine))} would fit."
+def _suggest_alternative(
+    manifest: ModelManifest, quant: str, choices: dict[str, int], window: int | None, machine: Machine
+) -> str:
+    if fitting := _fitting(manifest, choices, window, machine):
+        return f"{manifest.base}:{best_quant(fitting, comfortable_size(machine))} would fit."
     for other in (quant, min(choices, key=choices.__getitem__)):
-        if (shorter := _fit(offer, other, choices[other], None, machine)).fits:
-            return f"{offer.base}:{other} would fit with --window {shorter.window}."
+        if (shorter := _fit(manifest, other, choices[other], None, machine)).fits:
+            return f"{manifest.base}:{other} would fit with --window {shorter.window}."
     return f"No variant of it fits; {catalog.recommend(machine)[0].model} would."
 
 

@@ -14,15 +14,15 @@ from localchat.models import catalog, hub_cache, quality
 from localchat.models.download import download
 from localchat.models.files import children, delete_tree
 from localchat.models.hub import HubError, RepoAccessError
-from localchat.models.locks import holding
+from localchat.models.locks import file_lock
+from localchat.models.manifest import ModelManifest, folder_manifest, hub_manifest
 from localchat.models.names import Name, backend_for, parse
-from localchat.models.offers import Offer, folder_offer, hub_offer
 from localchat.models.plan import Plan, TooLargeError, make_plan
 from localchat.models.quantize import check_tokenizer, quantize
 from localchat.models.records import RECORD, Record, read_record, record_folder, write_record
 from localchat.models.remove import unused_files
 from localchat.models.resolve import is_on_hub, locate
-from localchat.models.store import Installed, survey
+from localchat.models.store import Installed, examine_records
 
 Report = Callable[[Progress | Notice], None]
 Agree = Callable[[Plan], bool]
@@ -45,20 +45,20 @@ def make(name: str, quant: str, report: Report, *, force: bool = False) -> Insta
     """Quantize a model's full-size weights. The hub is only asked if they are not on this machine."""
     full = structs.replace(_parse(name), tag="full")
     try:
-        offer = folder_offer(locate(full))
+        manifest = folder_manifest(locate(full))
     except ModelNotFoundError:
         if not is_on_hub(full):
             raise
-        offer = hub_offer(full, ready_gguf=False)
-    return _install(offer, quant.lower().removeprefix(":"), report, force, None)
+        manifest = hub_manifest(full, ready_gguf=False)
+    return _install(manifest, quant.lower().removeprefix(":"), report, force, None)
 
 
 def pull_recommended(report: Report, *, agree: Agree | None = None) -> Installed:
     """The best model for a first run on this machine that the hub will give out."""
     *others, last = catalog.recommend()
-    for pick in others:
+    for variant in others:
         try:
-            return pull(pick.model, report, agree=agree)
+            return pull(variant.model, report, agree=agree)
         except (RepoAccessError, TooLargeError) as error:
             report(Notice(f"{str(error).partition('. ')[0]}. Trying the next model."))
     return pull(last.model, report, agree=agree)
@@ -72,12 +72,12 @@ def _parse(name: str) -> Name:
     return parse(name)
 
 
-def _look_up(name: Name, report: Report) -> Offer | Installed:
+def _look_up(name: Name, report: Report) -> ModelManifest | Installed:
     if not is_on_hub(name):
         return _on_disk(name)
     report(Progress(f"looking up {name.untagged}"))
     try:
-        return hub_offer(name)
+        return hub_manifest(name)
     except HubError as error:
         try:
             found = _on_disk(name)
@@ -87,10 +87,10 @@ def _look_up(name: Name, report: Report) -> Offer | Installed:
         return found
 
 
-def _on_disk(name: Name) -> Offer | Installed:
+def _on_disk(name: Name) -> ModelManifest | Installed:
     if name.tag not in (None, "full"):
         with suppress(LocalchatError):
-            return folder_offer(locate(structs.replace(name, tag="full")))
+            return folder_manifest(locate(structs.replace(name, tag="full")))
     return locate(name)
 
 
@@ -101,10 +101,10 @@ def _installed_variant(name: Name) -> Name:
     return name
 
 
-def _install(offer: Offer, quant: str | None, report: Report, force: bool, agree: Agree | None) -> Installed:
-    plan = make_plan(offer, quant, load_settings().window, hardware.detect())
-    current = _current(plan)
-    if current and (plan.is_made or not plan.download):
+def _install(manifest: ModelManifest, quant: str | None, report: Report, force: bool, agree: Agree | None) -> Installed:
+    plan = make_plan(manifest, quant, load_settings().window, hardware.detect())
+    current = _up_to_date(plan)
+    if current and (plan.needs_quantizing or not plan.download):
         report(Notice(f"{plan.id} is up to date."))
     else:
         report(Notice(plan.describe()))
@@ -113,34 +113,34 @@ def _install(offer: Offer, quant: str | None, report: Report, force: bool, agree
     if agree and not agree(plan):
         raise DeclinedError("Nothing was downloaded.", "`localchat search` shows models to choose from.")
     lock = folder("state") / "locks" / record_folder(plan.id).name
-    with holding(lock, lambda: report(Progress(f"waiting for another pull of {plan.id}"))):
-        if plan.is_made:
-            return _current(plan) or _made(plan, _fetch(plan, report), report)
-        return _ready(plan, _fetch(plan, report))
+    with file_lock(lock, lambda: report(Progress(f"waiting for another pull of {plan.id}"))):
+        if plan.needs_quantizing:
+            return _up_to_date(plan) or _quantize_and_record(plan, _fetch(plan, report), report)
+        return _record_download(plan, _fetch(plan, report))
 
 
-def _current(plan: Plan) -> Installed | None:
+def _up_to_date(plan: Plan) -> Installed | None:
     record = read_record(record_folder(plan.id))
-    return next(iter(survey([record])[0]), None) if record and record.origin == plan.offer.origin else None
+    return next(iter(examine_records([record])[0]), None) if record and record.origin == plan.manifest.origin else None
 
 
 def _fetch(plan: Plan, report: Report) -> Path:
     """The folder that holds the plan's source."""
-    offer, files = plan.offer, plan.offer.files(plan.quant)
-    if offer.repo is None:
-        assert offer.folder
-        return offer.folder
-    if plan.is_made and plan.download:
+    manifest, files = plan.manifest, plan.manifest.files(plan.quant)
+    if manifest.repo is None:
+        assert manifest.folder
+        return manifest.folder
+    if plan.needs_quantizing and plan.download:
         small = [file for file in files if not file.path.endswith(".safetensors")]
-        check_tokenizer(download(offer.repo, small, report), plan.quant)
-    return download(offer.repo, files, report)
+        check_tokenizer(download(manifest.repo, small, report), plan.quant)
+    return download(manifest.repo, files, report)
 
 
-def _ready(plan: Plan, source: Path) -> Installed:
-    if plan.offer.repo is None:
+def _record_download(plan: Plan, source: Path) -> Installed:
+    if plan.manifest.repo is None:
         return locate(parse(plan.id))
-    path = source / plan.offer.paths[plan.quant][0] if backend_for(plan.quant) == "gguf" else source
-    model = Installed.of(Record(plan.id, str(path), "downloaded", plan.offer.origin))
+    path = source / plan.manifest.paths[plan.quant][0] if backend_for(plan.quant) == "gguf" else source
+    model = Installed.of(Record(plan.id, str(path), "downloaded", plan.manifest.origin))
     old = read_record(record_folder(plan.id))
     write_record(model.record)
     if old and (snapshot := hub_cache.snapshot_of(Path(old.path))) and snapshot != source:
@@ -149,16 +149,16 @@ def _ready(plan: Plan, source: Path) -> Installed:
     return model
 
 
-def _made(plan: Plan, source: Path, report: Report) -> Installed:
+def _quantize_and_record(plan: Plan, source: Path, report: Report) -> Installed:
     """The record is written last, so weights that are unfinished or unchecked are never listed."""
-    place, original = record_folder(plan.id), Installed.of(Record(plan.offer.base, str(source), "path")).weights
-    target = place / f"{plan.offer.origin[:12]}{'.gguf' if backend_for(plan.quant) == 'gguf' else ''}"
+    place, original = record_folder(plan.id), Installed.of(Record(plan.manifest.base, str(source), "path")).weights
+    target = place / f"{plan.manifest.origin[:12]}{'.gguf' if backend_for(plan.quant) == 'gguf' else ''}"
     if (old := read_record(place)) and old.path == str(target):
         (place / RECORD).unlink()
     try:
         quantize(source, plan.quant, target, report)
         measured = quality.check(original, target, plan.quant, report)
-        record = Record(plan.id, str(target), "quantized", plan.offer.origin, original.size, measured)
+        record = Record(plan.id, str(target), "quantized", plan.manifest.origin, original.size, measured)
         write_record(record)
     finally:
         kept = read_record(place)

@@ -18,7 +18,7 @@ from localchat.messages import ModelSpec, Notice, Progress
 from localchat.models.isolated import run_isolated, work_threads
 from localchat.models.memory import footprint_of
 from localchat.models.quants import bits_per_weight
-from localchat.models.records import Measured
+from localchat.models.records import QuantQuality
 from localchat.models.weights import Weights, examine
 
 TEXT_TOKENS = 384
@@ -32,7 +32,9 @@ PROBES = (
 _REFERENCE_BYTES = 15 * 10**8  # besides the original weights, which stay mapped from their files
 
 
-def check(original: Weights, made: Path, quant: str, report: Callable[[Progress | Notice], None]) -> Measured | None:
+def check(
+    original: Weights, made: Path, quant: str, report: Callable[[Progress | Notice], None]
+) -> QuantQuality | None:
     """Raises a ModelError if the weights are broken. None if memory is too short to run them."""
     weights = examine(made)
     model, source = weights.spec(quant), Path(original.path)
@@ -57,7 +59,7 @@ def kl_limit(quant: str) -> float:
     return 0.15 if bits >= 8 else 1.0 if bits > 4.3 else 2.5
 
 
-def measure(original: Weights, model: ModelSpec, scratch: Path, report: Callable[[Progress], None]) -> Measured:
+def measure(original: Weights, model: ModelSpec, scratch: Path, report: Callable[[Progress], None]) -> QuantQuality:
     """Each model runs in a process of its own, so that the two are never in memory together."""
     text = Path(__file__).with_name("quality.txt").read_text("utf-8")
     length = min(TEXT_TOKENS, original.shape.max_window)
@@ -66,7 +68,7 @@ def measure(original: Weights, model: ModelSpec, scratch: Path, report: Callable
         arguments = Path(original.path), text, length, reference
         writer = "localchat.models.torch.reference:write_logprobs"
         tokens = run_isolated(writer, *arguments, phase="running the original", report=report)
-        measured: Measured = run_isolated(
+        measured: QuantQuality = run_isolated(
             f"{__name__}:compare", model, tokens, reference, phase="running the result", report=report
         )
     return measured
@@ -83,7 +85,7 @@ def probe_tokenizer(source: Path, model: ModelSpec, _report: Callable[[Progress]
             )
 
 
-def compare(model: ModelSpec, tokens: list[int], reference: Path, report: Callable[[Progress], None]) -> Measured:
+def compare(model: ModelSpec, tokens: list[int], reference: Path, report: Callable[[Progress], None]) -> QuantQuality:
     """Mean KL(original || model) over the text's positions, and the share at which both favour the same token."""
     # Unless one is asked for, the CPU: a fault of a GPU or its driver would be blamed on the weights.
     device = (load_settings().device or "auto").replace("auto", "cpu")
@@ -97,7 +99,7 @@ def compare(model: ModelSpec, tokens: list[int], reference: Path, report: Callab
         for wanted, got in zip(map(_logprobs, expected[start:]), map(_logprobs, logits), strict=False):
             kl += float(np.exp(wanted) @ (wanted - got))
             agreed += int(wanted.argmax() == got.argmax())
-    return Measured(round(kl / len(tokens), 6), round(agreed / len(tokens), 4))
+    return QuantQuality(round(kl / len(tokens), 6), round(agreed / len(tokens), 4))
 
 
 def _logprobs(row: NDArray[np.floating]) -> NDArray[np.float64]:

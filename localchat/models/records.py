@@ -17,7 +17,7 @@ RECORD = "record.json"
 Source = Literal["downloaded", "quantized", "Hugging Face cache", "LM Studio", "Ollama", "path"]
 
 
-class Measured(Struct, frozen=True):
+class QuantQuality(Struct, frozen=True):
     """How far quantized weights are from their original."""
 
     kl: float
@@ -30,7 +30,7 @@ class Record(Struct, frozen=True):
     source: Source
     origin: str = ""  # the commit that it came from, or a fingerprint of the folder
     original_size: int | None = None
-    quality: Measured | None = None
+    quality: QuantQuality | None = None
     version: int = VERSION
 
     @property

@@ -10,10 +10,10 @@ from localchat.models import catalog, hub_cache
 from localchat.models.files import delete_tree, files_under
 from localchat.models.names import Name, gguf_by_tag, is_hub_id, parse, split_parts, split_tag
 from localchat.models.records import RECORD, Record, read_records, record_folder
-from localchat.models.resolve import elsewhere, named, only_one_model
+from localchat.models.resolve import external_candidates, matching_records, refuse_ambiguous
 from localchat.text import human_size
 
-_ITS_OWN_WAY = {
+_HOW_TO_DELETE = {
     "Hugging Face cache": "`hf cache rm` deletes it",
     "LM Studio": "delete it in LM Studio",
     "Ollama": "`ollama rm` deletes it",
@@ -25,10 +25,10 @@ class Removal(Struct, frozen=True):
     size: int  # the bytes that it frees
     folders: list[Path]  # localchat's own
     files: list[Path]  # in the Hugging Face cache
-    remark: str = ""
+    note: str = ""
 
     def describe(self) -> str:
-        return f"Removing {self.id} frees {human_size(self.size)}. {self.remark}".rstrip()
+        return f"Removing {self.id} frees {human_size(self.size)}. {self.note}".rstrip()
 
 
 def plan_removal(name: str) -> Removal:
@@ -36,8 +36,8 @@ def plan_removal(name: str) -> Removal:
     if name.startswith("@"):
         raise UsageError(f"{name} is a remote engine.", "`localchat remote rm` forgets one.")
     wanted = parse(name)
-    known = named(wanted, [*read_records(), *elsewhere(wanted)])
-    only_one_model(wanted, known)
+    known = matching_records(wanted, [*read_records(), *external_candidates(wanted)])
+    refuse_ambiguous(wanted, known)
     matches = [record for record in known if wanted.tag in (None, split_tag(record.id)[1])]
     own = [record for record in matches if record.is_own]
     if len(own) > 1:
@@ -56,7 +56,7 @@ def plan_removal(name: str) -> Removal:
         raise _not_ours(wanted, matches)
     size = _size([*files, *(place / inner for place in folders for inner in files_under(place))])
     model_id = (own or matches)[0].id if matches else str(wanted)
-    return Removal(model_id, size, folders, files, _remark(wanted, own, files, snapshots))
+    return Removal(model_id, size, folders, files, _kept_files_note(wanted, own, files, snapshots))
 
 
 def remove(removal: Removal) -> None:
@@ -95,7 +95,7 @@ def _repos(name: Name, known: list[Record]) -> list[str]:
     return [repo for repo in hub_cache.cached_repos() if repo.casefold() in wanted]
 
 
-def _remark(name: Name, own: list[Record], files: list[Path], snapshots: list[Path]) -> str:
+def _kept_files_note(name: Name, own: list[Record], files: list[Path], snapshots: list[Path]) -> str:
     if own and own[0].source == "downloaded" and not any(hub_cache.snapshot_of(file) for file in files):
         return "Its files stay in the Hugging Face cache, since another program or model uses them."
     if own and name.tag not in (None, "full") and (size := _size(unused_files(snapshots, "full"))):
@@ -106,7 +106,7 @@ def _remark(name: Name, own: list[Record], files: list[Path], snapshots: list[Pa
 
 def _not_ours(name: Name, matches: list[Record]) -> ModelError | ModelNotFoundError:
     if matches:
-        advice = _ITS_OWN_WAY[matches[0].source]
+        advice = _HOW_TO_DELETE[matches[0].source]
         return ModelError(f"localchat did not fetch {matches[0].id}, so it leaves it alone; {advice}.")
     if name.is_path and Path(name.base).exists() and name.tag in (None, "full"):
         return ModelError(f"localchat did not make {name.base}, so it leaves it alone.", "Delete it as any other file.")

@@ -10,11 +10,11 @@ from localchat.config import folder, load_settings
 from localchat.errors import LocalchatError, ModelError, ModelNotFoundError, UsageError
 from localchat.messages import ModelSpec
 from localchat.models import catalog
-from localchat.models.elsewhere import found_elsewhere, in_hub_cache
+from localchat.models.external import external_records, in_hub_cache
 from localchat.models.files import children, write_atomically
 from localchat.models.names import Name, gguf_by_tag, is_hub_id, parse, split_tag
 from localchat.models.records import Record, fingerprint, read_record, record_folder
-from localchat.models.store import Damaged, Installed, installed, own_records, survey
+from localchat.models.store import Damaged, Installed, examine_records, installed, own_records
 
 # Of one model's installed variants, the one that a name without a tag means. Other tags come after "q4_0".
 _PREFERRED = ("latest", "q8_0", "int8", "q6_k", "q5_k_m", "q4_k_m", "int4", "q4_0", "", "bf16", "f16", "full", "f32")
@@ -49,11 +49,11 @@ def locate(name: Name) -> Installed:
     own, damaged = _variants(name, own_records())
     usable = [model for model in own if _can_run(model)]
     if not usable:
-        others, also_damaged = _variants(name, elsewhere(name))
+        others, also_damaged = _variants(name, external_candidates(name))
         own, damaged = own + others, damaged + also_damaged
     if not own:
-        raise _absent(name, damaged)
-    only_one_model(name, (model.record for model in own))
+        raise _not_installed(name, damaged)
+    refuse_ambiguous(name, (model.record for model in own))
     return min(own, key=_preference)
 
 
@@ -62,14 +62,14 @@ def is_on_hub(name: Name) -> bool:
     return not name.is_path and (is_hub_id(name.base) or catalog.lookup(name.base) is not None)
 
 
-def elsewhere(name: Name) -> Iterable[Record]:
+def external_candidates(name: Name) -> Iterable[Record]:
     """Other programs' models that `name` might mean."""
     if name.revision:
         return in_hub_cache(name.base, name.revision) if is_hub_id(name.base) else ()
-    return found_elsewhere()
+    return external_records()
 
 
-def named(name: Name, records: Iterable[Record]) -> list[Record]:
+def matching_records(name: Name, records: Iterable[Record]) -> list[Record]:
     """Those that a name means, whatever their tags: by id, by catalog name, or by an id's last part."""
     bases = [(split_tag(record.id)[0], record) for record in records]
     if name.is_path:
@@ -82,7 +82,7 @@ def named(name: Name, records: Iterable[Record]) -> list[Record]:
     return [record for base, record in bases if base.casefold() in repos or wanted == _short(base)]
 
 
-def only_one_model(name: Name, records: Iterable[Record]) -> None:
+def refuse_ambiguous(name: Name, records: Iterable[Record]) -> None:
     """Refuse a short name that fits several models."""
     bases = {split_tag(record.id)[0] for record in records}
     if len(bases) > 1 and not name.is_path and "/" not in name.base:
@@ -96,19 +96,23 @@ def _short(base: str) -> str:
 
 
 def _variants(name: Name, records: Iterable[Record]) -> tuple[list[Installed], list[Damaged]]:
-    matches = named(name, records)
+    matches = matching_records(name, records)
     tagged = [record for record in matches if name.tag in (None, split_tag(record.id)[1])]
     if tagged:
-        return survey(tagged)
+        return examine_records(tagged)
     # Ollama's tags, and the names of some files, do not say what type the weights are.
-    return [model for model in survey(r for r in matches if r.source != "quantized")[0] if _is(model, name.tag)], []
+    return [
+        model
+        for model in examine_records(r for r in matches if r.source != "quantized")[0]
+        if _has_quant(model, name.tag)
+    ], []
 
 
-def _is(model: Installed, quant: str | None) -> bool:
+def _has_quant(model: Installed, quant: str | None) -> bool:
     return model.weights.quant == quant
 
 
-def _absent(name: Name, damaged: list[Damaged]) -> LocalchatError:
+def _not_installed(name: Name, damaged: list[Damaged]) -> LocalchatError:
     for entry in damaged:
         if entry.record.is_own:
             return ModelError(f"{entry.problem} `localchat pull {entry.record.id}` does that.")
@@ -135,7 +139,7 @@ def _at_path(name: Name) -> Installed:
         return _at_path(Name(str(path.parent), name.tag, is_path=True))
     made = read_record(record_folder(str(name))) if name.tag else None
     if made and (not path.exists() or made.origin == fingerprint(path)):
-        return _survey_one(made, name)
+        return _examine_record(made, name)
     if not os.path.lexists(path):
         raise ModelError(f"There is no file or folder {path}.", "Check the path, or see `localchat list`.")
     if path.is_dir():
@@ -146,10 +150,10 @@ def _at_path(name: Name) -> Installed:
     return model
 
 
-def _survey_one(record: Record, name: Name) -> Installed:
-    whole, damaged = survey([record])
+def _examine_record(record: Record, name: Name) -> Installed:
+    whole, damaged = examine_records([record])
     if not whole:
-        raise _absent(name, damaged)
+        raise _not_installed(name, damaged)
     return whole[0]
 
 
@@ -164,7 +168,7 @@ def _in_folder(name: Name, path: Path) -> Installed:
         return Installed.of(Record(f"{path}:{tag}", str(path / ready[tag]), "path"))
     weights = Installed.of(Record(name.base, name.base, "path")).weights
     if name.tag not in (None, weights.quant):
-        raise _absent(name, [])
+        raise _not_installed(name, [])
     return Installed(Record(f"{path}:{weights.quant}", name.base, "path"), weights)
 
 
@@ -211,7 +215,7 @@ def _best_installed() -> ModelSpec:
         raise ModelNotFoundError(
             "No chat model is installed.", "`localchat search` shows those that suit this machine."
         )
-    suited = [model for model in models if model.size <= comfortable_size(machine)]
-    best = max(suited, key=lambda m: m.weights.parameters) if suited else min(models, key=lambda m: m.size)
-    variants = named(parse(best.record.id), (model.record for model in suited))
-    return min((model for model in suited if model.record in variants), key=_preference, default=best).spec
+    comfortable = [model for model in models if model.size <= comfortable_size(machine)]
+    best = max(comfortable, key=lambda m: m.weights.parameters) if comfortable else min(models, key=lambda m: m.size)
+    variants = matching_records(parse(best.record.id), (model.record for model in comfortable))
+    return min((model for model in comfortable if model.record in variants), key=_preference, default=best).spec

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
-from localchat.models.elsewhere import found_elsewhere
+from localchat.models.external import external_records
 from localchat.models.records import Record, Source, read_records
 from localchat.models.weights import Weights, examine
 
@@ -45,11 +45,11 @@ class Damaged(Struct, frozen=True):
 
 def installed() -> list[Installed]:
     """Those whose files are whole, sorted by id."""
-    return sorted(survey(candidates())[0], key=lambda model: model.record.id.casefold())
+    return sorted(examine_records(candidates())[0], key=lambda model: model.record.id.casefold())
 
 
 def candidates() -> list[Record]:
-    return [*own_records(), *found_elsewhere()]
+    return [*own_records(), *external_records()]
 
 
 def own_records() -> list[Record]:
@@ -57,7 +57,7 @@ def own_records() -> list[Record]:
     return [record for record in read_records() if record.source == "quantized" or os.path.lexists(record.path)]
 
 
-def survey(records: Iterable[Record]) -> tuple[list[Installed], list[Damaged]]:
+def examine_records(records: Iterable[Record]) -> tuple[list[Installed], list[Damaged]]:
     """Sorts candidates into whole and damaged. Of those that share an id or a path, the first whole one counts."""
     whole: dict[str, Installed] = {}
     damaged: dict[str, Damaged] = {}

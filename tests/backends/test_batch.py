@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from localchat.backends.base import Setup, Step
+from localchat.backends.base import BackendSetup, Step
 from localchat.backends.kernels.build import is_x86
 from localchat.backends.kernels.library import UnavailableError, find_kernels
 from localchat.backends.torch import batch
@@ -18,7 +18,7 @@ ENDS = [(20, 1, 5), (21, 30, 6), (22, 31, 40), (48, 32, 41)]
 
 
 def error_in_batches(path, kernels=None):
-    backend, worst = TorchBackend(path, Setup("cpu", "float32", kernels), 512, 1), 0
+    backend, worst = TorchBackend(path, BackendSetup("cpu", "float32", kernels), 512, 1), 0
     with torch.inference_mode():
         wanted = load_model(path, "cpu", torch.float32)(torch.tensor(TEXTS)).logits.numpy()
     for starts, ends in zip([(0, 0, 0), *ENDS], ENDS, strict=False):
@@ -51,7 +51,9 @@ def test_a_batch_equals_each_sequence_alone(tmp_path, family, own):
     ("changes", "threads"), [({"head_dim": 64}, 1), ({"head_dim": 96}, 2), ({"head_dim": 64, "model_type": "olmo2"}, 2)]
 )
 def test_torch_keeps_its_threads_where_attention_is_left_to_it(tmp_path, changes, threads):
-    backend = TorchBackend(tiny_model("llama", tmp_path, **changes), Setup("cpu", "float32", find_kernels()), 512, 2)
+    backend = TorchBackend(
+        tiny_model("llama", tmp_path, **changes), BackendSetup("cpu", "float32", find_kernels()), 512, 2
+    )
     backend.run([Step(0, [5], 0, 1)])
     assert torch.get_num_threads() == threads
 

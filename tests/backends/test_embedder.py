@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import BertConfig, BertModel, BertTokenizer
 
-from localchat.backends.base import Setup
+from localchat.backends.base import BackendSetup
 from localchat.backends.torch.embedder import Embedder
 from localchat.errors import ModelError
 
@@ -26,7 +26,7 @@ def bert(tmp_path):
 def embedder(folder, pooling, modules=("Transformer", "Pooling", "Normalize")):
     (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
     (folder / "modules.json").write_text(json.dumps([{"type": f"sentence_transformers.models.{m}"} for m in modules]))
-    return Embedder(folder, Setup("cpu"), 1)
+    return Embedder(folder, BackendSetup("cpu"), 1)
 
 
 @pytest.mark.parametrize(

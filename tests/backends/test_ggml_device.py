@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from localchat.backends.base import Setup, Step
+from localchat.backends.base import BackendSetup, Step
 from localchat.backends.gguf.backend import GgufBackend
 from localchat.engine.selftest import divergence
 from tests.tiny_models import tiny_gguf
@@ -33,7 +33,7 @@ def model(request, tmp_path_factory):
 
 def logits_of(path, quant, kernels):
     """A long prompt, then three sequences side by side, then a cut."""
-    with closing(GgufBackend(path, quant, Setup("cpu", kernels=kernels), 1024, 2)) as backend:
+    with closing(GgufBackend(path, quant, BackendSetup("cpu", kernels=kernels), 1024, 2)) as backend:
         calls = [[Step(0, TEXTS[0][:300], 0, 16)], [Step(1, TEXTS[1][:9], 0, 2), Step(2, TEXTS[2][:30], 0, 2)]]
         calls += [[Step(n, [TEXTS[n][at + i]], at + i, 1) for n, at in enumerate((300, 9, 30))] for i in range(3)]
         rows = [np.concatenate(backend.run(steps)) for steps in calls]
@@ -52,7 +52,7 @@ def test_our_device_agrees_with_the_stock_one(kernels, model):
 
 @pytest.mark.real
 def test_on_our_kernels_a_token_gets_the_same_logits_in_any_size_of_step(kernels, gguf_model):
-    with closing(GgufBackend(gguf_model.path, "q8_0", Setup("cpu", kernels=kernels), 512, 2)) as backend:
+    with closing(GgufBackend(gguf_model.path, "q8_0", BackendSetup("cpu", kernels=kernels), 512, 2)) as backend:
         backend.run([Step(0, TEXTS[0][:250], 0, 0)])
         together = np.array(backend.run([Step(0, TEXTS[0][250:270], 250, 20)])[0])
         backend.rewind(0, 250)

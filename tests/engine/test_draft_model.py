@@ -112,7 +112,10 @@ def test_a_draft_model_processes_a_long_chat_about_twice_and_keeps_the_api_serve
         assert len(backend.held[0]) > min(length - 1, 100)
         draft.extend(251)
     assert sum(len(steps[0].tokens) for steps in backend.steps) < 2100
-    assert (draft.backlog(context), draft.backlog(context._replace(public=True))) == (1, len(backend.held[0]) - 1)
+    assert (draft.pending_tokens(context), draft.pending_tokens(context._replace(public=True))) == (
+        1,
+        len(backend.held[0]) - 1,
+    )
 
 
 @pytest.mark.parametrize("backend", ["torch", "gguf"])

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM
 
 from localchat.backends import loading
-from localchat.backends.base import Setup, Step
+from localchat.backends.base import BackendSetup, Step
 from localchat.errors import ModelError
 from localchat.models import quality
 from localchat.models.convert import families
@@ -35,7 +35,7 @@ def converted(source, quant="f32"):
 def error_against_transformers(source, model):
     with torch.no_grad():
         wanted = AutoModelForCausalLM.from_pretrained(source)(torch.tensor([TOKENS])).logits[0].numpy()
-    backend = loading.open_backend(model, Setup("cpu"), 128, 1)
+    backend = loading.open_backend(model, BackendSetup("cpu"), 128, 1)
     error = np.abs(backend.run([Step(0, TOKENS, 0, len(TOKENS))])[0] - wanted).max() / wanted.std()
     backend.close()
     return error

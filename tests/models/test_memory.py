@@ -2,7 +2,7 @@ import pytest
 
 from localchat.hardware import Gpu
 from localchat.models import catalog
-from localchat.models.memory import estimate, judge
+from localchat.models.memory import check_fit, estimate
 from localchat.models.shape import shape_from_config
 from tests.fake_weights import CONFIG
 
@@ -39,8 +39,8 @@ def test_sliding_layers_count_until_they_are_full(machine):
 def test_with_no_window_given_a_shorter_one_is_accepted(machine):
     small = machine(2)
     needs = estimate(shape_from_config(PLAIN | {"num_hidden_layers": 48}), "q8_0", 10**9, 10**9, small)
-    assert (judge(needs, 10**9, None, small).window, judge(needs, 10**9, None, small).fits) == (4096, True)
-    assert judge(needs, 10**9, 8192, small).verdict == "too large"
+    assert (check_fit(needs, 10**9, None, small).window, check_fit(needs, 10**9, None, small).fits) == (4096, True)
+    assert check_fit(needs, 10**9, 8192, small).verdict == "too large"
 
 
 def mac(gb):

@@ -11,7 +11,7 @@ import pytest
 from localchat.errors import ModelError, ModelNotFoundError, StorageError, UsageError
 from localchat.models import hub_cache
 from localchat.models.names import Name, gguf_by_tag, parse
-from localchat.models.records import Measured, Record, read_record, record_folder, write_record
+from localchat.models.records import QuantQuality, Record, read_record, record_folder, write_record
 from localchat.models.resolve import remember, resolve
 from localchat.models.store import installed
 from tests.conftest import ROOT
@@ -30,7 +30,7 @@ def test_a_version_1_record_opens_whole(home):
     write_files(place, {"record.json": RECORD_V1, "12fd25f77366.gguf": gguf_bytes()})
     assert record_folder("acme/chat:q8_0") == place
     commit, path = "12fd25f77366fa6b3b4b768ec3050bf629380bac", str(place / "12fd25f77366.gguf")
-    expected = Record("acme/chat:q8_0", path, "quantized", commit, 269060552, Measured(0.004213, 0.9635), 1)
+    expected = Record("acme/chat:q8_0", path, "quantized", commit, 269060552, QuantQuality(0.004213, 0.9635), 1)
     assert [model.record for model in installed()] == [expected]
     write_record(expected)
     assert json.loads((place / "record.json").read_bytes()) == json.loads(RECORD_V1)

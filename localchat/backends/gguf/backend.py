@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from localchat.backends.base import Backend, Logits, Setup, Step, split_logits
+from localchat.backends.base import Backend, BackendSetup, Logits, Step, split_logits
 from localchat.backends.gguf.library import lib, take_errors
 from localchat.backends.gguf.mtp import MtpHead
 from localchat.backends.gguf.own_kernels import own_device
@@ -27,7 +27,7 @@ class GgufBackend(Backend):
     can_batch = True
     mtp_head: MtpHead | None = None
 
-    def __init__(self, path: Path, quant: str, setup: Setup, window: int, threads: int) -> None:
+    def __init__(self, path: Path, quant: str, setup: BackendSetup, window: int, threads: int) -> None:
         params = lib.llama_model_default_params()
         params.n_gpu_layers, params.load_mtp = -1, setup.mtp
         if setup.kernels:

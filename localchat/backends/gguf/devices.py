@@ -1,7 +1,7 @@
 """The devices that this build of llama.cpp can use."""
 
 from localchat import hardware
-from localchat.backends.base import Setup
+from localchat.backends.base import BackendSetup
 from localchat.backends.gguf.library import lib
 
 _BUILDS = {"CUDA": "cuda", "MTL": "mps", "Metal": "mps"}
@@ -15,5 +15,7 @@ def usable_devices() -> list[str]:
     return [next((device for name, device in _BUILDS.items() if f"{name} :" in build), "gpu"), "cpu"]
 
 
-def gguf_setups(wanted: str) -> list[Setup]:
-    return [Setup(device) for device in hardware.devices_to_try(wanted, usable_devices(), "this build of llama.cpp")]
+def gguf_setups(wanted: str) -> list[BackendSetup]:
+    return [
+        BackendSetup(device) for device in hardware.devices_to_try(wanted, usable_devices(), "this build of llama.cpp")
+    ]

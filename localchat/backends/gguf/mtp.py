@@ -56,7 +56,7 @@ class MtpHead:
             del self._tokens[:dropped], self._states[:dropped]
             self._first, self._cached = self._first + dropped, 0
 
-    def backlog(self, context: DraftContext) -> int:
+    def pending_tokens(self, context: DraftContext) -> int:
         return max(len(self._tokens) - self._cached, 0)
 
     def start(self, context: DraftContext) -> Logits | None:

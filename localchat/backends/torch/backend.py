@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from localchat.backends.base import Backend, Logits, Setup, Step, split_logits
+from localchat.backends.base import Backend, BackendSetup, Logits, Step, split_logits
 from localchat.backends.limits import MAX_STEP_LOGITS
 from localchat.backends.torch import batch
 from localchat.backends.torch.cache import get_state, growing_layers, new_cache, set_state
@@ -19,7 +19,7 @@ from localchat.backends.torch.weights import load_model, load_text
 
 
 class TorchBackend(Backend):
-    def __init__(self, path: Path, setup: Setup, window: int, threads: int) -> None:
+    def __init__(self, path: Path, setup: BackendSetup, window: int, threads: int) -> None:
         torch.set_num_threads(threads)
         if setup.kernels:
             setup.kernels.set_threads(threads)
@@ -29,7 +29,7 @@ class TorchBackend(Backend):
         self._model: Any = load_model(path, setup.device, getattr(torch, setup.dtype), setup.kernels)
         self.can_batch = batch.prepare(self._model)
         # torch's threads spin after each job, on the cores that our kernels need. Its own attention needs them all.
-        self._spares_cores = setup.kernels and self.can_batch and covers_heads(self._model)
+        self._limits_threads = setup.kernels and self.can_batch and covers_heads(self._model)
         self.vocab_size = self._model.config.get_text_config(decoder=True).vocab_size
         self._caches: dict[int, Any] = {}
         self._first_positions: dict[int, int] = {}
@@ -41,7 +41,7 @@ class TorchBackend(Backend):
     @torch.inference_mode()
     def run(self, steps: Sequence[Step]) -> list[Logits]:
         threads = self._threads
-        if self._spares_cores:
+        if self._limits_threads:
             threads = max(threads // 2, 1) if sum(len(step.tokens) for step in steps) > MAX_STEP_LOGITS else 1
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)

@@ -53,7 +53,7 @@ class BatchCache:
         return _Keys([pair[0] for pair in held], window, self), [pair[1] for pair in held]
 
 
-class _InTurn(nn.Module):
+class _PerSequence(nn.Module):
     """A recurrent layer, run for each sequence with its own state."""
 
     def __init__(self, layer: nn.Module) -> None:
@@ -73,7 +73,7 @@ def prepare(model: Any) -> bool:
     model.set_attn_implementation(_ATTENTION)
     for layer in model.get_decoder().layers:
         if hasattr(layer, "linear_attn"):
-            layer.linear_attn = _InTurn(layer.linear_attn)
+            layer.linear_attn = _PerSequence(layer.linear_attn)
     return True
 
 

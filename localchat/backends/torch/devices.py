@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from localchat import hardware
-from localchat.backends.base import Setup
+from localchat.backends.base import BackendSetup
 from localchat.messages import ModelSpec
 
 _BFLOAT16_UNITS = ("avx512_bf16", "amx_bf16", "bf16")
@@ -33,13 +33,13 @@ def probe() -> Probe:
     return Probe(devices, fast, hardware.free_memory())
 
 
-def torch_setups(model: ModelSpec, wanted: str) -> list[Setup]:
+def torch_setups(model: ModelSpec, wanted: str) -> list[BackendSetup]:
     found = probe()
     size = sum(file.stat().st_size for file in Path(model.path).glob("*.safetensors"))
     # Full weights are stored in 16 bits, so float32 doubles them; the rest is left for the window.
     float32_fits = model.quant != "full" or 2 * size < 0.7 * found.free_memory
     devices = hardware.devices_to_try(wanted, found.devices, "torch")
-    return [Setup(device, dtype) for device in devices for dtype in _dtypes(device, found, float32_fits)]
+    return [BackendSetup(device, dtype) for device in devices for dtype in _dtypes(device, found, float32_fits)]
 
 
 def _dtypes(device: str, found: Probe, float32_fits: bool) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from localchat.backends.base import Setup
+from localchat.backends.base import BackendSetup
 from localchat.backends.folder_text import read_optional_json
 from localchat.backends.torch.weights import LOCAL_ONLY, read_config
 from localchat.errors import ModelError, UsageError
@@ -21,7 +21,7 @@ _POOLING_FLAG = re.compile("pooling_mode_(.+?)(?:_tokens?)?")
 
 
 class Embedder:
-    def __init__(self, path: Path, setup: Setup, threads: int) -> None:
+    def __init__(self, path: Path, setup: BackendSetup, threads: int) -> None:
         torch.set_num_threads(threads)
         self._device, self._pooling, config = setup.device, _read_pooling(path), read_config(path)
         self._tokenizer = AutoTokenizer.from_pretrained(path, **LOCAL_ONLY)

@@ -11,7 +11,7 @@ Kernel = Callable[[torch.Tensor], torch.Tensor]  # (rows, in) to (rows, out), in
 Builder = Callable[[Matrix, str, torch.dtype], Kernel]
 
 _MANY_ROWS = 32  # from here on, widening the weights costs less than a kernel that is made for one row
-_WIDENED_ROWS = 2048  # of weights at a time
+_DEQUANTIZED_ROWS = 2048  # of weights at a time
 _CHECKED_ROWS = (1, 3, 16)  # of input: behind one name, torch has other kernels for other counts
 _TOLERANCE = 0.05
 _verdicts: dict[tuple[Builder, tuple[int, int], str, torch.dtype], bool] = {}
@@ -59,15 +59,15 @@ def _is_right(kernel: Kernel, matrix: Matrix, device: str, dtype: torch.dtype) -
 
 def plain(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
     own = matrix.copy_to(device)
-    return lambda x: _widened(x, own)
+    return lambda x: _dequantized_matmul(x, own)
 
 
-def _widened(x: torch.Tensor, matrix: Matrix) -> torch.Tensor:
-    parts = (matrix.rows(slice(at, at + _WIDENED_ROWS)) for at in range(0, matrix.shape[0], _WIDENED_ROWS))
+def _dequantized_matmul(x: torch.Tensor, matrix: Matrix) -> torch.Tensor:
+    parts = (matrix.rows(slice(at, at + _DEQUANTIZED_ROWS)) for at in range(0, matrix.shape[0], _DEQUANTIZED_ROWS))
     return torch.cat([x @ part.dequantize(x.dtype).T for part in parts], dim=1)
 
 
-def _in_integers(multiply: Kernel, peak: int, refine_from: int, dtype: torch.dtype) -> Kernel:
+def _with_quantized_input(multiply: Kernel, peak: int, refine_from: int, dtype: torch.dtype) -> Kernel:
     """Rounds each row of the input to within `peak`.
 
     Given `refine_from` rows or more, what rounding takes from the first goes in as one more row. That row is a reply's
@@ -90,7 +90,7 @@ def _in_integers(multiply: Kernel, peak: int, refine_from: int, dtype: torch.dty
 def _int_mm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
     """A second row would double the cost of a lone one."""
     codes, scales = matrix.codes.clone().T, matrix.scales.T.clone()
-    return _in_integers(lambda x: torch._int_mm(x.to(torch.int8), codes) * scales, 127, 2, dtype)
+    return _with_quantized_input(lambda x: torch._int_mm(x.to(torch.int8), codes) * scales, 127, 2, dtype)
 
 
 def _fbgemm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
@@ -100,7 +100,7 @@ def _fbgemm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
     weights = torch._make_per_channel_quantized_tensor(matrix.codes, matrix.scales.flatten().double(), zeros, 0)
     packed = torch.ops.quantized.linear_prepack(weights, None)
     multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
-    return _in_integers(lambda x: multiply(x, 1.0, 64, packed), 63, 1, dtype)
+    return _with_quantized_input(lambda x: multiply(x, 1.0, 64, packed), 63, 1, dtype)
 
 
 def _half(device: str, dtype: torch.dtype) -> torch.dtype:
@@ -114,7 +114,7 @@ def _int8_weights(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
 
     def run(x: torch.Tensor) -> torch.Tensor:
         if x.shape[0] >= _MANY_ROWS:
-            return _widened(x, own)
+            return _dequantized_matmul(x, own)
         return torch._weight_int8pack_mm(x.to(half), own.codes, scales).to(dtype)
 
     return run

@@ -30,7 +30,7 @@ class DraftModel:
         self._public = False
         self._checkpoint = 0, b""  # before the last drafts, if it cannot rewind
 
-    def backlog(self, context: DraftContext) -> int:
+    def pending_tokens(self, context: DraftContext) -> int:
         tokens = self._visible(context)
         return len(tokens) - self._reusable(tokens, context.public)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from localchat.backends.base import Backend, DraftContext, Logits, Predictor, Step
+from localchat.backends.base import Backend, DraftContext, DraftPredictor, Logits, Step
 from localchat.engine import selftest
 from localchat.engine.drafting.drafter import DraftToken, Forecast
 
@@ -23,12 +23,12 @@ _NEGLIGIBLE = 12.0  # nats under the best token
 class ProfiledPredictor(NamedTuple):
     """A predictor, with its costs in plain steps of the model."""
 
-    predictor: Predictor
+    predictor: DraftPredictor
     token_cost: float
     backlog_cost: float  # of each token that it has to catch up on
 
 
-def measure(predictor: Predictor, backend: Backend, step_seconds: float) -> ProfiledPredictor:
+def measure(predictor: DraftPredictor, backend: Backend, step_seconds: float) -> ProfiledPredictor:
     tokens = selftest.sample_tokens(backend)
     backend.run([Step(0, tokens[:-1], 0, 1)])  # an MTP head needs what the model made of them
     context = DraftContext(0, tokens, public=False, alone=True, room=1)
@@ -64,7 +64,7 @@ class Prediction:
         if not context.alone:  # it holds one reply's context, and would change that for every token
             return Forecast(0, token_cost)
         chance = (self._right + _PRIOR_CHANCE * _PRIOR_WEIGHT) / (self._tried + _PRIOR_WEIGHT)
-        catching_up = predictor.backlog(context) * backlog_cost / min(context.room, _USUAL_REPLY)
+        catching_up = predictor.pending_tokens(context) * backlog_cost / min(context.room, _USUAL_REPLY)
         return Forecast(min(chance, _MOST_CHANCE), token_cost + catching_up)
 
     def draft(self, context: DraftContext) -> Iterator[DraftToken]:

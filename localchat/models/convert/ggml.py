@@ -52,7 +52,9 @@ def requantize(source: Path, quant: str, target: Path, report: Callable[[Progres
     finally:
         llama_cpp.llama_log_set(llama_cpp.llama_log_callback(), None)
     if job.result():
-        raise ModelError(f"llama.cpp could not make {quant}: {''.join(log[-1:]).strip()}.", "Is the disk full?")
+        raise ModelError(
+            f"llama.cpp could not make {quant}: {''.join(log[-1:]).strip()}.", "Check that the disk has free space."
+        )
 
 
 def _bytes_done(log: list[str]) -> int:

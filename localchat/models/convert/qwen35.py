@@ -53,15 +53,15 @@ def metadata(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _deal_values(tensor: Floats, config: dict[str, Any]) -> Floats:
-    """transformers keeps the value heads of one key head together; llama.cpp deals them out in turn."""
+def _interleave_value_heads(tensor: Floats, config: dict[str, Any]) -> Floats:
+    """transformers keeps the value heads of one key head together; llama.cpp interleaves them."""
     keys = config["linear_num_key_heads"]
     return tensor.reshape(keys, config["linear_num_value_heads"] // keys, -1).swapaxes(0, 1).reshape(tensor.shape)
 
 
-def _deal_values_after_keys(tensor: Floats, config: dict[str, Any]) -> Floats:
+def _interleave_qkv_values(tensor: Floats, config: dict[str, Any]) -> Floats:
     start = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"]
-    return np.concatenate([tensor[:start], _deal_values(tensor[start:], config)])
+    return np.concatenate([tensor[:start], _interleave_value_heads(tensor[start:], config)])
 
 
 def _add_one(tensor: Floats, config: dict[str, Any]) -> Floats:
@@ -72,9 +72,9 @@ def _add_one(tensor: Floats, config: dict[str, Any]) -> Floats:
 EDITS: dict[str, Callable[[Floats, dict[str, Any]], Floats]] = {
     **dict.fromkeys(("attn_norm", "post_attention_norm", "attn_q_norm", "attn_k_norm", "output_norm"), _add_one),
     **dict.fromkeys(("nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"), _add_one),
-    **dict.fromkeys(("attn_gate", "ssm_alpha", "ssm_beta", "ssm_dt.bias"), _deal_values),
-    "attn_qkv": _deal_values_after_keys,
-    "ssm_conv1d": _deal_values_after_keys,
-    "ssm_a": lambda tensor, config: -np.exp(_deal_values(tensor, config)),
-    "ssm_out": lambda tensor, config: _deal_values(tensor.T, config).T,
+    **dict.fromkeys(("attn_gate", "ssm_alpha", "ssm_beta", "ssm_dt.bias"), _interleave_value_heads),
+    "attn_qkv": _interleave_qkv_values,
+    "ssm_conv1d": _interleave_qkv_values,
+    "ssm_a": lambda tensor, config: -np.exp(_interleave_value_heads(tensor, config)),
+    "ssm_out": lambda tensor, config: _interleave_value_heads(tensor.T, config).T,
 }

@@ -34,7 +34,7 @@ SPLITS = {
     ],
 }
 # No two of them split this text alike.
-_TELLING_TEXT = "It's I'LL camelCase (x)   1234567 a1.\n/b;\r\n\n  नमस्ते 你好，世界 \t end  "
+_PROBE_TEXT = "It's I'LL camelCase (x)   1234567 a1.\n/b;\r\n\n  नमस्ते 你好，世界 \t end  "
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 _SAMPLING_KEYS = {"temperature": "temp", "top_p": "top_p", "min_p": "min_p", "repetition_penalty": "penalty_repeat"}
 
@@ -111,8 +111,8 @@ def _sentencepiece(tokenizer: Tokenizer, tokens: list[str], merges: list[list[st
 def _pre_tokenizer_name(tokenizer: Tokenizer) -> str:
     """Found by behaviour, since one split has many spellings."""
     if tokenizer.pre_tokenizer is not None:
-        pieces = tokenizer.pre_tokenizer.pre_tokenize_str(_TELLING_TEXT)
+        pieces = tokenizer.pre_tokenizer.pre_tokenize_str(_PROBE_TEXT)
         for name, patterns in SPLITS.items():
-            if byte_level_splitter(patterns).pre_tokenize_str(_TELLING_TEXT) == pieces:
+            if byte_level_splitter(patterns).pre_tokenize_str(_PROBE_TEXT) == pieces:
                 return name
     raise unsupported("this model's way of splitting text into words")

@@ -10,7 +10,7 @@ from localchat.messages import ModelSpec
 from localchat.models.names import Name, is_hub_id, split_tag
 from localchat.models.records import Record
 from localchat.models.remotes import list_remotes, remote_spec
-from localchat.models.resolve import locate, named
+from localchat.models.resolve import locate, matching_records
 from localchat.models.store import installed
 
 
@@ -64,7 +64,7 @@ def _by_other_name(name: Name, preferred: Iterable[ModelSpec]) -> ModelSpec | No
     if ("/" in name.base or "\\" in name.base) and not is_hub_id(name.base):
         return None
     for model in preferred:
-        if named(name, [Record(model.id, model.path, "path")]) and name.tag in (None, model.quant):
+        if matching_records(name, [Record(model.id, model.path, "path")]) and name.tag in (None, model.quant):
             return model
     try:
         return locate(name).spec

@@ -51,13 +51,13 @@ def survey() -> Survey:
     if first_run:
         choices.append(_offer(best, "Recommended")._replace(value=Wish("pull", None)))
         have.add(best.model)
-    others = [pick for pick in catalog.picks(machine) if pick.entry.kind == "chat" and pick.model not in have]
-    choices += [_offer(pick, "Download") for pick in others if pick.suits]
-    choices += [_offer(pick, "Slow or too large on this machine") for pick in others if not pick.suits]
+    others = [pick for pick in catalog.variants(machine) if pick.entry.kind == "chat" and pick.model not in have]
+    choices += [_offer(pick, "Download") for pick in others if pick.is_comfortable]
+    choices += [_offer(pick, "Slow or too large on this machine") for pick in others if not pick.is_comfortable]
     return Survey(machine, choices, first_run)
 
 
-def _offer(pick: catalog.Pick, group: str) -> Choice[Wish]:
+def _offer(pick: catalog.CatalogVariant, group: str) -> Choice[Wish]:
     return Choice(Wish("pull", pick.model), pick.entry.name, pick.entry.about, human_size(pick.download), group)
 
 

@@ -1,4 +1,4 @@
-"""What a repo or a folder has to offer, found without downloading any weights."""
+"""The variants and files that a repo or a folder has, found without downloading any weights."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +29,7 @@ _GGUF_START_BYTES = 2**18  # a model's sizes come before its vocabulary
 
 
 @dataclass(frozen=True)
-class Offer:
+class ModelManifest:
     base: str  # the model's id, without a tag
     origin: str
     kind: Kind
@@ -55,9 +55,9 @@ class Offer:
         return [self.repo.files[path] for path in paths]
 
 
-def folder_offer(full: Installed) -> Offer:
+def folder_manifest(full: Installed) -> ModelManifest:
     folder, weights = Path(full.weights.path), full.weights
-    return Offer(
+    return ModelManifest(
         base=split_tag(full.record.id)[0],
         origin=full.record.origin or fingerprint(folder),
         kind=weights.kind,
@@ -69,7 +69,7 @@ def folder_offer(full: Installed) -> Offer:
     )
 
 
-def hub_offer(name: Name, ready_gguf: bool = True) -> Offer:
+def hub_manifest(name: Name, ready_gguf: bool = True) -> ModelManifest:
     """A repo's GGUF files if they have what was asked for, and otherwise its safetensors."""
     entry = None if "/" in name.base else catalog.lookup(name.base)
     repo_id = entry.repo_for(name.tag if ready_gguf else "full", has_gguf()) if entry else name.base
@@ -78,15 +78,15 @@ def hub_offer(name: Name, ready_gguf: bool = True) -> Offer:
     ready = gguf_by_tag(repo.files)
     wanted = ready_gguf and (name.tag in ready if name.tag else has_gguf())
     if ready and (wanted or not {SINGLE, INDEX} & repo.files.keys()):
-        return _gguf_offer(base, repo, ready, name.tag)
+        return _gguf_manifest(base, repo, ready, name.tag)
     if "config.json" not in repo.files:
         raise ModelError(
             f"{base} has no config.json and no .gguf file, so it is not a model.", "Try `localchat search`."
         )
-    return _safetensors_offer(base, repo)
+    return _safetensors_manifest(base, repo)
 
 
-def _gguf_offer(base: str, repo: Repo, ready: dict[str, str], tag: str | None) -> Offer:
+def _gguf_manifest(base: str, repo: Repo, ready: dict[str, str], tag: str | None) -> ModelManifest:
     require_gguf()
     paths = {tag: split_parts(first) for tag, first in ready.items()}
     sizes = {tag: _total(repo, parts) for tag, parts in paths.items()}
@@ -99,10 +99,10 @@ def _gguf_offer(base: str, repo: Repo, ready: dict[str, str], tag: str | None) -
         raise ModelError(f"{first} in {base} {error}.", "Choose another copy of the model.") from None
     if gguf_kind(header, f"{first} in {base}") == "embedding":
         raise ModelError(f"{base} is an embedding model, and those run on torch only.", "Pull its safetensors instead.")
-    return Offer(base, repo.commit, "chat", shape_from_gguf(header), sizes, repo=repo, paths=paths)
+    return ModelManifest(base, repo.commit, "chat", shape_from_gguf(header), sizes, repo=repo, paths=paths)
 
 
-def _safetensors_offer(base: str, repo: Repo) -> Offer:
+def _safetensors_manifest(base: str, repo: Repo) -> ModelManifest:
     config = _read_json(repo, "config.json")
     kind, quant = config_kind(config, repo.files, base), config_quant(config, base)
     index = _read_json(repo, INDEX) if INDEX in repo.files and SINGLE not in repo.files else None
@@ -110,7 +110,7 @@ def _safetensors_offer(base: str, repo: Repo) -> Offer:
     small = [*_SETTINGS, *(() if "tokenizer.json" in repo.files else _OLD_TOKENIZERS), *([INDEX] if index else ())]
     size = _total(repo, shards)
     is_wide = "float32" in (config.get("dtype"), config.get("torch_dtype"))
-    return Offer(
+    return ModelManifest(
         base=base,
         origin=repo.commit,
         kind=kind,

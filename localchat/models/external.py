@@ -17,16 +17,16 @@ from localchat.models.records import Record
 _OLLAMA_SERVICE = Path("/usr/share/ollama/.ollama/models")
 
 
-class _Layer(Struct, rename="camel"):
+class _OllamaLayer(Struct, rename="camel"):
     media_type: str
     digest: str
 
 
-class _Manifest(Struct):
-    layers: list[_Layer]
+class _OllamaManifest(Struct):
+    layers: list[_OllamaLayer]
 
 
-def found_elsewhere() -> Iterator[Record]:
+def external_records() -> Iterator[Record]:
     """Candidates, by their files' names alone. An id can come more than once, best first."""
     for repo in hub_cache.cached_repos():
         yield from in_hub_cache(repo)
@@ -68,7 +68,7 @@ def _in_ollama() -> Iterator[Record]:
 
 def _ollama_blob(manifest: Path) -> str | None:
     try:
-        layers = msgspec.convert(read_json(manifest), _Manifest).layers
+        layers = msgspec.convert(read_json(manifest), _OllamaManifest).layers
     except (ModelError, msgspec.ValidationError):
         return None
     blobs = (layer.digest.replace(":", "-") for layer in layers if layer.media_type.endswith(".image.model"))
