@@ -17,7 +17,7 @@ from typing import Any
 
 from localchat import client, hardware
 from localchat.jobs.bench.machine import PeakMemory
-from localchat.jobs.bench.targets import Ours, Target, timed
+from localchat.jobs.bench.targets import LocalTarget, Target, timed
 from localchat.jobs.bench.work import Figures, edit, speed
 from localchat.messages import LoadOptions, Message, Usage
 from localchat.models.resolve import resolve
@@ -63,7 +63,7 @@ def stock_round(folder: str, dtype: str, seed: float) -> Figures:
 
 
 def our_round(name: str, seed: float) -> Figures:
-    figures = one_round(Ours(resolve(name), LoadOptions(window=WINDOW), 0), seed)
+    figures = one_round(LocalTarget(resolve(name), LoadOptions(window=WINDOW), 0), seed)
     status = client.status()
     assert status
     with PeakMemory(status.models[-1].pid or 0) as memory:

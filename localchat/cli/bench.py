@@ -50,13 +50,13 @@ def bench(
 ) -> None:
     """Measure a model's speed and memory on this machine."""
     from localchat.jobs.bench.run import run_bench
-    from localchat.jobs.bench.targets import Other, Ours
+    from localchat.jobs.bench.targets import HttpTarget, LocalTarget
     from localchat.models.drafts import options_for
 
     settings = load_settings().updated(**flags)
-    other = Other(url, url_model, flags["temperature"]) if url else None
+    other = HttpTarget(url, url_model, flags["temperature"]) if url else None
     model = model_to_use(settings.model)
-    ours = Ours(model, options_for(model, settings), flags["temperature"])
+    ours = LocalTarget(model, options_for(model, settings), flags["temperature"])
     with StatusLine() as status:
         result = run_bench(ours, other, work or _USUAL_WORK, rounds, status.show)
     if as_json:

@@ -41,7 +41,7 @@ def finished(job: "Job", out: Path, inputs: list[Path], status: StatusLine) -> I
             with status:
                 runner.run()
         except Interrupted:
-            say(runner.how_to_go_on())
+            say(f"Stopped. {runner.resume_hint()}")
             raise
         yield runner, journal
     if runner.failed:

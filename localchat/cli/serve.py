@@ -14,9 +14,9 @@ from localchat.errors import UsageError
 from localchat.text import printable
 
 if TYPE_CHECKING:
-    from localchat.server.api.directory import Directory
-    from localchat.server.api.guards import Guards
+    from localchat.server.api.access import AccessPolicy
     from localchat.server.api.listen import Listening
+    from localchat.server.api.registry import ModelRegistry
 
 _KEY_VARIABLE = "LOCALCHAT_API_KEY"
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
@@ -45,9 +45,9 @@ def serve(
     names, origins = dict(map(_alias, aliases)), tuple(map(_origin, origins))
     listening = listen(host, port)
 
-    from localchat.server.api.guards import Guards
+    from localchat.server.api.access import AccessPolicy
 
-    _run(listening, settings, Guards(api_key, origins, is_loopback(host)), names)
+    _run(listening, settings, AccessPolicy(api_key, origins, is_loopback(host)), names)
 
 
 def _alias(text: str) -> tuple[str, str]:
@@ -64,7 +64,7 @@ def _origin(text: str) -> str:
     return origin
 
 
-def _run(listening: "Listening", settings: Settings, guards: "Guards", aliases: dict[str, str]) -> None:
+def _run(listening: "Listening", settings: Settings, guards: "AccessPolicy", aliases: dict[str, str]) -> None:
     import asyncio
     import signal
 
@@ -113,14 +113,14 @@ def _show_log() -> None:
     logging.getLogger("localchat").setLevel(logging.INFO)
 
 
-def _choose(settings: Settings, aliases: dict[str, str]) -> "Directory":
+def _choose(settings: Settings, aliases: dict[str, str]) -> "ModelRegistry":
     from localchat.cli.first_model import model_to_use
-    from localchat.server.api.directory import Directory
+    from localchat.server.api.registry import ModelRegistry
 
-    return Directory(model_to_use(settings.model), {name: model_to_use(model) for name, model in aliases.items()})
+    return ModelRegistry(model_to_use(settings.model), {name: model_to_use(model) for name, model in aliases.items()})
 
 
-def _announce(models: "Directory", url: str, api_key: str | None) -> None:
+def _announce(models: "ModelRegistry", url: str, api_key: str | None) -> None:
     import json
     import shlex
     import subprocess

@@ -12,7 +12,7 @@ from localchat.config import Settings
 from localchat.engine.protocol import Generate, Work
 from localchat.errors import ContextLengthError, EngineError, InputError, LocalchatError, UsageError
 from localchat.jobs.rows import Json, Row
-from localchat.jobs.runner import Halt, Job, Outcome, Report
+from localchat.jobs.runner import Job, JobAborted, Outcome, Report
 from localchat.messages import Done, Event, Message, ModelSpec, Notice, Progress, Ready, Request, Sampling, Text
 from localchat.models.drafts import options_for
 from localchat.server.link import Run, dial
@@ -36,7 +36,7 @@ class ModelJob(Job):
         self._ready: Ready | None = None
         self._told: set[str] = set()
         self._streams: set[Stream] = set()
-        self._halt: Halt | None = None
+        self._halt: JobAborted | None = None
         self._recovering, self._telling = threading.Lock(), threading.Lock()
         self._healthy_at = 0.0
 
@@ -66,7 +66,7 @@ class ModelJob(Job):
         return [self._outcome(row) for row in rows]
 
     def cancel(self) -> None:
-        self._halt = self._halt or Halt(EngineError("The job was stopped."))
+        self._halt = self._halt or JobAborted(EngineError("The job was stopped."))
         for stream in self._streams.copy():
             stream.close()
 
@@ -83,7 +83,7 @@ class ModelJob(Job):
         return RowReply("".join(event.text for event in events if isinstance(event, Text)), done)
 
     def run(self, work: Work) -> list[Event]:
-        """Raises the row's error, or Halt."""
+        """Raises the row's error, or JobAborted."""
         if isinstance(work, Generate):
             work = Generate(0, structs.replace(work.request, origin="batch"))
         events: list[Event] = []
@@ -115,7 +115,7 @@ class ModelJob(Job):
                 raise EngineError("The localchat service was stopped.")
             self._collect(Generate(0, _TRIVIAL) if self.model.kind == "chat" else None, [])
         except LocalchatError as error:
-            self._halt = self._halt or Halt(error)
+            self._halt = self._halt or JobAborted(error)
             raise self._halt from None
         self._healthy_at = time.monotonic()
 

@@ -19,7 +19,7 @@ _NAMED_FAILURES = 5
 _POLL_SECONDS = 0.2  # Windows delivers Ctrl-C only between waits
 
 
-class Halt(Exception):
+class JobAborted(Exception):
     """Raised by a row's work when no other row could succeed either."""
 
     def __init__(self, error: LocalchatError) -> None:
@@ -66,17 +66,16 @@ class Runner:
         pool = ThreadPoolExecutor(job.workers)
         try:
             self._work_through(pool)
-        except Halt as halt:
-            raise type(halt.error)(f"{halt.error} {self.how_to_go_on()}") from None
-        except StorageError as error:
-            raise StorageError(f"{error} {self.how_to_go_on()}") from None
+        except (JobAborted, StorageError) as stop:
+            error = stop.error if isinstance(stop, JobAborted) else stop
+            raise type(error)(error.cause, f"{error.hint} {self.resume_hint()}".lstrip()) from None
         finally:
             job.cancel()
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def how_to_go_on(self) -> str:
-        state = f"Stopped with {self.done:,} of {plural(self.total, 'row')} done." if self.done else "Stopped."
-        return f"{state} Run the same command to go on."
+    def resume_hint(self) -> str:
+        done = f" ({self.done:,} of {plural(self.total, 'row')} done)" if self.done else ""
+        return f"Run the same command to resume{done}."
 
     def _survey(self) -> None:
         """Count the rows. An input with no good row is the wrong file, and is refused before a model loads."""
@@ -109,7 +108,7 @@ class Runner:
                     yield group
                     group, size = [], 0
         if left:
-            raise Halt(InputError("The input changed while the job was running."))
+            raise JobAborted(InputError("The input changed while the job was running."))
 
     def _work_through(self, pool: ThreadPoolExecutor) -> None:
         job = self._job

@@ -12,7 +12,7 @@ from localchat.errors import InputError, LocalchatError, UsageError
 from localchat.jobs.encoder import Encode, Encoder
 from localchat.jobs.journal import Journal
 from localchat.jobs.rows import Json, Row
-from localchat.jobs.runner import Halt, Job, Outcome, names_of
+from localchat.jobs.runner import Job, JobAborted, Outcome, names_of
 from localchat.server.remote.estimate import estimate_tokens
 
 _PIECE = 2**17  # characters; a tokenizer takes a hundred times a text's size while it works
@@ -54,7 +54,7 @@ class TokenizeJob(Job):
             else:
                 encoded = iter([self._encode_long(text) for text in texts])
         except LocalchatError as error:  # from a remote, which has had its retries
-            raise Halt(error) from None
+            raise JobAborted(error) from None
         return [each[0] | self._result(next(encoded)) if isinstance(each, tuple) else each for each in documents]
 
     def totals(self, journal: Journal) -> Json:

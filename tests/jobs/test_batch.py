@@ -78,14 +78,14 @@ def test_ctrl_c_and_stop_each_end_it_with_one_line(scripted, tmp_path):
         end(job)
         said = [line for line in job.communicate(timeout=60)[1].splitlines() if "Stopped" in line or "Error" in line]
         assert job.returncode == status and len(said) == 1
-        assert said[0].endswith("of 3,000 rows done. Run the same command to go on.")
+        assert said[0].endswith("of 3,000 rows done).") and "Run the same command to resume" in said[0]
     assert not out.with_suffix(".jsonl.errors").exists()
 
 
 def test_a_model_that_keeps_crashing_stops_the_job(scripted, tmp_path):
     set_script(scripted.path, fault="crash")
     done = run("batch", prompts(tmp_path, 50), "-o", "out.jsonl", "--concurrency", 1)
-    assert done.returncode == 1 and done.stderr.count("Error:") == 1 and "to go on" in done.stderr
+    assert done.returncode == 1 and done.stderr.count("Error:") == 1 and "to resume" in done.stderr
     assert not (tmp_path / "out.jsonl.errors").exists()
 
 

@@ -7,7 +7,7 @@ import pytest
 from localchat.errors import BusyError, EngineError, InputError, StorageError, UsageError
 from localchat.jobs.journal import Journal
 from localchat.jobs.rows import Source
-from localchat.jobs.runner import Halt, Job, Runner
+from localchat.jobs.runner import Job, JobAborted, Runner
 from tests.conftest import ROOT
 from tests.jobs.files import read_rows, write_rows
 
@@ -26,7 +26,7 @@ class Shout(Job):
         (row,) = rows
         self.worked.append(row.number)
         if row.number in self.halting:
-            raise Halt(EngineError("The engine is down."))
+            raise JobAborted(EngineError("The engine is down."))
         try:
             return [EngineError("No luck.") if row.number in self.failing else {"text": self.read(row).upper()}]
         except InputError as error:
@@ -133,7 +133,7 @@ def test_the_wrong_file_makes_no_output(source, out, lines, says):
 
 
 def test_a_halt_fails_no_rows_and_says_how_to_go_on(source, out):
-    with pytest.raises(EngineError, match=r"^The engine is down\. Stopped.* Run the same command to go on\.$"):
+    with pytest.raises(EngineError, match=r"^The engine is down\. Run the same command to resume"):
         go(source, out, halting={3, 4, 5})
     assert not out.with_name("out.jsonl.errors").exists()
     go(source, out)

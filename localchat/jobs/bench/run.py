@@ -11,7 +11,7 @@ from typing import Any
 from localchat import client
 from localchat.errors import UsageError
 from localchat.jobs.bench.machine import PeakMemory, read_bandwidth
-from localchat.jobs.bench.targets import Other, Ours, RequestRejectedError, Target, timed
+from localchat.jobs.bench.targets import HttpTarget, LocalTarget, RequestRejectedError, Target, timed
 from localchat.jobs.bench.work import WORK, Figures
 from localchat.messages import Message, Notice, Progress, Ready
 from localchat.models.weights import examine
@@ -19,7 +19,9 @@ from localchat.models.weights import examine
 Report = Callable[[Progress | Notice], None]
 
 
-def run_bench(ours: Ours, other: Other | None, work: Sequence[str], rounds: int, report: Report) -> dict[str, Any]:
+def run_bench(
+    ours: LocalTarget, other: HttpTarget | None, work: Sequence[str], rounds: int, report: Report
+) -> dict[str, Any]:
     if ours.model.backend == "remote":
         raise UsageError("bench measures a model on this machine.", "Give another server's address with --url.")
     ready, load_s, pid = _load(ours, report)
@@ -42,7 +44,7 @@ def run_bench(ours: Ours, other: Other | None, work: Sequence[str], rounds: int,
     return {"engine": ready.engine, "window": ready.window, "threads": ready.threads, "rounds": rounds, **rounded}
 
 
-def _load(ours: Ours, report: Report) -> tuple[Ready, float, int]:
+def _load(ours: LocalTarget, report: Report) -> tuple[Ready, float, int]:
     client.unload(ours.model.id)
     started = time.perf_counter()
     for event in client.load(ours.model, ours.options):

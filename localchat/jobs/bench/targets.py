@@ -42,7 +42,7 @@ def timed(target: Target, messages: Sequence[Message], max_tokens: int) -> Timed
     return TimedReply(text, first or total, total, usage)
 
 
-class Ours(NamedTuple):
+class LocalTarget(NamedTuple):
     model: ModelSpec
     options: LoadOptions
     temperature: float
@@ -60,7 +60,7 @@ class RequestRejectedError(EngineError):
     """The other server turned a request down, as some do with a prompt that is too long."""
 
 
-class Other:
+class HttpTarget:
     def __init__(self, url: str, model: str | None, temperature: float) -> None:
         if not url.startswith(("http://", "https://")):
             raise UsageError(f"--url takes an address such as http://127.0.0.1:8080/v1, not {url!r}.")

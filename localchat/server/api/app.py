@@ -11,8 +11,8 @@ from starlette.types import Receive, Scope, Send
 
 from localchat.errors import LocalchatError
 from localchat.messages import ModelSpec
-from localchat.server.api.exchange import Exchange
-from localchat.server.api.guards import Guards
+from localchat.server.api.access import AccessPolicy
+from localchat.server.api.handler import RequestHandler
 from localchat.server.api.server import ApiServer
 from localchat.server.memory import likely_window
 from localchat.wire.anthropic import CountTokens, Messages
@@ -39,7 +39,7 @@ log = logging.getLogger("localchat")
 
 
 class App:
-    def __init__(self, port: ApiServer, guards: Guards) -> None:
+    def __init__(self, port: ApiServer, guards: AccessPolicy) -> None:
         self._port, self._guards, self._created = port, guards, int(time.time())
         self._with_cors: Callable[[Scope, Receive, Send], Awaitable[None]] = CORSMiddleware(
             self._route,
@@ -51,33 +51,33 @@ class App:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send)
+        handler = RequestHandler(scope, receive, send)
         try:
-            self._guards.check_caller(exchange.headers)
+            self._guards.check_caller(handler.headers)
         except ApiError as refusal:
             log.info("Refused a request: %s", refusal.message)
-            await exchange.refuse(refusal)
+            await handler.refuse(refusal)
         else:
-            await (self._with_cors if "origin" in exchange.headers else self._route)(scope, receive, send)
+            await (self._with_cors if "origin" in handler.headers else self._route)(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange, path = Exchange(scope, receive, send), scope["path"].removesuffix("/")
+        handler, path = RequestHandler(scope, receive, send), scope["path"].removesuffix("/")
         try:
             if path != _HEALTH:
-                self._guards.check_key(exchange.headers)
+                self._guards.check_key(handler.headers)
             _check_route(scope["method"], path)
             if path in POSTS:
-                await exchange.answer(self._port, POSTS[path])
+                await handler.answer(self._port, POSTS[path])
             elif path == _HEALTH:
                 obstacle = self._port.obstacle()
-                await exchange.send_json({"status": obstacle or "ready"}, 503 if obstacle else 200)
+                await handler.send_json({"status": obstacle or "ready"}, 503 if obstacle else 200)
             else:
                 with self._port.service.busy():
-                    await exchange.send_json(await self._models(path.removeprefix(_MODELS)[1:]))
+                    await handler.send_json(await self._models(path.removeprefix(_MODELS)[1:]))
         except Exception as error:
             if isinstance(error, ApiError):
                 log.info("Refused a request: %s %s", error.status, error.code)
-            await exchange.refuse(error)
+            await handler.refuse(error)
 
     async def _models(self, name: str) -> Json:
         port = self._port

@@ -10,7 +10,7 @@ MAX_REQUESTS = 128
 MAX_HELD_BYTES = 4 * MAX_INPUT_BYTES
 
 
-class Queue:
+class RequestQueue:
     def __init__(self) -> None:
         self._requests = self._bytes = 0
 

@@ -8,30 +8,30 @@ from localchat.engine.protocol import Work
 from localchat.errors import EngineError, LocalchatError
 from localchat.messages import Event, ModelSpec, Truncation
 from localchat.models.drafts import options_for
-from localchat.server.api.directory import Directory
-from localchat.server.api.queue import Queue
+from localchat.server.api.queue import RequestQueue
+from localchat.server.api.registry import ModelRegistry
 from localchat.server.service import Service
 
 
 class ApiServer:
     def __init__(self, service: Service, settings: Settings) -> None:
-        self.service, self.queue = service, Queue()
+        self.service, self.queue = service, RequestQueue()
         self.settings = settings
         self.truncation: Truncation = settings.truncation or "auto"
         self.phase = "starting"
         self.loading: ModelSpec | None = None  # the served model, once its load has begun
         self.windows: dict[str, int] = {}  # by model id, as last seen
-        self._outcome: Directory | LocalchatError | None = None
+        self._outcome: ModelRegistry | LocalchatError | None = None
         self._started = asyncio.Event()
 
-    def started(self, outcome: Directory | LocalchatError) -> None:
+    def started(self, outcome: ModelRegistry | LocalchatError) -> None:
         """Let the requests that came early go on, or fail them."""
         self._outcome = self._outcome or outcome
         self._started.set()
 
-    async def directory(self) -> Directory:
+    async def directory(self) -> ModelRegistry:
         await self._started.wait()
-        if not isinstance(self._outcome, Directory):
+        if not isinstance(self._outcome, ModelRegistry):
             raise EngineError("`localchat serve` could not start.", f"{self._outcome}")
         return self._outcome
 

@@ -11,10 +11,10 @@ from localchat.config import Settings
 from localchat.engine.protocol import Embed, Generate, Work
 from localchat.errors import EngineError, LocalchatError, ModelError
 from localchat.messages import Message, ModelSpec, Notice, Ready, Request
+from localchat.server.api.access import AccessPolicy
 from localchat.server.api.app import App
-from localchat.server.api.directory import Directory
-from localchat.server.api.guards import Guards
 from localchat.server.api.listen import BACKLOG, Listening
+from localchat.server.api.registry import ModelRegistry
 from localchat.server.api.server import ApiServer
 from localchat.server.pool import Pool
 from localchat.server.service import Service, allow_many_connections
@@ -29,12 +29,12 @@ log = logging.getLogger("localchat")
 
 
 class Serving:
-    def __init__(self, listening: Listening, settings: Settings, guards: Guards) -> None:
+    def __init__(self, listening: Listening, settings: Settings, guards: AccessPolicy) -> None:
         self.service = Service(Pool(settings.idle_minutes * 60, settings.load_options()), listening.url)
         self._port, self._sockets = ApiServer(self.service, settings), listening.sockets
         self._app = App(self._port, guards)
 
-    async def run(self, choose: Callable[[], Directory], announce: Callable[[Directory], None]) -> None:
+    async def run(self, choose: Callable[[], ModelRegistry], announce: Callable[[ModelRegistry], None]) -> None:
         """Until the service is stopped. `choose` may ask questions and download, so it gets a thread."""
         allow_many_connections()
         async with self._http() as close_port, contextlib.AsyncExitStack() as stack:
@@ -49,7 +49,10 @@ class Serving:
                 close_port()  # before `localchat stop` is told that all has ended
 
     async def _start(
-        self, stack: contextlib.AsyncExitStack, choose: Callable[[], Directory], announce: Callable[[Directory], None]
+        self,
+        stack: contextlib.AsyncExitStack,
+        choose: Callable[[], ModelRegistry],
+        announce: Callable[[ModelRegistry], None],
     ) -> None:
         self._enter("finding the model")
         directory = await in_thread(choose)

@@ -120,6 +120,6 @@ def test_128_requests_may_wait_though_the_system_starts_with_few_files(home, scr
 
 
 def test_a_body_that_stops_arriving_loses_its_place(home, scripted):
-    patch = "from localchat.server.api import exchange\nexchange._STALL_SECONDS = 0.05"
+    patch = "from localchat.server.api import handler\nhandler._STALL_SECONDS = 0.05"
     with Server(home, patch=patch) as server:
         assert finish(server.send(CHAT, b"{", headers={"Content-Length": "10"})).status == 408

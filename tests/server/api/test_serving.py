@@ -152,9 +152,7 @@ def test_a_remote_is_a_model_on_the_port(home, server):
 
 
 def test_the_queue_is_bounded_and_work_stops_when_its_client_leaves(home, scripted):
-    patch = (
-        "from localchat.server.api import exchange, queue\nqueue.MAX_REQUESTS, exchange.KEEP_ALIVE_SECONDS = 12, 0.05"
-    )
+    patch = "from localchat.server.api import handler, queue\nqueue.MAX_REQUESTS, handler.KEEP_ALIVE_SECONDS = 12, 0.05"
     with Server(home, patch=patch) as server:
         server.ready()
         set_script(scripted.path, step_seconds=0.3)
@@ -174,7 +172,7 @@ def test_the_queue_is_bounded_and_work_stops_when_its_client_leaves(home, script
 
 
 def test_a_stream_that_waits_for_the_load_is_kept_alive(home, scripted, tmp_path):
-    patch = "from localchat.server.api import exchange\nexchange.KEEP_ALIVE_SECONDS = exchange.HEADERS_SECONDS = 0.05"
+    patch = "from localchat.server.api import handler\nhandler.KEEP_ALIVE_SECONDS = handler.HEADERS_SECONDS = 0.05"
     with Server(home, patch=patch + HOLD_CHOICE.format(gate=str(tmp_path / "gate"))) as server:
         strict = server.send(CHAT, {"messages": user("x" * 5000), "stream": True, "truncation": "disabled"})
         connection = server.send(CHAT, {"messages": user("say:ok"), "stream": True})

@@ -12,7 +12,7 @@ from localchat.wire.errors import ApiError
 _DOCKER_HOST = "host.docker.internal"  # no public DNS server can answer for .internal
 
 
-class Guards(NamedTuple):
+class AccessPolicy(NamedTuple):
     api_key: str | None
     origins: tuple[str, ...]  # in lower case, or "*"
     local: bool  # the port is open on loopback alone

@@ -14,7 +14,7 @@ from localchat.models.resolve import locate, matching_records
 from localchat.models.store import installed
 
 
-class Directory:
+class ModelRegistry:
     def __init__(self, served: ModelSpec, aliases: Mapping[str, ModelSpec]) -> None:
         self.served = served
         self._fixed = {**aliases}

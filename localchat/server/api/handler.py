@@ -31,7 +31,7 @@ _WRITTEN = (Text, Reasoning, ToolCall, Done)
 log = logging.getLogger("localchat")
 
 
-class Exchange:
+class RequestHandler:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.headers = Headers(scope=scope)
         self._path: str = scope["path"]
