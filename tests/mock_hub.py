@@ -67,7 +67,7 @@ def serve(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "hf" / "token"))
-    monkeypatch.setattr("localchat.models.download._PAUSES", (0, 0))
+    monkeypatch.setattr("localchat.models.download._RETRY_DELAYS", (0, 0))
     close_session()
     yield hub
     hub.resume.set()
