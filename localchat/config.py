@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, structs
 
 from localchat.documents.decoding import decode
-from localchat.documents.refusal import UnreadableError
+from localchat.documents.errors import UnreadableError
 from localchat.errors import UsageError
 from localchat.messages import (
     MIN_WINDOW,

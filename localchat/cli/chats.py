@@ -15,7 +15,7 @@ from localchat.cli.options import json_option
 from localchat.cli.streams import interactive
 from localchat.cli.terminal import print_json, print_table, say
 from localchat.documents.decoding import decode
-from localchat.documents.refusal import reading
+from localchat.documents.errors import reading
 from localchat.errors import InputError
 from localchat.text import plural, printable, short_name
 

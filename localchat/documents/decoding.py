@@ -4,10 +4,10 @@ import codecs
 import re
 from contextlib import suppress
 
-from localchat.documents.refusal import UnreadableError
+from localchat.documents.errors import UnreadableError
 
 SAMPLE_BYTES = 2**16
-_MARKS = (
+_BOMS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it starts with
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -15,7 +15,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _SIGNATURES = (
-    ((b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"), "an image", "Give the text in it instead."),
+    ((b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"), "an image", "Use the text in it instead."),
     ((b"\x1f\x8b", b"\xfd7zXZ", b"7z\xbc\xaf", b"\x28\xb5\x2f\xfd", b"Rar!\x1a"), "compressed", "Unpack it first."),
     ((b"\xd0\xcf\x11\xe0",), "an old or password-locked Office file", "Save it as .docx or text, with no password."),
 )
@@ -33,10 +33,10 @@ def decode(data: bytes, declared: str | None = None) -> str:
 
 def encoding_of(data: bytes, declared: str | None = None) -> str:
     """Raises UnreadableError for what is not text."""
-    for signatures, kind, advice in _SIGNATURES:
+    for signatures, kind, hint in _SIGNATURES:
         if data.startswith(signatures):
-            raise UnreadableError(f"it is {kind}", advice)
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked_utf16(data)
+            raise UnreadableError(f"it is {kind}", hint)
+    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), None) or _unmarked_utf16(data)
     sample = data[:SAMPLE_BYTES]
     if _is_binary(sample.decode(encoding, "replace").encode() if encoding else sample):
         raise _binary()
@@ -56,7 +56,7 @@ def encoding_of(data: bytes, declared: str | None = None) -> str:
 
 
 def _binary() -> UnreadableError:
-    return UnreadableError("it is binary, not text", "Text, code, PDF, .docx and HTML files can be read.")
+    return UnreadableError("it is binary, not text", "Use a text, code, PDF, .docx or HTML file.")
 
 
 def _is_binary(sample: bytes) -> bool:

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from xml.parsers import expat
 
-from localchat.documents.refusal import UnreadableError, too_large
+from localchat.documents.errors import UnreadableError, too_large
 from localchat.messages import MAX_INPUT_BYTES
 
 _PARTS = ("document", "footnotes", "endnotes", "header", "footer")  # in the order that they are read

@@ -8,7 +8,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from localchat.documents.decoding import decode
-from localchat.documents.refusal import UnreadableError
+from localchat.documents.errors import UnreadableError
 
 MAX_FILES = 10_000
 _MAX_RULE_BYTES = 2**20
@@ -19,7 +19,7 @@ def files_in(root: Path) -> tuple[list[Path], list[Path]]:
     """The files under `root`, in order, and the folders that could not be opened. Both are relative to it."""
     root = root.resolve()
     files: list[Path] = []
-    closed: list[Path] = []
+    unreadable: list[Path] = []
     pending = [(root, _inherited(root))]
     while pending:
         folder, rules = pending.pop()
@@ -29,13 +29,13 @@ def files_in(root: Path) -> tuple[list[Path], list[Path]]:
         except OSError:
             if folder == root:
                 raise
-            closed.append(folder.relative_to(root))
+            unreadable.append(folder.relative_to(root))
             continue
         pending += [(path, rules) for path, is_folder in entries if is_folder]
         files += [path.relative_to(root) for path, is_folder in entries if not is_folder]
         if len(files) > MAX_FILES:
             raise UnreadableError(f"it holds more than the limit of {MAX_FILES:,} files", "Name a smaller folder.")
-    return sorted(files), closed
+    return sorted(files), unreadable
 
 
 def _entries(folder: Path, rules: Rules, root: Path) -> Iterator[tuple[Path, bool]]:

@@ -34,7 +34,7 @@ class _PageReader(HTMLParser):
         self.pieces: list[str] = []
         self._hidden: list[str] = []
         self._verbatim = False
-        # What is owed before the next text.
+        # Written before the next text.
         self._breaks = 0
         self._prefix = ""
         self._space = False

@@ -18,7 +18,7 @@ _WESTERN_ALPHABETS = (
 def legacy_encoding(data: bytes) -> str | None:
     # Only the stretches with other bytes than ASCII tell encodings apart, and they may be far into a log.
     starts = re.finditer(rb"[\x80-\xff][^\n]{0,400}", data)
-    sample = b"\n".join(_with_lead(data, found) for found in islice(starts, _SAMPLE_LINES))
+    sample = b"\n".join(_with_leading_text(data, found) for found in islice(starts, _SAMPLE_LINES))
     if _reads_as_western(sample):
         return "cp1252"
     from charset_normalizer import from_bytes
@@ -27,7 +27,7 @@ def legacy_encoding(data: bytes) -> str | None:
     return best.encoding if best else "cp1252"
 
 
-def _with_lead(data: bytes, found: re.Match[bytes]) -> bytes:
+def _with_leading_text(data: bytes, found: re.Match[bytes]) -> bytes:
     lead = re.split(rb"[\n\x80-\xff]", data[max(0, found.start() - 80) : found.start()])[-1]
     rest = found[0]
     if len(rest) > 400:  # cut short, perhaps inside a character

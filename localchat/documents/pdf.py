@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 import pypdfium2 as pdfium
 
-from localchat.documents.refusal import UnreadableError, too_large
+from localchat.documents.errors import UnreadableError, too_large
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import plural
 

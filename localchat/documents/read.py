@@ -8,7 +8,7 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from localchat.documents.decoding import decode
-from localchat.documents.refusal import UnreadableError, reading, too_large
+from localchat.documents.errors import UnreadableError, reading, too_large
 from localchat.errors import InputError
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import plural, well_formed
@@ -103,10 +103,10 @@ def _parse(data: bytes, name: str, markup: bool = True) -> Document:
 def _read_folder(root: Path, name: str) -> Document:
     from localchat.documents.folder import files_in
 
-    files, closed = files_in(root)
+    files, unreadable = files_in(root)
     parts: list[str] = []
     notes: list[str] = []
-    skipped, size = [f"{well_formed(path.as_posix())}/ (it cannot be opened)" for path in closed], 0
+    skipped, size = [f"{well_formed(path.as_posix())}/ (it cannot be opened)" for path in unreadable], 0
     for path in files:
         relative = well_formed(path.as_posix())
         try:

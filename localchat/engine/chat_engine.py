@@ -33,7 +33,7 @@ class ChatEngine:
         self.inbox: queue.SimpleQueue[EngineRequest | Cancel | Shutdown] = queue.SimpleQueue()
         self._loaded, self._speculates = loaded, options.speculate
         backend, text = loaded.backend, loaded.backend.text
-        self._builder = PromptBuilder(text.tokenizer, text.template, backend.window, deep_cuts=not loaded.can_shift)
+        self._builder = PromptBuilder(text.tokenizer, text.template, backend.window, can_shift=loaded.can_shift)
         disk = DiskCache(backend, model, f"{self.ready.engine.device} {self.ready.dtype} {loaded.can_shift}")
         self._cache = PrefixCache(backend, disk, loaded.can_shift)
         self._scheduler = Scheduler(loaded, self._cache, self._builder)
@@ -79,7 +79,7 @@ class ChatEngine:
         with self._grammars_lock:
             if self._grammars is None:
                 self._grammars = Grammars(self._loaded.backend.text.tokenizer, self._loaded.backend.vocab_size)
-        return self._grammars.compile(request, prompt.form.syntax)
+        return self._grammars.compile(request, prompt.reply_format.syntax)
 
     def run(self, flush: Callable[[], None]) -> None:
         """Until Shutdown. `flush` sends the events of one step."""

@@ -31,8 +31,8 @@ class Generation:
         self.finish_reason: FinishReason | None = None
         self._request, self._tokenizer, self._emit = request, tokenizer, emit
         self._sampler, self._grammar, self._drafter = sampler, grammar, drafter
-        self._parser = ReplyParser(tokenizer, prompt.form)
-        self._end_of_thought = f"\n{prompt.form.thinking.closer}\n\n" if prompt.form.thinking else ""
+        self._parser = ReplyParser(tokenizer, prompt.reply_format)
+        self._end_of_thought = f"\n{prompt.reply_format.thinking.closer}\n\n" if prompt.reply_format.thinking else ""
         self._window = prompt.context.window
         room = min(request.max_tokens or self._window, self._window - len(prompt.tokens))
         self._think_budget = request.think_budget or room // 2

@@ -31,7 +31,7 @@ class PrefixCache:
     def knows(self, request: Request, prompt: Prompt) -> bool:
         """Whether some slot holds a version of this chat."""
         own = (slot for slot in self._slots if slot.public == _is_public(request))
-        return any(slot.contents.opener == prompt.opener for slot in own)
+        return any(slot.contents.opener == prompt.first_message_hash for slot in own)
 
     def acquire(self, request: Request, prompt: Prompt, tokens: list[int]) -> Slot:
         """A slot that holds the longest start of `tokens` to be had. One sequence must be free or idle."""
@@ -50,7 +50,7 @@ class PrefixCache:
             slot = self._fork(source, reuse.length)
         if slot.contents.shifted_at >= len(slot.tokens):
             slot.contents.trace = b""
-        slot.contents.head, slot.contents.opener = (prompt.lineage or (b"",))[-1], prompt.opener
+        slot.contents.head, slot.contents.opener = (prompt.message_hashes or (b"",))[-1], prompt.first_message_hash
         for other in self._slots:
             if chat and other.chat == chat:
                 other.chat, other.unsaved = None, False
@@ -183,6 +183,6 @@ def _is_public(request: Request) -> bool:
 def _continues(slot: Slot, chat: SavedChat | None, prompt: Prompt) -> bool:
     if slot.chat or chat:
         return slot.chat == chat
-    if not prompt.lineage:
+    if not prompt.message_hashes:
         return slot.tokens[: len(prompt.tokens)] == prompt.tokens
-    return slot.contents.head in prompt.lineage
+    return slot.contents.head in prompt.message_hashes

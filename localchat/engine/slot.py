@@ -18,7 +18,7 @@ class Contents:
 
     tokens: list[int] = field(default_factory=list)
     checkpoints: dict[int, bytes] = field(default_factory=dict)  # by length
-    head: bytes = b""  # the last digest in the lineage of the request that wrote it
+    head: bytes = b""  # the last of the message hashes of the request that wrote it
     opener: bytes = b""
     # Tokens from `shifted_at` on were read beside text that is gone. Only a chat that had that text may use them.
     trace: bytes = b""
@@ -48,12 +48,12 @@ class Slot:
 
 def find_reuse(held: Contents, tokens: list[int], prompt: Prompt, can_rewind: bool, can_shift: bool) -> Reuse:
     """`tokens` is the prompt, with the reply so far if it was interrupted. Its last is left to read, for the logits."""
-    usable = held.tokens if not held.trace or held.trace in prompt.lineage else held.tokens[: held.shifted_at]
+    usable = held.tokens if not held.trace or held.trace in prompt.message_hashes else held.tokens[: held.shifted_at]
     wanted = tokens[:-1]
     length = common_prefix(usable, wanted)
     if not can_rewind:
         return Reuse(max((end for end in (*held.checkpoints, len(held.tokens)) if end <= length), default=0))
-    if can_shift and prompt.context.cut and held.head in prompt.lineage:
+    if can_shift and prompt.context.cut and held.head in prompt.message_hashes:
         return _with_gaps(as_text(usable), as_text(wanted), length)
     return Reuse(length)
 

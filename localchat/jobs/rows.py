@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple, Self
 import msgspec
 
 from localchat.documents.decoding import SAMPLE_BYTES, encoding_of
-from localchat.documents.refusal import UnreadableError, reading
+from localchat.documents.errors import UnreadableError, reading
 from localchat.errors import InputError, StorageError
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import well_formed

@@ -1,4 +1,4 @@
-"""From a request to the tokens that the model reads."""
+"""From a request to the tokens of its prompt."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -15,67 +15,70 @@ from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
 from localchat.prompt.plain import cut_plain
 from localchat.prompt.prefix import common_prefix
-from localchat.prompt.reply import ReplyForm, thinking_of
+from localchat.prompt.reply import ReplyFormat, reasoning_tags_of
 from localchat.prompt.template import ChatTemplate
 from localchat.prompt.tokenizer import Tokenizer
 from localchat.prompt.tools import ToolFormat
 
-_UNTYPED = "\ufdd1"  # a noncharacter, standing for text that is yet to come
+_PLACEHOLDER = "\ufdd1"  # a noncharacter, standing for text that is not typed yet
 
 
 @dataclass(frozen=True)
 class Prompt:
     tokens: list[int]
     context: Context
-    form: ReplyForm
-    # Token counts at which a later prompt may part from this one.
+    reply_format: ReplyFormat
+    # Token counts at which a later prompt may diverge from this one.
     system_end: int = 0
     history_end: int = 0  # before the last question, and the quotes that come with it
     reply_start: int = 0  # before the template's opening of the reply
-    lineage: tuple[bytes, ...] = ()  # a digest of the request up to each of its messages, cut or not
-    opener: bytes = b""  # a digest of the first question alone
+    message_hashes: tuple[bytes, ...] = ()  # chained: each covers the request up to one message, cut or not
+    first_message_hash: bytes = b""  # of the first question alone
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: Tokenizer, template: str | None, window: int, deep_cuts: bool = False) -> None:
-        self._tokenizer, self._window, self._deep_cuts = tokenizer, window, deep_cuts
+    def __init__(self, tokenizer: Tokenizer, template: str | None, window: int, can_shift: bool = True) -> None:
+        self._tokenizer, self._window, self._can_shift = tokenizer, window, can_shift
         self._count = TokenCounter(lambda text: len(tokenizer.encode_text(text)), window)
         self._template = ChatTemplate(template, tokenizer) if template else None
         self._tools = ToolFormat(self._template) if self._template else None
-        self._thinking = thinking_of(template or "")
+        self._thinking = reasoning_tags_of(template or "")
 
     def build(self, request: Request, generated: int = 0) -> Prompt:
-        """`generated` counts the tokens of a reply that has reached the window's end."""
+        """`generated` counts the tokens of a reply that has reached the end of the context window."""
         if request.prompt is not None:
             return self._plain(request)
-        messages, lineage = request.messages, _lineage(request)
+        messages, hashes = request.messages, _message_hashes(request)
         if request.prefill_only and messages and messages[-1].role == "user":
-            lineage = lineage[:-1]
+            hashes = hashes[:-1]
         elif request.prefill_only:
             messages = (*messages, Message("user"))
-        meter = _TokenMeter(self._count, self._renderer(request), self._tokenizer)
-        policy = Policy(self._window, request.truncation, request.max_tokens, self._deep_cuts, generated)
-        fitted, context = fit(messages, meter, policy)
-        text = meter.render(fitted, True)
-        tokens = meter.encode(text)
+        sizer = _TokenizerSizer(self._count, self._renderer(request), self._tokenizer)
+        policy = Policy(self._window, request.truncation, request.max_tokens, self._can_shift, generated)
+        fitted, context = fit(messages, sizer, policy)
+        text = sizer.render(fitted, True)
+        tokens = sizer.encode(text)
 
-        def parts_at(others: list[Message], opening: bool = True) -> int:
+        def diverges_at(others: list[Message], generation_prompt: bool = True) -> int:
             """One token early, as the last may merge with what follows it."""
-            shared = common_prefix(text, meter.render(others, opening))
+            shared = common_prefix(text, sizer.render(others, generation_prompt))
             if shared < len(text) // 2:
-                return max(len(meter.encode(text[:shared])) - 1, 0)
-            return max(len(tokens) - len(meter.encode(text[shared:])) - 1, 0)
+                return max(len(sizer.encode(text[:shared])) - 1, 0)
+            return max(len(tokens) - len(sizer.encode(text[shared:])) - 1, 0)
 
-        asker = max((at for at, message in enumerate(fitted) if message.role == "user"), default=len(fitted))
-        system_end = parts_at([message for message in fitted[:1] if message.role == "system"] + [_untyped()])
-        history_end, reply_start = parts_at([*fitted[:asker], _untyped()]), parts_at(fitted, opening=False)
+        last_user = max((at for at, message in enumerate(fitted) if message.role == "user"), default=len(fitted))
+        system_end = diverges_at([message for message in fitted[:1] if message.role == "system"] + [_placeholder()])
+        history_end, reply_start = (
+            diverges_at([*fitted[:last_user], _placeholder()]),
+            diverges_at(fitted, generation_prompt=False),
+        )
         if request.prefill_only:
             # The excerpt of a long message depends on the question, which is not typed yet.
             unknown = len(messages) - 1 in context.shortened or context.recalled
-            tokens = tokens[: history_end if unknown else parts_at([*fitted[:-1], _untyped(fitted[-1].content)])]
-        opener = next((_digest(b"", message) for message in messages if message.role != "system"), b"")
-        form = self._form(request, text)
-        return Prompt(tokens, context, form, system_end, history_end, reply_start, lineage, opener)
+            tokens = tokens[: history_end if unknown else diverges_at([*fitted[:-1], _placeholder(fitted[-1].content)])]
+        first_hash = next((_digest(b"", message) for message in messages if message.role != "system"), b"")
+        reply_format = self._reply_format(request, text)
+        return Prompt(tokens, context, reply_format, system_end, history_end, reply_start, hashes, first_hash)
 
     def whole(self, request: Request) -> list[int]:
         """The prompt's tokens with nothing cut."""
@@ -99,18 +102,22 @@ class PromptBuilder:
         opens = request.think and (request.schema is not None or request.tool_choice == "required")
         opens = opens and self._thinking.closer in template.source
 
-        def render(messages: Sequence[Message], opening: bool) -> str:
-            text = template.render(*tool_format.prepare(messages, tools), request.think, now, opening)
-            return f"{text}{self._thinking.opener}\n" if opens and opening and not self._is_open(text) else text
+        def render(messages: Sequence[Message], generation_prompt: bool) -> str:
+            text = template.render(*tool_format.prepare(messages, tools), request.think, now, generation_prompt)
+            return (
+                f"{text}{self._thinking.opener}\n"
+                if opens and generation_prompt and not self._ends_in_think_tag(text)
+                else text
+            )
 
         return render
 
-    def _is_open(self, text: str) -> bool:
+    def _ends_in_think_tag(self, text: str) -> bool:
         return text.rstrip().endswith(self._thinking.opener)
 
-    def _form(self, request: Request, text: str) -> ReplyForm:
+    def _reply_format(self, request: Request, text: str) -> ReplyFormat:
         syntax = self._tools.syntax if self._tools and request.tools and request.tool_choice != "none" else None
-        return ReplyForm(request.stop, self._thinking, self._is_open(text), syntax, request.tools)
+        return ReplyFormat(request.stop, self._thinking, self._ends_in_think_tag(text), syntax, request.tools)
 
     def _plain(self, request: Request) -> Prompt:
         prompt, context = cut_plain(request, self._window, self._count)
@@ -118,12 +125,12 @@ class PromptBuilder:
         tokens = self._encode_plain(prompt) if size < 2 * self._window else []
         if (size := len(tokens) or size) >= self._window:
             raise ContextLengthError(
-                f"The prompt has {size:,} tokens, and the window holds {self._window:,}.",
+                f"The prompt has {size:,} tokens, and the context window holds {self._window:,}.",
                 "Shorten it, or use a larger --window.",
             )
         tokens = tokens or self._tokenizer.encode_prompt(self._tokenizer.bos or self._tokenizer.eos)
         context = structs.replace(context, prompt_tokens=len(tokens))
-        return Prompt(tokens, context, ReplyForm(request.stop), reply_start=len(tokens) - 1)
+        return Prompt(tokens, context, ReplyFormat(request.stop), reply_start=len(tokens) - 1)
 
     def _encode_plain(self, prompt: str | tuple[int, ...]) -> list[int]:
         tokenizer = self._tokenizer
@@ -135,7 +142,7 @@ class PromptBuilder:
         return list(prompt)
 
 
-class _TokenMeter:
+class _TokenizerSizer:
     """Measures the prompts of one request."""
 
     def __init__(
@@ -151,11 +158,11 @@ class _TokenMeter:
         return len(self.encode(self.render(messages, True)))
 
 
-def _untyped(start: str = "") -> Message:
-    return Message("user", start + _UNTYPED)
+def _placeholder(start: str = "") -> Message:
+    return Message("user", start + _PLACEHOLDER)
 
 
-def _lineage(request: Request) -> tuple[bytes, ...]:
+def _message_hashes(request: Request) -> tuple[bytes, ...]:
     digests = [b""]
     for message in request.messages:
         digests.append(_digest(digests[-1], message))

@@ -1,4 +1,4 @@
-"""Counting tokens at a cost that the window bounds, however long the text."""
+"""Counting tokens at a cost that the context window bounds, however long the text."""
 
 from collections.abc import Callable
 

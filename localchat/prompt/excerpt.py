@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from localchat.prompt.passages import Span, rank, split
+from localchat.prompt.passages import Span, bm25, split
 from localchat.prompt.question import find_question
 
 Count = Callable[[str], int]
 
 GAP = "\n[... cut ...]\n"  # no digits, which a small model may take for the answer
-FAR_OVER = 1.25  # times the room
+FAR_OVER = 1.25  # times the room: a text within this loses one stretch, and a longer one keeps passages
 _MIN_TOKENS_FOR_PASSAGES = 96
 _MATCH_SHARE = 0.7  # of the room between the two ends; the rest is an even spread
 _WEAKEST_MATCH = 0.4  # of the best score
@@ -43,10 +43,10 @@ def best_parts(text: str, limit: int, count: Count, question: str | None = None)
         tail = min(tail, max(found.tail_start, _suffix_start(text, limit // 2, count)))
     passage_tokens = min(max(limit // 10, 32), 128)
     spans = list(split(text, max(passage_tokens * len(text) // tokens, 8), head, tail))
-    scores = [rank(asked, (text[start:end] for start, end in spans)).scores for asked in questions]
+    scores = [bm25(asked, (text[start:end] for start, end in spans)).scores for asked in questions]
     if tokens <= FAR_OVER * limit:
         gap = (tokens - limit + count(GAP)) * len(text) // tokens
-        return _one_gap(text, _least_needed(spans, scores, gap, len(text) // 2) if spans else head, limit, count)
+        return _one_gap(text, _least_relevant_gap(spans, scores, gap, len(text) // 2) if spans else head, limit, count)
     ends = [(0, head), (tail, len(text))]
     chosen = _choose(text, spans, scores, limit - sum(count(text[a:b]) for a, b in ends) - count(GAP), count)
     # Tokens can merge or split where passages meet, so the whole is counted too.
@@ -105,17 +105,17 @@ def _evenly(length: int, number: int) -> list[int]:
     return [(2 * step + 1) * length // (2 * number) for step in range(number)]
 
 
-def _least_needed(spans: list[Span], scores: list[list[float]], size: int, middle: int) -> int:
+def _least_relevant_gap(spans: list[Span], scores: list[list[float]], size: int, middle: int) -> int:
     """Where to start a gap of `size` characters: over the weakest matches, and then nearest the middle."""
     starts = [start for start, _ in spans]
     merged = [max(column) for column in zip(*scores, strict=True)] or [0.0] * len(spans)
 
-    def harm(index: int) -> tuple[bool, float, int]:
+    def gap_cost(index: int) -> tuple[bool, float, int]:
         end = starts[index] + size
         covered = merged[index : bisect.bisect(starts, end + size // 4)]
         return end > spans[-1][1], max(covered), abs(end - size // 2 - middle)
 
-    return starts[min(range(len(spans)), key=harm)]
+    return starts[min(range(len(spans)), key=gap_cost)]
 
 
 def _one_gap(text: str, start: int, limit: int, count: Count) -> Excerpt:
@@ -142,18 +142,18 @@ def _assemble(text: str, kept: Sequence[Span]) -> Excerpt:
 
 
 def _prefix_end(text: str, tokens: int, count: Count) -> int:
-    end = _most(len(text), tokens, lambda size: count(text[:size]))
+    end = _max_chars(len(text), tokens, lambda size: count(text[:size]))
     space = max(text.rfind(mark, max(end - 12, 0), end + 1) for mark in " \n")
     return space if space > 0 else end
 
 
 def _suffix_start(text: str, tokens: int, count: Count) -> int:
-    start = len(text) - _most(len(text), tokens, lambda size: count(text[len(text) - size :]))
+    start = len(text) - _max_chars(len(text), tokens, lambda size: count(text[len(text) - size :]))
     spaces = [at for mark in " \n" if (at := text.find(mark, start, start + 12)) >= 0]
     return min(spaces, default=start)
 
 
-def _most(length: int, tokens: int, cost: Callable[[int], int]) -> int:
+def _max_chars(length: int, tokens: int, cost: Callable[[int], int]) -> int:
     """The most characters that cost at most `tokens`."""
     if tokens <= 0:
         return 0

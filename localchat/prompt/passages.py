@@ -52,7 +52,7 @@ def split(text: str, size: int, start: int = 0, end: int | None = None) -> Itera
         yield start, end
 
 
-def rank(question: str, passages: Iterable[str]) -> Ranking:
+def bm25(question: str, passages: Iterable[str]) -> Ranking:
     """BM25 for passages of like length: each shared term counts once, by its rarity. Linear in the text."""
     wanted = frozenset(term for word in _WORD.findall(question) for term in _terms(word))
     if not wanted:

@@ -1,11 +1,11 @@
-"""Bringing back, as short quotes, what has left the window and matches the new question."""
+"""Bringing back, as short quotes, what has left the context window and matches the new question."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from localchat.messages import Message
 from localchat.prompt.excerpt import Count
-from localchat.prompt.passages import Span, rank, split
+from localchat.prompt.passages import Span, bm25, split
 from localchat.prompt.question import without_questions
 
 _HEADING = "Quotes from earlier in this chat:\n"
@@ -37,7 +37,7 @@ def recall(
         passages += (Passage(index, span) for span in split(content, size, start, end))
     # A question in view has the words of the same question asked again, but not its answer.
     seen = [text[a:b] for text in map(without_questions, in_view) for a, b in split(text, passage_tokens * 4)]
-    scores, perfect = rank(question, (*(_text(messages, passage) for passage in passages), *seen))
+    scores, perfect = bm25(question, (*(_text(messages, passage) for passage in passages), *seen))
     best_in_view = max(scores[len(passages) :], default=0)
     del scores[len(passages) :]
     bar = max(best_in_view * _CLEARLY_BETTER, perfect * _LEAST_COVERAGE, max(scores, default=0) * _WEAKEST_QUOTE)

@@ -20,14 +20,14 @@ class ReasoningTags(NamedTuple):
 
 
 THINK_TAGS = ReasoningTags("<think>", "</think>")
-_OTHER_THINKING = (ReasoningTags("<|channel>thought", "<channel|>"), ReasoningTags("[THINK]", "[/THINK]"))
+_OTHER_TAGS = (ReasoningTags("<|channel>thought", "<channel|>"), ReasoningTags("[THINK]", "[/THINK]"))
 
 
-def thinking_of(template: str) -> ReasoningTags:
-    return next((marks for marks in _OTHER_THINKING if marks.closer in template), THINK_TAGS)
+def reasoning_tags_of(template: str) -> ReasoningTags:
+    return next((tags for tags in _OTHER_TAGS if tags.closer in template), THINK_TAGS)
 
 
-class ReplyForm(NamedTuple):
+class ReplyFormat(NamedTuple):
     """What to look for in one reply."""
 
     stops: Sequence[str] = ()
@@ -40,20 +40,22 @@ class ReplyForm(NamedTuple):
 class ReplyParser:
     """Holds text back only while it may be the start of a marker, a stop string or a character."""
 
-    def __init__(self, tokenizer: Tokenizer | None, form: ReplyForm) -> None:
+    def __init__(self, tokenizer: Tokenizer | None, reply_format: ReplyFormat) -> None:
         """A reply that comes as text needs no tokenizer."""
         self.stop: str | None = None  # the stop string that ended the reply
         self.calls = 0
-        self._tokenizer, self._form = tokenizer, form
+        self._tokenizer, self._format = tokenizer, reply_format
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
-        self._spoke = False  # in the current state
+        self._emitted = False  # in the current state
         self._state: Literal["start", "thinking", "answer", "call"] = "answer"
-        if form.thinking:
-            self._state = "thinking" if form.starts_thinking else "start"
-        self._trims = form.thinking is not None
-        self._stops = [stop for stop in form.stops if stop]
-        self._markers = "".join([*(form.thinking or ()), *(form.syntax[:2] if form.syntax else ())])
+        if reply_format.thinking:
+            self._state = "thinking" if reply_format.starts_thinking else "start"
+        self._trims = reply_format.thinking is not None
+        self._stops = [stop for stop in reply_format.stops if stop]
+        self._markers = "".join(
+            [*(reply_format.thinking or ()), *(reply_format.syntax[:2] if reply_format.syntax else ())]
+        )
 
     @property
     def thinking(self) -> bool:
@@ -80,7 +82,7 @@ class ReplyParser:
         parts: list[Part] = []
         while self.stop is None:
             state = self._state
-            if self._trims and not self._spoke and state != "call":
+            if self._trims and not self._emitted and state != "call":
                 self._held = self._held.lstrip()
             if state == "start":
                 self._start(final)
@@ -92,27 +94,27 @@ class ReplyParser:
                 parts += self._call(final)
             if self._state == state:
                 break
-            self._spoke = False
+            self._emitted = False
         return parts
 
     def _start(self, final: bool) -> None:
-        assert self._form.thinking
-        opener = self._form.thinking.opener
+        assert self._format.thinking
+        opener = self._format.thinking.opener
         if self._held.startswith(opener):
             self._held, self._state = self._held.removeprefix(opener), "thinking"
         elif final or not opener.startswith(self._held):
             self._state = "answer"
 
     def _think(self, final: bool) -> list[Part]:
-        assert self._form.thinking
-        text, found = self._take_until([self._form.thinking.closer], final)
+        assert self._format.thinking
+        text, found = self._take_until([self._format.thinking.closer], final)
         if found:
             self._state = "answer"
         return [Reasoning(text)] if text else []
 
     def _answer(self, final: bool) -> list[Part]:
-        syntax = self._form.syntax
-        opener = [syntax.opener] if syntax and not (syntax is BARE and self._spoke) else []
+        syntax = self._format.syntax
+        opener = [syntax.opener] if syntax and not (syntax is BARE and self._emitted) else []
         text, found = self._take_until(self._stops + opener, final)
         if found in self._stops:
             self.stop = found
@@ -121,7 +123,7 @@ class ReplyParser:
         return [Text(text)] if text else []
 
     def _call(self, final: bool) -> list[Part]:
-        syntax = self._form.syntax
+        syntax = self._format.syntax
         assert syntax
         end = syntax.closer or (syntax.opener if syntax is not BARE else "")
         body, found, rest = self._held.partition(end) if end else (self._held, "", "")
@@ -130,7 +132,7 @@ class ReplyParser:
         closer = found if syntax.closer else ""
         self._held, self._state = rest if closer else found + rest, "answer"
         try:
-            calls = [(name, _as_json(arguments)) for name, arguments in syntax.read(body, self._form.tools)]
+            calls = [(name, _as_json(arguments)) for name, arguments in syntax.read(body, self._format.tools)]
         except ValueError:
             return [Text(syntax.opener + body + closer)]  # what cannot be read as a call is still shown
         self.calls += len(calls)
@@ -146,7 +148,7 @@ class ReplyParser:
             return held[:at], marker
         safe = len(held) if final else min((_partial_start(held, marker) for marker in markers), default=len(held))
         self._held = held[safe:]
-        self._spoke |= safe > 0
+        self._emitted |= safe > 0
         return held[:safe], None
 
 

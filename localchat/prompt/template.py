@@ -36,17 +36,17 @@ class ChatTemplate:
         now: datetime | None = None,
         generation_prompt: bool = True,
     ) -> str:
-        """The prompt, for Tokenizer.encode_prompt. Any system text must be one message, the first."""
+        """The prompt, for Tokenizer.encode_prompt. Any system prompt must be one message, the first."""
         text = self._render(self._reshape(list(messages)), tools, think, now, generation_prompt)
         bos = self._tokenizer.bos
         return bos + text if self._tokenizer.adds_bos and not text.startswith(bos) else text
 
     def _reshape(self, messages: list[Message]) -> list[Message]:
         """Merge what the template would refuse or lose."""
-        if messages and messages[0].role == "system" and not self._takes_system:
+        if messages and messages[0].role == "system" and not self._supports_system:
             system = Message("user", messages.pop(0).content)
             messages[:1] = [_join(system, messages[0])] if _roles(messages[:1]) == ["user"] else [system, *messages[:1]]
-        if self._takes_any_order:
+        if self._supports_any_order:
             return messages
         merged: list[Message] = []
         for message in messages:
@@ -59,14 +59,14 @@ class ChatTemplate:
         return merged
 
     @cached_property
-    def _takes_system(self) -> bool:
-        return self._shows(Message("system", "first probe"), Message("user", "second probe"))
+    def _supports_system(self) -> bool:
+        return self._renders_all(Message("system", "first probe"), Message("user", "second probe"))
 
     @cached_property
-    def _takes_any_order(self) -> bool:
-        return self._shows(Message("user", "first probe"), Message("user", "second probe"))
+    def _supports_any_order(self) -> bool:
+        return self._renders_all(Message("user", "first probe"), Message("user", "second probe"))
 
-    def _shows(self, *messages: Message) -> bool:
+    def _renders_all(self, *messages: Message) -> bool:
         try:
             text = self._render(messages, (), False, None, True)
         except UsageError:

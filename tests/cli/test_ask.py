@@ -121,7 +121,7 @@ def test_a_schema_is_enforced(scripted, tmp_path):
         (["--schema", __file__, "hi"], 1, "not valid JSON"),
         (["-m", "./absent.gguf", "hi"], 1, "no file or folder"),
         (["--device", "cuda", "hi"], 1, "found only: cpu"),
-        (["--truncation", "disabled", "a" * 5000], 1, "the window holds 4,096"),
+        (["--truncation", "disabled", "a" * 5000], 1, "the context window holds 4,096"),
     ],
     ids=range(10),
 )

@@ -9,7 +9,7 @@ from localchat.engine.grammar import Grammars
 from localchat.errors import UsageError
 from localchat.messages import Request, Tool, ToolCall
 from localchat.prompt import tool_syntax
-from localchat.prompt.reply import THINK_TAGS, ReplyForm, ReplyParser
+from localchat.prompt.reply import THINK_TAGS, ReplyFormat, ReplyParser
 from tests.scripted import scripted_model
 
 SIZE = {"type": "object", "properties": {"size": {"enum": ["S", "L"]}}, "required": ["size"]}
@@ -37,7 +37,7 @@ def compiled(tokenizer, request, syntax=None):
 def wander(tokenizer, request, syntax, seed):
     """The calls of a model that picks any token that is allowed."""
     grammar, chance = compiled(tokenizer, request, syntax), random.Random(seed)
-    parser, parts = ReplyParser(tokenizer, ReplyForm(thinking=THINK_TAGS, syntax=syntax, tools=request.tools)), []
+    parser, parts = ReplyParser(tokenizer, ReplyFormat(thinking=THINK_TAGS, syntax=syntax, tools=request.tools)), []
     while (token := int(chance.choice(np.flatnonzero(grammar.allowed())))) not in tokenizer.end_tokens:
         grammar.accept(token)
         parts += parser.feed(token)

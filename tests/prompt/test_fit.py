@@ -14,7 +14,7 @@ FACT = "The door code of the boathouse is 48213."
 CALL = ToolCall("call_1", "read", '{"path": "a"}')
 
 
-class Meter:
+class Sizer:
     """Four characters a token, and four tokens around each message."""
 
     def count(self, text):
@@ -32,7 +32,7 @@ def prose(seed, tokens):
 
 
 def fitted(*messages, window=1024, **policy):
-    return fit(messages, Meter(), Policy(window, **policy))
+    return fit(messages, Sizer(), Policy(window, **policy))
 
 
 def turns(count, start=0):
@@ -64,10 +64,10 @@ def chats(draw):
     st.none() | st.integers(1, 4000),
     st.booleans(),
 )
-def test_any_chat_fits_whole_in_what_matters_and_the_report_is_true(chat, window, mode, max_tokens, deep):
+def test_any_chat_fits_whole_in_what_matters_and_the_report_is_true(chat, window, mode, max_tokens, can_shift):
     messages, question = chat
-    kept, context = fit(messages, Meter(), Policy(window, mode, max_tokens, deep))
-    assert context.prompt_tokens == Meter().size(kept) < window
+    kept, context = fit(messages, Sizer(), Policy(window, mode, max_tokens, can_shift))
+    assert context.prompt_tokens == Sizer().size(kept) < window
     assert [m for m in kept if m.role == "system"] == [m for m in messages if m.role == "system"]
     assert [m for m in kept if m.role == "user"][-1].content.endswith(question)
     assert [c.id for m in kept for c in m.tool_calls] == [m.tool_call_id for m in kept if m.role == "tool"]
@@ -84,7 +84,7 @@ def test_any_chat_fits_whole_in_what_matters_and_the_report_is_true(chat, window
 
 
 @pytest.mark.parametrize("mode", ["auto", "middle"])
-def test_system_text_and_question_survive_a_huge_message(mode):
+def test_system_prompt_and_question_survive_a_huge_message(mode):
     kept, context = fitted(Message("system", "Be brief."), Message("user", f"{prose(1, 50_000)} {QUESTION}"), mode=mode)
     assert kept[0].content == "Be brief."
     assert kept[1].content.endswith(QUESTION)
@@ -109,9 +109,9 @@ def test_a_huge_token_limit_does_not_cost_the_prompt():
 
 
 def test_refusals_give_the_counts():
-    with pytest.raises(ContextLengthError, match=r"1,507 tokens, the window holds 1,024"):
+    with pytest.raises(ContextLengthError, match=r"1,507 tokens, the context window holds 1,024"):
         fitted(Message("user", prose(1, 1500)), mode="disabled")
-    with pytest.raises(ContextLengthError, match=r"system text and tools alone take 1,500 tokens.* 1,024"):
+    with pytest.raises(ContextLengthError, match=r"system prompt and tools alone take 1,500 tokens.* 1,024"):
         fitted(Message("system", prose(1, 1500)), Message("user", "Hi"))
 
 

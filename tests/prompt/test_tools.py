@@ -7,7 +7,7 @@ import pytest
 from localchat.backends.folder_text import read_text
 from localchat.messages import Message, Text, Tool, ToolCall
 from localchat.prompt import tool_syntax
-from localchat.prompt.reply import THINK_TAGS, ReplyForm, ReplyParser
+from localchat.prompt.reply import THINK_TAGS, ReplyFormat, ReplyParser
 from localchat.prompt.template import ChatTemplate
 from localchat.prompt.tools import ToolFormat
 from tests.scripted import TEMPLATE, scripted_model
@@ -75,7 +75,7 @@ def rendered(source, tokenizer, tools=(TOOL,)):
 
 
 def parse(text, tokenizer, syntax=tool_syntax.TAGGED, tool=TOOL):
-    parser = ReplyParser(tokenizer, ReplyForm(thinking=THINK_TAGS, syntax=syntax, tools=[tool]))
+    parser = ReplyParser(tokenizer, ReplyFormat(thinking=THINK_TAGS, syntax=syntax, tools=[tool]))
     parts = [part for token in tokenizer.encode_text(text) for part in parser.feed(token)] + parser.finish()
     calls = [json.loads(part.arguments) for part in parts if isinstance(part, ToolCall)]
     return "".join(part.text for part in parts if isinstance(part, Text)), calls

@@ -103,7 +103,7 @@ def _fit_chat(request: Request, meter: _RemoteMeter, window: int) -> tuple[Reque
     plain = bool(messages) and messages[-1].role != "system" and all(m.role != "system" for m in messages[1:])
     if plain and sum(len(m.content) for m in messages) < 3 * window and (size := meter.size(messages)) < window // 2:
         return request, Context(window, size)
-    fitted, context = fit(messages, meter, Policy(window, request.truncation, request.max_tokens, deep=True))
+    fitted, context = fit(messages, meter, Policy(window, request.truncation, request.max_tokens, can_shift=False))
     return structs.replace(request, messages=tuple(fitted)), context
 
 

@@ -24,7 +24,7 @@ from localchat.messages import (
     ToolCall,
     Usage,
 )
-from localchat.prompt.reply import THINK_TAGS, ReplyForm, ReplyParser
+from localchat.prompt.reply import THINK_TAGS, ReplyFormat, ReplyParser
 from localchat.server.remote.estimate import estimate_tokens
 
 
@@ -117,7 +117,7 @@ class RemoteReply:
         self.finish_reason: str | None = None
         self.usage = _Usage()
         # A server that was not told how its model reasons leaves the tags in the text.
-        self._parser = ReplyParser(None, ReplyForm(thinking=THINK_TAGS if request.prompt is None else None))
+        self._parser = ReplyParser(None, ReplyFormat(thinking=THINK_TAGS if request.prompt is None else None))
         self._calls: list[_CallPart] = []
         self._stop: str | None = None
         self._said: list[str] = []

@@ -8,24 +8,24 @@ from localchat.messages import MAX_INPUT_BYTES
 
 
 class UnreadableError(Exception):
-    def __init__(self, cause: str, advice: str) -> None:
+    def __init__(self, cause: str, hint: str) -> None:
         self.cause = cause
-        self.advice = advice
+        self.hint = hint
 
     def about(self, name: str) -> InputError:
-        return InputError(f"Cannot read {name}: {self.cause}.", f"{self.advice}")
+        return InputError(f"Cannot read {name}: {self.cause}.", self.hint)
 
 
 def too_large(what: str = "it is") -> UnreadableError:
-    return UnreadableError(f"{what} over the size limit of {MAX_INPUT_BYTES // 2**20} MiB", "Give a part of it.")
+    return UnreadableError(f"{what} over the size limit of {MAX_INPUT_BYTES // 2**20} MiB", "Use a part of it.")
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Gives the name to a refusal, or to an error from the file system."""
+    """Turns an UnreadableError, or an error from the file system, into an InputError that names the input."""
     try:
         yield
-    except UnreadableError as refusal:
-        raise refusal.about(name) from None
+    except UnreadableError as error:
+        raise error.about(name) from None
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}.", "Check the path and its permissions.") from None
