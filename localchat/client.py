@@ -10,7 +10,7 @@ from localchat import __version__
 from localchat.engine.protocol import Generate, Tokenize
 from localchat.errors import EngineError
 from localchat.messages import Done, Event, Failure, LoadOptions, ModelSpec, Progress, Ready, Request, Tokens, Vectors
-from localchat.server.link import Describe, Link, Run, Status, Stop, Unload, dial
+from localchat.server.rpc import Describe, Run, ServiceConnection, Status, Stop, Unload, connect
 
 _RETRY_SECONDS = 0.03
 _decode_event = msgspec.json.Decoder(Event).decode
@@ -21,7 +21,7 @@ class Stream:
 
     def __init__(self, call: Run) -> None:
         self._closed = threading.Event()
-        self._link: Link | None = None
+        self._connection: ServiceConnection | None = None
         self._events = self._run(call)
 
     def __enter__(self) -> Self:
@@ -39,17 +39,17 @@ class Stream:
     def close(self) -> None:
         """Cancel the work, from any thread. The iteration then ends quietly."""
         self._closed.set()
-        if self._link:
-            self._link.hang_up()
+        if self._connection:
+            self._connection.abort()
 
     def _run(self, call: Run) -> Iterator[Event]:
-        self._link = link = yield from self._connect()
-        if link is None:
+        self._connection = connection = yield from self._connect()
+        if connection is None:
             return
-        with link:
+        with connection:
             if not self._closed.is_set():
-                link.send(call)
-            while not self._closed.is_set() and (line := link.receive()) is not None:
+                connection.send(call)
+            while not self._closed.is_set() and (line := connection.receive()) is not None:
                 event = _decode_event(line)
                 if isinstance(event, Failure):
                     raise event.as_error()
@@ -59,37 +59,38 @@ class Stream:
         if not self._closed.is_set():
             raise EngineError("The localchat service ended in mid-reply.", "Try again: a new one starts by itself.")
 
-    def _connect(self) -> Generator[Progress, None, Link | None]:
-        """A link to a service that will take work, or None if the stream was closed first."""
+    def _connect(self) -> Generator[Progress, None, ServiceConnection | None]:
+        """A connection to a service that will take work, or None if the stream was closed first."""
         launch, shown = None, ""
         while not self._closed.is_set():
-            link = dial()
-            if link and link.hello.version == __version__ and not link.hello.closing:
-                return link
-            if link:
-                _see_off(link)
+            connection = connect()
+            if connection and connection.hello.version == __version__ and not connection.hello.closing:
+                return connection
+            if connection:
+                _drain_old_service(connection)
             elif launch is None or not launch.running():
-                from localchat.server.launch import Launch
+                from localchat.server.launch import ServiceProcess
 
-                launch = Launch()
-            phase = "waiting for the previous service to finish its replies" if link else "starting the service"
+                launch = ServiceProcess()
+            phase = "waiting for the previous service to finish its replies" if connection else "starting the service"
             if phase != shown:
                 yield Progress(shown := phase)
             self._closed.wait(_RETRY_SECONDS)
         return None
 
 
-def _see_off(link: Link) -> None:
+def _drain_old_service(connection: ServiceConnection) -> None:
     """Have a service of another version finish its replies and end."""
-    with link:
-        if link.hello.closing:
+    hello = connection.hello
+    with connection:
+        if hello.closing:
             return
-        if link.hello.url:
+        if hello.url:
             raise EngineError(
-                f"`localchat serve` at {link.hello.url} runs version {link.hello.version}, and this is {__version__}.",
+                f"`localchat serve` at {hello.url} runs version {hello.version}, and this is {__version__}.",
                 "Restart it, or end it with `localchat stop`.",
             )
-        link.send(Stop(drain=True))
+        connection.send(Stop(drain=True))
 
 
 def generate(model: ModelSpec, options: LoadOptions, request: Request) -> Stream:
@@ -123,17 +124,17 @@ def unload(model_id: str) -> bool:
 
 def stop() -> bool:
     """Cut off replies, and wait until the workers have saved their caches and gone. False if no service ran."""
-    if (link := dial()) is None:
+    if (connection := connect()) is None:
         return False
-    with link:
-        link.send(Stop(drain=False))
-        link.receive()
+    with connection:
+        connection.send(Stop(drain=False))
+        connection.receive()
     return True
 
 
 def _ask(call: Describe | Unload) -> bytearray | None:
-    if (link := dial()) is None:
+    if (connection := connect()) is None:
         return None
-    with link:
-        link.send(call)
-        return link.receive()
+    with connection:
+        connection.send(call)
+        return connection.receive()

@@ -17,7 +17,7 @@ from localchat.chats.database import Database
 from localchat.chats.records import Chat, Hit, SavedMessage, Time, chat_settings, new_id, title_for
 from localchat.config import Preset
 from localchat.errors import LocalchatError
-from localchat.server.link import encode_line
+from localchat.server.rpc import encode_line
 from localchat.text import well_formed
 
 T = TypeVar("T")

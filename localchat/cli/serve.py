@@ -69,7 +69,7 @@ def _run(listening: "Listening", settings: Settings, guards: "AccessPolicy", ali
     import signal
 
     from localchat.server.api.serving import Serving
-    from localchat.server.claim import check_not_served
+    from localchat.server.singleton import check_not_served
 
     check_not_served()
     _show_log()

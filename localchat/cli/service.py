@@ -8,7 +8,7 @@ from msgspec import structs
 from localchat import client
 from localchat.cli.options import json_option
 from localchat.cli.terminal import print_json, print_table, say
-from localchat.server.link import LoadedModel
+from localchat.server.rpc import LoadedModel
 from localchat.text import human_size, human_time, plural
 
 

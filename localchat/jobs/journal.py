@@ -19,7 +19,7 @@ from msgspec import Struct
 from localchat.errors import BusyError, InputError, StorageError, UsageError
 from localchat.jobs.rows import Json, Row
 from localchat.models.files import write_atomically
-from localchat.server.link import encode_line
+from localchat.server.rpc import encode_line
 from localchat.server.state import writing_state
 
 T = TypeVar("T")

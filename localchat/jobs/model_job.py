@@ -15,7 +15,7 @@ from localchat.jobs.rows import Json, Row
 from localchat.jobs.runner import Job, JobAborted, Outcome, Report
 from localchat.messages import Done, Event, Message, ModelSpec, Notice, Progress, Ready, Request, Sampling, Text
 from localchat.models.drafts import options_for
-from localchat.server.link import Run, dial
+from localchat.server.rpc import Run, connect
 
 _TRIVIAL = Request((Message("user", "Hi"),), max_tokens=1, origin="batch")
 _ROWS_OWN = (UsageError, InputError, ContextLengthError)
@@ -109,8 +109,8 @@ class ModelJob(Job):
     def _check_health(self) -> None:
         """An engine that cannot even say one token is down, whatever else it claims."""
         try:
-            if link := dial():
-                link.hang_up()
+            if link := connect():
+                link.abort()
             if link is None or link.hello.closing:  # starting another would undo `localchat stop`
                 raise EngineError("The localchat service was stopped.")
             self._collect(Generate(0, _TRIVIAL) if self.model.kind == "chat" else None, [])

@@ -8,9 +8,9 @@ import sys
 from localchat.config import load_settings
 from localchat.errors import LocalchatError
 from localchat.messages import LoadOptions
-from localchat.server.claim import AlreadyRunningError
 from localchat.server.pool import Pool
 from localchat.server.service import Service, allow_many_connections
+from localchat.server.singleton import AlreadyRunningError
 
 
 async def _serve() -> None:

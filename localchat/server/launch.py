@@ -35,7 +35,7 @@ def detached(**variables: str) -> dict[str, Any]:
     return arguments
 
 
-class Launch:
+class ServiceProcess:
     """One try at starting the background service. If another wins the race, this one ends quietly."""
 
     def __init__(self) -> None:

@@ -25,7 +25,7 @@ from localchat.messages import (
     Vectors,
 )
 from localchat.server import memory
-from localchat.server.link import STOPPED, LoadedModel
+from localchat.server.rpc import STOPPED, LoadedModel
 from localchat.server.worker import Worker, WorkerLostError
 
 if TYPE_CHECKING:
@@ -43,8 +43,8 @@ class Pool:
         self.idle_seconds = idle_seconds
         self._defaults = defaults
         self._workers: dict[Worker, asyncio.Task[None]] = {}  # oldest first, until their processes have exited
-        self._load_turn = asyncio.Lock()  # a load sizes its window by the free memory, so loads cannot overlap
-        self._news: dict[str, str] = {}  # by path: why the model is gone, for whoever loads it next
+        self._load_lock = asyncio.Lock()  # a load sizes its window by the free memory, so loads cannot overlap
+        self._unload_reasons: dict[str, str] = {}  # by path: why the model is gone, for whoever loads it next
         self._failures: dict[str, str] = {}  # by path: why its last load failed
         self._stopped = False
         self._remotes: dict[ModelSpec, RemoteEngine] = {}  # kept between turns, for their token counts
@@ -56,12 +56,12 @@ class Pool:
     def empty(self) -> bool:
         return not self._workers and not self._remotes
 
-    def obstacle(self, model: ModelSpec) -> str | None:
+    def not_ready_reason(self, model: ModelSpec) -> str | None:
         """What a request for `model` would now wait for, or why it last failed to load."""
         if model in self._remotes:
             return self._remotes[model].obstacle
         worker = self._newest(model)
-        if worker and not worker.retiring:
+        if worker and not worker.draining:
             return None if worker.ready else worker.progress.phase
         return self._failures.get(model.path)
 
@@ -91,12 +91,12 @@ class Pool:
 
         if model not in self._remotes:
             self._remotes[model] = RemoteEngine(model)
-        return self._remotes[model].run(_filled(options, self._defaults), work)
+        return self._remotes[model].run(_with_defaults(options, self._defaults), work)
 
     async def _run_once(self, model: ModelSpec, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
         worker = self._worker_for(model, options)
         started, cold, load_s = time.monotonic(), worker.ready is None, 0.0
-        with worker.attend() as (request_id, inbox):
+        with worker.open_request() as (request_id, inbox):
             while True:
                 event = await inbox.get()
                 if isinstance(event, LocalchatError):
@@ -116,23 +116,23 @@ class Pool:
 
     def _worker_for(self, model: ModelSpec, options: LoadOptions) -> Worker:
         old = self._newest(model)
-        if old and old.suits(options, self._defaults):
+        if old and old.matches(options, self._defaults):
             return old
-        worker = Worker(model, _filled(options, self._defaults))
-        news = self._news.pop(model.path, None)
+        worker = Worker(model, _with_defaults(options, self._defaults))
+        reason = self._unload_reasons.pop(model.path, None)
         if old and isinstance(old.error, WorkerLostError):
-            news = str(old.error)
-        if news:
-            worker.tell(Notice(f"{news} Loading it again."))
-        if old and not old.retiring:
-            worker.tell(Notice(f"Reloading {model.id} with {_changes(old.options, worker.options)}."))
-            old.retire()
-        self._workers[worker] = asyncio.create_task(self._keep(worker, old))
+            reason = str(old.error)
+        if reason:
+            worker.broadcast(Notice(f"{reason} Loading it again."))
+        if old and not old.draining:
+            worker.broadcast(Notice(f"Reloading {model.id} with {_describe_changes(old.options, worker.options)}."))
+            old.drain()
+        self._workers[worker] = asyncio.create_task(self._supervise(worker, old))
         return worker
 
-    async def _keep(self, worker: Worker, old: Worker | None) -> None:
+    async def _supervise(self, worker: Worker, old: Worker | None) -> None:
         try:
-            await worker.run(self._turn(worker, old))
+            await worker.run(self._load_slot(worker, old))
         finally:
             path = worker.model.path
             if worker.error and not worker.ready:
@@ -141,58 +141,60 @@ class Pool:
                 self._failures.pop(path, None)
             if isinstance(worker.error, WorkerLostError) and self._newest(worker.model) is worker:
                 log.info("%s", worker.error)
-                self._news[path] = str(worker.error)
+                self._unload_reasons[path] = str(worker.error)
             del self._workers[worker]
-            worker.gone.set()
+            worker.exited.set()
 
     @contextlib.asynccontextmanager
-    async def _turn(self, worker: Worker, old: Worker | None) -> AsyncIterator[None]:
+    async def _load_slot(self, worker: Worker, old: Worker | None) -> AsyncIterator[None]:
         """Wait until `worker` may load: a model is never in memory twice, and others make room for it."""
         if old:
-            await _outwait(old, worker)
-        if self._load_turn.locked():
-            worker.tell(Progress("waiting for another model to load"))
-        async with self._load_turn:
-            while not worker.retiring or worker.requests:
+            await _wait_for_exit(old, worker)
+        if self._load_lock.locked():
+            worker.broadcast(Progress("waiting for another model to load"))
+        async with self._load_lock:
+            while not worker.draining or worker.requests:
                 loaded = [other for other in self._workers if other.ready]
                 if not loaded or await asyncio.to_thread(memory.has_room, worker, loaded):
                     break
-                other = min(loaded, key=lambda other: (not other.retiring, other.requests, -other.idle_seconds))
-                if not other.retiring:
-                    worker.tell(Notice(f"Unloading {other.model.id} to make room for {worker.model.id}."))
-                    other.retire()
-                await _outwait(other, worker)
+                other = min(loaded, key=lambda other: (not other.draining, other.requests, -other.idle_seconds))
+                if not other.draining:
+                    worker.broadcast(Notice(f"Unloading {other.model.id} to make room for {worker.model.id}."))
+                    other.drain()
+                await _wait_for_exit(other, worker)
             yield
 
-    async def tidy(self) -> None:
+    async def evict_idle(self) -> None:
         """Let go of what has been idle for long, or of the idlest model if memory has run short."""
-        self._tidy_workers()
+        self._evict_idle_workers()
         unused = [model for model, remote in self._remotes.items() if remote.idle_seconds > self.idle_seconds]
         await asyncio.gather(*(self._remotes.pop(model).stop() for model in unused))
 
-    def _tidy_workers(self) -> None:
-        resting = [worker for worker in self._workers if worker.idle_seconds and not worker.retiring]
+    def _evict_idle_workers(self) -> None:
+        resting = [worker for worker in self._workers if worker.idle_seconds and not worker.draining]
         if not resting:
             return
         idlest = max(resting, key=lambda worker: worker.idle_seconds)
         if idlest.idle_seconds > self.idle_seconds:
             log.info("%s: unloading, as it is idle", idlest.model.id)
-            idlest.retire()
+            idlest.drain()
         elif (len(self._workers) > 1 or idlest.idle_seconds > _GRACE_SECONDS) and memory.is_short():
-            if any(worker.retiring for worker in self._workers if worker.ready and not worker.requests):
+            if any(worker.draining for worker in self._workers if worker.ready and not worker.requests):
                 return  # its memory is on the way back
-            news = self._news[idlest.model.path] = f"Memory ran short, so the idle {idlest.model.id} was unloaded."
-            idlest.tell(Notice(news))
-            idlest.retire()
+            reason = self._unload_reasons[idlest.model.path] = (
+                f"Memory ran short, so the idle {idlest.model.id} was unloaded."
+            )
+            idlest.broadcast(Notice(reason))
+            idlest.drain()
             for worker in self._workers:
                 if worker.requests:
-                    worker.tell(Notice(news))
+                    worker.broadcast(Notice(reason))
 
     async def unload(self, model_id: str) -> bool:
         workers = [worker for worker in self._workers if worker.model.id == model_id]
         for worker in workers:
-            worker.retire()
-        await asyncio.gather(*(worker.gone.wait() for worker in workers))
+            worker.drain()
+        await asyncio.gather(*(worker.exited.wait() for worker in workers))
         return bool(workers)
 
     async def stop(self) -> None:
@@ -203,10 +205,10 @@ class Pool:
         await asyncio.gather(*self._workers.values(), *(remote.stop() for remote in self._remotes.values()))
 
 
-async def _outwait(leaving: Worker, waiting: Worker) -> None:
+async def _wait_for_exit(leaving: Worker, waiting: Worker) -> None:
     if leaving.requests and not leaving.error:
-        waiting.tell(Progress(f"waiting for {leaving.model.id} to finish its replies"))
-    await leaving.gone.wait()
+        waiting.broadcast(Progress(f"waiting for {leaving.model.id} to finish its replies"))
+    await leaving.exited.wait()
 
 
 def _check_kind(model: ModelSpec, work: Work | None) -> None:
@@ -219,7 +221,7 @@ def _check_kind(model: ModelSpec, work: Work | None) -> None:
         )
 
 
-def _filled(options: LoadOptions, defaults: LoadOptions) -> LoadOptions:
+def _with_defaults(options: LoadOptions, defaults: LoadOptions) -> LoadOptions:
     return structs.replace(
         options,
         device=defaults.device if options.device == "auto" else options.device,
@@ -228,7 +230,7 @@ def _filled(options: LoadOptions, defaults: LoadOptions) -> LoadOptions:
     )
 
 
-def _changes(old: LoadOptions, new: LoadOptions) -> str:
+def _describe_changes(old: LoadOptions, new: LoadOptions) -> str:
     changed = {name: value for name, value in structs.asdict(new).items() if value != getattr(old, name)}
     words = {name: "auto" if value is None else str(value).lower() for name, value in changed.items()}
     if "draft" in words and new.draft_model:

@@ -15,8 +15,8 @@ import msgspec
 from localchat import __version__
 from localchat.errors import LocalchatError, UsageError
 from localchat.messages import Failure
-from localchat.server.claim import claim
-from localchat.server.link import (
+from localchat.server.pool import Pool
+from localchat.server.rpc import (
     TOKEN_CHARS,
     Address,
     Call,
@@ -29,12 +29,12 @@ from localchat.server.link import (
     encode_line,
     service_file,
 )
-from localchat.server.pool import Pool
+from localchat.server.singleton import service_lock
 from localchat.server.tasks import first_of
 from localchat.server.worker import MAX_LINE_BYTES
 
 DRAIN_SECONDS = 600.0
-_FAREWELL_SECONDS = 2.0  # for errors to reach the callers that were cut off
+_FLUSH_SECONDS = 2.0  # for errors to reach the callers that were cut off
 _LINGER_SECONDS = 60.0  # of a background service that has no model
 _TOKEN_SECONDS = 10.0
 _TICK_SECONDS = 0.5
@@ -52,19 +52,19 @@ class Service:
         self.closing = asyncio.Event()
         self._url = url
         self._token, self._proof = secrets.token_hex(TOKEN_CHARS // 2), secrets.token_hex(TOKEN_CHARS // 2)
-        self._hurry = asyncio.Event()
+        self._stop_now = asyncio.Event()
         self._calls = 0
-        self._quiet = asyncio.Event()
-        self._quiet.set()
+        self._no_calls = asyncio.Event()
+        self._no_calls.set()
         self._worked_at = time.monotonic()
-        self._stoppers: list[asyncio.StreamWriter] = []
+        self._stop_callers: list[asyncio.StreamWriter] = []
 
     def stop(self, drain: bool) -> None:
         if not self.closing.is_set():
             log.info("Stopping once the replies in progress have finished" if drain else "Stopping")
         self.closing.set()
         if not drain:
-            self._hurry.set()
+            self._stop_now.set()
 
     def terminate(self) -> None:
         """What SIGTERM does: the first drains, and a second cuts the replies off."""
@@ -74,13 +74,13 @@ class Service:
     def busy(self) -> Iterator[None]:
         """A call that a drain waits for."""
         self._calls += 1
-        self._quiet.clear()
+        self._no_calls.clear()
         try:
             yield
         finally:
             self._calls -= 1
             if not self._calls:
-                self._quiet.set()
+                self._no_calls.set()
 
     @contextlib.asynccontextmanager
     async def running(self, take_over: Callable[[], None] | None = None) -> AsyncIterator[None]:
@@ -88,30 +88,30 @@ class Service:
         server = await asyncio.start_server(self._connection, "127.0.0.1", 0, limit=MAX_LINE_BYTES)
         address = Address(os.getpid(), server.sockets[0].getsockname()[1], self._token, self._proof)
         try:
-            async with claim(address, take_over):
+            async with service_lock(address, take_over):
                 try:
                     yield
                 finally:
                     self.closing.set()
                     await self.pool.stop()
-                    await self.farewell()
+                    await self.flush_errors()
         finally:
             server.close()
-            for stopper in self._stoppers:
+            for stopper in self._stop_callers:
                 stopper.close()
 
-    async def farewell(self) -> None:
-        await first_of(self._quiet.wait(), asyncio.sleep(_FAREWELL_SECONDS))
+    async def flush_errors(self) -> None:
+        await first_of(self._no_calls.wait(), asyncio.sleep(_FLUSH_SECONDS))
 
     async def until_stopped(self) -> None:
         """Keep the pool tidy, and return once told to stop and drained."""
-        await first_of(self.closing.wait(), self._keep_house())
-        await first_of(self._quiet.wait(), self._hurry.wait(), asyncio.sleep(DRAIN_SECONDS))
+        await first_of(self.closing.wait(), self._housekeeping_loop())
+        await first_of(self._no_calls.wait(), self._stop_now.wait(), asyncio.sleep(DRAIN_SECONDS))
 
-    async def _keep_house(self) -> None:
+    async def _housekeeping_loop(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            await self.pool.tidy()
+            await self.pool.evict_idle()
             if self._url:
                 continue
             if not self.pool.empty:
@@ -134,7 +134,7 @@ class Service:
         except (OSError, EOFError, asyncio.CancelledError):
             pass  # the caller has left, or the service is ending
         finally:
-            if writer not in self._stoppers:
+            if writer not in self._stop_callers:
                 writer.close()
 
     def _answer(self, call: Call, writer: asyncio.StreamWriter) -> Awaitable[None]:
@@ -143,7 +143,7 @@ class Service:
         if isinstance(call, Unload):
             return self._unload(call, writer)
         if isinstance(call, Stop):
-            self._stoppers.append(writer)
+            self._stop_callers.append(writer)
             self.stop(call.drain)
         elif isinstance(call, Describe):
             writer.write(encode_line(Status(os.getpid(), __version__, self._url, self.pool.describe())))

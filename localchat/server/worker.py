@@ -17,7 +17,7 @@ from localchat.engine.protocol import Cancel, Command, Envelope, Load, Shutdown
 from localchat.errors import EngineError, LocalchatError
 from localchat.messages import MAX_INPUT_BYTES, Event, Failure, LoadOptions, ModelSpec, Notice, Progress, Ready
 from localchat.server.launch import detached, python_module
-from localchat.server.link import LoadedModel, encode_line
+from localchat.server.rpc import LoadedModel, encode_line
 from localchat.server.state import log_path, open_log
 
 MAX_LINE_BYTES = 8 * MAX_INPUT_BYTES  # JSON spells a control character in six
@@ -55,9 +55,9 @@ class Worker:
         self.options = options
         self.ready: Ready | None = None
         self.progress = Progress(_LOADING)
-        self.retiring = False  # it takes no new requests, and ends after those that it has
+        self.draining = False  # it takes no new requests, and ends after those that it has
         self.error: LocalchatError | None = None
-        self.gone = asyncio.Event()
+        self.exited = asyncio.Event()
         self._inboxes: dict[int, Inbox] = {}
         self._ids = itertools.count(1)
         self._notices: list[Notice] = []  # of the load, for requests that join it late
@@ -73,7 +73,7 @@ class Worker:
     def idle_seconds(self) -> float:
         return 0 if self._inboxes or not self.ready else time.monotonic() - self._used_at
 
-    def suits(self, wanted: LoadOptions, defaults: LoadOptions) -> bool:
+    def matches(self, wanted: LoadOptions, defaults: LoadOptions) -> bool:
         """An option that is left open takes what is loaded, but not a small window that an earlier caller left."""
         own, ready = self.options, self.ready
         if own.window and not wanted.window and not self.requests:
@@ -82,7 +82,7 @@ class Worker:
             if own.window < (defaults.window or USUAL_WINDOW):
                 return False
         return (
-            not self.retiring
+            not self.draining
             and wanted.device in ("auto", own.device, ready and ready.engine.device)
             and wanted.window in (None, own.window, ready and ready.window)
             and wanted.threads in (None, own.threads, ready and ready.threads)
@@ -95,11 +95,11 @@ class Worker:
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)  # in a Windows venv this only launches the real one
                 memory = sum(each.memory_info().rss for each in (process, *process.children()))
-        state = self.progress.phase if not self.ready else "unloading" if self.retiring else "ready"
+        state = self.progress.phase if not self.ready else "unloading" if self.draining else "ready"
         return LoadedModel(self.model.id, state, pid, self.ready, memory, self.requests, round(self.idle_seconds, 1))
 
     @contextlib.contextmanager
-    def attend(self) -> Iterator[tuple[int, Inbox]]:
+    def open_request(self) -> Iterator[tuple[int, Inbox]]:
         """An id to send work under, and its events. Leaving cancels whatever is left of that work."""
         request_id, inbox = next(self._ids), Inbox()
         so_far: list[Event] = [self.ready] if self.ready else [*self._notices, self.progress]
@@ -113,14 +113,14 @@ class Worker:
             self._used_at = time.monotonic()
             if self.ready:
                 self.send(Cancel(request_id))
-            if self.retiring:
-                self.retire()
+            if self.draining:
+                self.drain()
 
     def send(self, command: Command) -> None:
         if not self._ending and self._process and self._process.stdin and not self._process.stdin.is_closing():
             self._process.stdin.write(encode_line(command))
 
-    def tell(self, event: Progress | Notice | Ready) -> None:
+    def broadcast(self, event: Progress | Notice | Ready) -> None:
         """Pass something that concerns the model to all of its requests."""
         if isinstance(event, Notice):
             log.info("%s", event.text)
@@ -133,8 +133,8 @@ class Worker:
         for inbox in self._inboxes.values():
             inbox.put_nowait(event)
 
-    def retire(self) -> None:
-        self.retiring = True
+    def drain(self) -> None:
+        self.draining = True
         if not self._inboxes:
             self._end()
 
@@ -144,7 +144,7 @@ class Worker:
             self.error = error
             for inbox in self._inboxes.values():
                 inbox.put_nowait(error)
-        self.retiring = True
+        self.draining = True
         self._end()
 
     def _end(self) -> None:
@@ -170,7 +170,7 @@ class Worker:
                 await self._load(events)
             async for envelope in events:
                 self._deliver(envelope)
-            await self._mourn()
+            await self._report_exit()
         except LocalchatError as error:
             self.fail(error)
         except Exception as error:
@@ -201,7 +201,7 @@ class Worker:
         started = time.monotonic()
         log.info("%s: %s", self.model.id, _LOADING)
         self.progress = Progress(_LOADING)
-        self.tell(self.progress)
+        self.broadcast(self.progress)
         self.send(Load(self.model, self.options))
         async for envelope in events:
             if isinstance(event := envelope.event, Failure):
@@ -210,7 +210,7 @@ class Worker:
                 self.ready, self._used_at = event, time.monotonic()
                 place = f"{event.engine.device}, window {event.window:,}"
                 log.info("%s: loaded in %.1f s (%s)", self.model.id, self._used_at - started, place)
-                self.tell(event)
+                self.broadcast(event)
                 return
             self._deliver(envelope)
 
@@ -221,9 +221,9 @@ class Worker:
         elif envelope.id == 0 and isinstance(event, Failure):
             self.fail(WorkerLostError(event.message))
         elif envelope.id == 0 and isinstance(event, Progress | Notice):
-            self.tell(event)
+            self.broadcast(event)
 
-    async def _mourn(self) -> None:
+    async def _report_exit(self) -> None:
         """Explain an exit that nobody asked for."""
         assert self._process
         status = await self._process.wait()
@@ -231,10 +231,10 @@ class Worker:
             fate = "was killed, perhaps because memory ran out"
         else:
             fate = f"ended with {'signal' if status < 0 else 'status'} {abs(status)} (see {log_path('worker')})"
-        advice = self._after_crash(_CRASHES[status]) if status in _CRASHES else ""
+        advice = self._crash_hint(_CRASHES[status]) if status in _CRASHES else ""
         self.fail(WorkerLostError(f"The process that ran {self.model.id} {fate}.{advice}"))
 
-    def _after_crash(self, how: str) -> str:
+    def _crash_hint(self, how: str) -> str:
         from localchat.backends.kernels.verdicts import note_crash
         from localchat.models.weights import examine
 

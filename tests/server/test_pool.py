@@ -86,11 +86,11 @@ async def test_models_make_room_for_each_other_but_finish_their_replies(pool, sc
 async def test_a_model_is_unloaded_when_idle_but_never_in_mid_reply(pool, scripted):
     pool.idle_seconds = 0
     events = await replying(pool, scripted)
-    await pool.tidy()
+    await pool.evict_idle()
     assert loaded(pool) == [scripted.id]
     await events.aclose()
     while loaded(pool):
-        await pool.tidy()
+        await pool.evict_idle()
         await asyncio.sleep(0)
     set_script(scripted.path)
     assert (await rest(start(pool, scripted)))[-1].timings.why[0] == "loaded the model"
@@ -102,8 +102,8 @@ async def test_when_memory_runs_short_the_idlest_model_goes_and_its_user_is_told
         await rest(start(pool, model))
     with monkeypatch.context() as patch:
         patch.setattr(hardware, "free_memory", lambda: 0)
-        await pool.tidy()
-        await pool.tidy()
+        await pool.evict_idle()
+        await pool.evict_idle()
     assert loaded(pool) == [other.id]
     await pool.unload(scripted.id)
     assert "Memory ran short" in notices(await rest(start(pool, scripted)))[0]
@@ -114,10 +114,10 @@ async def test_a_failed_load_is_remembered_until_one_works(pool, scripted):
     with pytest.raises(ModelError, match="cannot load"):
         await rest(start(pool, scripted))
     await pool.unload(scripted.id)
-    assert "cannot load" in pool.obstacle(scripted)
+    assert "cannot load" in pool.not_ready_reason(scripted)
     set_script(scripted.path)
     await rest(start(pool, scripted))
-    assert pool.obstacle(scripted) is None
+    assert pool.not_ready_reason(scripted) is None
 
 
 def test_room_is_judged_by_free_memory_and_by_what_is_loaded(scripted, monkeypatch):

@@ -11,7 +11,7 @@ import pytest
 from localchat import __version__, client
 from localchat.errors import EngineError
 from localchat.messages import LoadOptions, Message, Request, Text
-from localchat.server.link import read_address, service_file
+from localchat.server.rpc import read_address, service_file
 from tests.conftest import LOCALCHAT, wait_for
 from tests.scripted import set_script
 from tests.server.harness import LONG, Server, answer, is_gone
@@ -68,7 +68,7 @@ def test_an_older_service_finishes_its_replies_and_is_replaced(scripted, monkeyp
 
 
 def _is_closing():
-    with client.dial() as link:
+    with client.connect() as link:
         return link.hello.closing
 
 

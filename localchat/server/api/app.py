@@ -69,7 +69,7 @@ class App:
             if path in POSTS:
                 await handler.answer(self._port, POSTS[path])
             elif path == _HEALTH:
-                obstacle = self._port.obstacle()
+                obstacle = self._port.not_ready_reason()
                 await handler.send_json({"status": obstacle or "ready"}, 503 if obstacle else 200)
             else:
                 with self._port.service.busy():

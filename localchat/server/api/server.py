@@ -39,13 +39,13 @@ class ApiServer:
         if self.service.closing.is_set():
             raise EngineError("`localchat serve` is stopping, and takes no new requests.", "Start it again.")
 
-    def obstacle(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         """What a request for the served model would now wait for, or fail on."""
         if isinstance(self._outcome, LocalchatError):
             return str(self._outcome)
         if self.service.closing.is_set():
             return "stopping"
-        in_pool = self.loading and self.service.pool.obstacle(self.loading)
+        in_pool = self.loading and self.service.pool.not_ready_reason(self.loading)
         return in_pool or (None if self._outcome else self.phase)
 
     def run(self, model: ModelSpec, work: Work | None) -> AsyncGenerator[Event, None]:

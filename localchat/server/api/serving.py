@@ -31,8 +31,8 @@ log = logging.getLogger("localchat")
 class Serving:
     def __init__(self, listening: Listening, settings: Settings, guards: AccessPolicy) -> None:
         self.service = Service(Pool(settings.idle_minutes * 60, settings.load_options()), listening.url)
-        self._port, self._sockets = ApiServer(self.service, settings), listening.sockets
-        self._app = App(self._port, guards)
+        self._api, self._sockets = ApiServer(self.service, settings), listening.sockets
+        self._app = App(self._api, guards)
 
     async def run(self, choose: Callable[[], ModelRegistry], announce: Callable[[ModelRegistry], None]) -> None:
         """Until the service is stopped. `choose` may ask questions and download, so it gets a thread."""
@@ -41,11 +41,11 @@ class Serving:
             try:
                 await first_of(self._start(stack, choose, announce), self.service.until_stopped())
             except LocalchatError as error:
-                self._port.started(error)
-                await self.service.farewell()
+                self._api.started(error)
+                await self.service.flush_errors()
                 raise
             finally:
-                self._port.started(EngineError("It was stopped."))
+                self._api.started(EngineError("It was stopped."))
                 close_port()  # before `localchat stop` is told that all has ended
 
     async def _start(
@@ -54,36 +54,38 @@ class Serving:
         choose: Callable[[], ModelRegistry],
         announce: Callable[[ModelRegistry], None],
     ) -> None:
-        self._enter("finding the model")
+        self._set_phase("finding the model")
         directory = await in_thread(choose)
-        await stack.enter_async_context(self.service.running(lambda: self._enter(_TAKING_OVER)))
-        self._port.loading = directory.served
-        await self._try_out(directory.served)
-        self._port.started(directory)
+        await stack.enter_async_context(self.service.running(lambda: self._set_phase(_TAKING_OVER)))
+        self._api.loading = directory.served
+        await self._warm_up(directory.served)
+        self._api.started(directory)
         announce(directory)
         await asyncio.Event().wait()
 
-    def _enter(self, phase: str) -> None:
-        if phase != self._port.phase:
-            self._port.phase = phase
+    def _set_phase(self, phase: str) -> None:
+        if phase != self._api.phase:
+            self._api.phase = phase
             log.info("%s", phase.capitalize())
 
-    async def _try_out(self, model: ModelSpec) -> None:
-        await self._finish(model, None)
-        self._enter("trying a first request")
+    async def _warm_up(self, model: ModelSpec) -> None:
+        await self._run_request(model, None)
+        self._set_phase("trying a first request")
         if model.kind == "embedding":
-            await self._finish(model, Embed(0, ["Hello."]))
+            await self._run_request(model, Embed(0, ["Hello."]))
             return
         try:
-            await self._finish(model, Generate(0, Request((Message("user", "Hello."),), max_tokens=2, origin="api")))
+            await self._run_request(
+                model, Generate(0, Request((Message("user", "Hello."),), max_tokens=2, origin="api"))
+            )
         except ModelError as error:  # a base model can still continue text
-            await self._finish(model, Generate(0, Request(prompt="Hello", max_tokens=2, origin="api")))
+            await self._run_request(model, Generate(0, Request(prompt="Hello", max_tokens=2, origin="api")))
             log.info("%s", error)
 
-    async def _finish(self, model: ModelSpec, work: Work | None) -> None:
-        async for event in self._port.run(model, work):
+    async def _run_request(self, model: ModelSpec, work: Work | None) -> None:
+        async for event in self._api.run(model, work):
             if isinstance(event, Ready):
-                self._port.windows[model.id] = event.window
+                self._api.windows[model.id] = event.window
             elif isinstance(event, Notice) and model.remote and work is None:  # a worker logs its own
                 log.info("%s", event.text)
 

@@ -15,7 +15,7 @@ from localchat import __version__
 from localchat.errors import ContextLengthError, EngineError, LocalchatError, ModelError, ModelNotFoundError, UsageError
 from localchat.messages import MAX_INPUT_BYTES, Event, ModelSpec, Progress, RemoteAccess
 from localchat.server.api.listen import is_loopback
-from localchat.server.link import encode_line
+from localchat.server.rpc import encode_line
 from localchat.text import human_time
 
 T = TypeVar("T")

@@ -21,12 +21,12 @@ from localchat.messages import (
     Tokens,
     Usage,
 )
-from localchat.server.link import STOPPED
 from localchat.server.remote.body import request_body
 from localchat.server.remote.connection import SLOW_SECONDS, Connection, Emit, PassingFault
 from localchat.server.remote.fitting import Fitter
 from localchat.server.remote.probe import probe
 from localchat.server.remote.reply import Chunk, RemoteReply, stream_data
+from localchat.server.rpc import STOPPED
 
 ASSUMED_WINDOW = 4096
 _FRESH_SECONDS = 60.0  # a server that has been left alone for longer may be running something else

@@ -164,14 +164,14 @@ async def test_requests_that_are_being_fitted_leave_a_thread_to_look_up_the_host
 async def test_a_remote_is_forgotten_when_idle_but_never_in_mid_reply(pool, start_remote):
     start_remote()
     await run(pool, asking())
-    await pool.tidy()
+    await pool.evict_idle()
     assert not pool.empty
     pool.idle_seconds = 0
     async for _ in pool.run(resolve("@box"), LoadOptions(), asking()):
-        await pool.tidy()
+        await pool.evict_idle()
         assert not pool.empty
     while not pool.empty:
-        await pool.tidy()
+        await pool.evict_idle()
 
 
 async def test_stopping_ends_a_reply_with_an_error(pool, start_remote):
@@ -188,7 +188,7 @@ async def test_nothing_listening(pool, start_remote):
     start_remote().close()
     with pytest.raises(EngineError, match=r"nothing is listening at 127\.0\.0\.1:\d+\. Start the server"):
         await run(pool, None)
-    assert "nothing is listening" in pool.obstacle(resolve("@box"))
+    assert "nothing is listening" in pool.not_ready_reason(resolve("@box"))
 
 
 async def test_still_loading(pool, start_remote):

@@ -104,7 +104,7 @@ def encode_line(value: object) -> bytes:
         return well_formed(json.dumps(msgspec.to_builtins(value), ensure_ascii=False)).encode() + b"\n"
 
 
-class Link:
+class ServiceConnection:
     """A blocking connection to the service, good for one call."""
 
     def __init__(self, connection: socket.socket, hello: Hello) -> None:
@@ -143,13 +143,13 @@ class Link:
         del self._buffer[: end + 1]
         return line
 
-    def hang_up(self) -> None:
+    def abort(self) -> None:
         """End the call, and wake a thread that waits on it."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
 
-def dial() -> Link | None:
+def connect() -> ServiceConnection | None:
     """Connect to the service, if one answers."""
     if (address := read_address()) is None:
         return None
@@ -163,5 +163,5 @@ def dial() -> Link | None:
             hello = msgspec.json.decode(lines.readline(4096), type=Hello)
         if hello.proof == address.proof:
             on_failure.pop_all()
-            return Link(connection, hello)
+            return ServiceConnection(connection, hello)
     return None

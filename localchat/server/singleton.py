@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from filelock import BaseFileLock, FileLock, Timeout
 
 from localchat.errors import EngineError
-from localchat.server.link import Address, Stop, dial, encode_line, read_address, service_file
+from localchat.server.rpc import Address, Stop, connect, encode_line, read_address, service_file
 from localchat.server.state import owner_only, writing_state
 
 _RETRY_SECONDS = 0.03
@@ -20,7 +20,7 @@ class AlreadyRunningError(EngineError):
 
 
 @contextlib.asynccontextmanager
-async def claim(address: Address, take_over: Callable[[], None] | None) -> AsyncIterator[None]:
+async def service_lock(address: Address, take_over: Callable[[], None] | None) -> AsyncIterator[None]:
     """Hold the lock and publish `address`. Given `take_over`, drain a background service, calling it if one runs."""
     with contextlib.ExitStack() as held:
         with writing_state() as state:
@@ -31,7 +31,7 @@ async def claim(address: Address, take_over: Callable[[], None] | None) -> Async
             try:
                 await _win(lock, take_over)
                 held.callback(lock.release)
-                held.callback(_withdraw, address)
+                held.callback(_unpublish, address)
                 _publish(address)
             finally:
                 turnstile.release()
@@ -39,11 +39,11 @@ async def claim(address: Address, take_over: Callable[[], None] | None) -> Async
 
 
 def check_not_served() -> None:
-    """Lets a second `serve` end before it does anything slow. `claim` has the last word."""
-    if link := dial():
-        with link:
-            if link.hello.url and not link.hello.closing:
-                raise _already_running(link.hello.url)
+    """Lets a second `serve` end before it does anything slow. `service_lock` has the last word."""
+    if connection := connect():
+        with connection:
+            if connection.hello.url and not connection.hello.closing:
+                raise _already_running(connection.hello.url)
 
 
 def _already_running(url: str | None) -> AlreadyRunningError:
@@ -63,13 +63,13 @@ def _try(lock: BaseFileLock) -> bool:
 async def _win(lock: BaseFileLock, take_over: Callable[[], None] | None) -> None:
     heard = time.monotonic()
     while not _try(lock):
-        if link := await asyncio.to_thread(dial):
+        if connection := await asyncio.to_thread(connect):
             heard = time.monotonic()
-            with link:
-                if not link.hello.closing:
-                    if link.hello.url or not take_over:
-                        raise _already_running(link.hello.url)
-                    link.send(Stop(drain=True))
+            with connection:
+                if not connection.hello.closing:
+                    if connection.hello.url or not take_over:
+                        raise _already_running(connection.hello.url)
+                    connection.send(Stop(drain=True))
             if take_over:
                 take_over()
         elif time.monotonic() - heard > _PATIENCE_SECONDS:
@@ -87,7 +87,7 @@ def _publish(address: Address) -> None:
         file.write(encode_line(address))
 
 
-def _withdraw(address: Address) -> None:
+def _unpublish(address: Address) -> None:
     if read_address() == address:
         with contextlib.suppress(OSError):
             service_file().unlink()
