@@ -33,7 +33,7 @@ class InputError(LocalchatError):
 
 
 class ContextLengthError(LocalchatError):
-    """A prompt does not fit the window and may not be cut."""
+    """A prompt does not fit the context window and may not be cut."""
 
     code = "context_length_exceeded"
 
@@ -70,5 +70,10 @@ def error_from_code(code: str, cause: str, hint: str = "") -> LocalchatError:
 
 
 def first_line(error: Exception) -> str:
-    """Of any library's error, as a clause."""
+    """Of a library's error, as a clause. One of ours has its `cause`."""
     return str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__
+
+
+def cause_of(error: Exception) -> str:
+    """What happened, ending in a full stop, whether the error is ours or a library's."""
+    return error.cause if isinstance(error, LocalchatError) else f"{first_line(error)}."

@@ -64,7 +64,7 @@ class DraftContext(NamedTuple):
 
 
 class DraftPredictor(Protocol):
-    """Says cheaply what a model is likely to say: a draft model, or the model's own MTP head."""
+    """Proposes draft tokens for speculative decoding: a draft model, or the model's own MTP head."""
 
     def pending_tokens(self, context: DraftContext) -> int:
         """How many tokens `start` would have to process."""
@@ -77,7 +77,7 @@ class DraftPredictor(Protocol):
 
 
 class Backend(ABC):
-    """Runs tokens for numbered sequences, which together hold at most `window` tokens. Used from one thread."""
+    """Runs tokens for numbered sequences, which share one context window. Used from one thread."""
 
     text: ModelText
     window: int

@@ -61,7 +61,7 @@ def _build(package: str, backend: str, devices: Callable[[], list[str]]) -> Buil
     try:
         return build._replace(kernels=own_kernels(backend).name)
     except UnavailableError as error:
-        return build._replace(why_stock=str(error))
+        return build._replace(why_stock=error.reason)
 
 
 def _torch_devices() -> list[str]:

@@ -104,7 +104,7 @@ def read_optional_json(path: Path) -> dict[str, Any]:
     except FileNotFoundError:
         return {}
     except (OSError, TypeError, ValueError) as error:
-        raise ModelError(f"Cannot read {path}: {error}.", "Mend it, or download the model again.") from None
+        raise ModelError(f"Cannot read {path}: {error}.", "Fix it, or download the model again.") from None
 
 
 def _spelling(token: Any) -> str:

@@ -32,7 +32,7 @@ def list_models(as_json: bool) -> None:
     models.sort(key=lambda model: model.record.id.casefold())
     for entry in damaged:
         if entry.record.is_own:
-            say(f"{entry.record.id} is damaged: {entry.problem} `localchat pull {entry.record.id}` does that.")
+            say(f"{entry.record.id} is damaged: {entry.error}")
     if as_json:
         print_json([_summary(model) for model in models])
     elif models:

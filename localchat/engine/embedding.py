@@ -21,7 +21,7 @@ def load_embedder(model: ModelSpec, options: LoadOptions, report: Report) -> tup
     def attempt(setup: BackendSetup) -> tuple[Embedder, Ready]:
         embedder = loading.open_embedder(model, setup, threads)
         if not np.isfinite(np.frombuffer(embedder.embed(["A test."]).rows[0], "<f4")).all():
-            raise ModelError("its embeddings were not numbers")
+            raise ModelError("Its embeddings were not numbers.")
         return embedder.embed, Ready(engine_info(model, setup), embedder.window, threads, setup.dtype)
 
     return load_with_fallbacks(model, options, attempt, report)

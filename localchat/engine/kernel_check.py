@@ -14,7 +14,7 @@ from localchat.backends.kernels.library import UnavailableError
 from localchat.backends.kernels.verdicts import Verdict, find_verdict
 from localchat.backends.limits import MAX_STEP_TOKENS
 from localchat.engine import selftest
-from localchat.errors import first_line
+from localchat.errors import LocalchatError, first_line
 from localchat.messages import ModelSpec, Notice, Progress
 
 Report = Callable[[Progress | Notice], None]
@@ -34,16 +34,16 @@ class _Sample(NamedTuple):
 def open_fastest(
     model: ModelSpec, stock: BackendSetup, window: int, threads: int, report: Report
 ) -> tuple[Backend, BackendSetup]:
-    """The model, and the setup that it is on: `stock`, with our kernels where they serve."""
+    """The model, and the setup that it is on: `stock`, with our kernels if they pass."""
     try:
         kernels = (
             loading.own_kernels(model.backend) if stock.device == "cpu" and model.quant not in _UNQUANTIZED else None
         )
     except UnavailableError:  # `doctor` says why
         kernels = None
-    ours, kept = stock._replace(kernels=kernels), find_verdict(model, kernels) if kernels else None
-    if kept or not kernels:
-        setup = stock if kept and kept.failure else ours
+    ours, saved = stock._replace(kernels=kernels), find_verdict(model, kernels) if kernels else None
+    if saved or not kernels:
+        setup = stock if saved and saved.failure else ours
         return loading.open_backend(model, setup, window, threads), setup
 
     report(Progress("checking the kernels"))
@@ -64,7 +64,8 @@ def open_fastest(
                     verdict.save()
                     return backend, ours
         except Exception as error:  # as when memory is short. That may pass, so the next load checks again
-            verdict = structs.replace(verdict, failure=f"they failed: {first_line(error)}")
+            reason = f'"{error.cause}"' if isinstance(error, LocalchatError) else first_line(error)
+            verdict = structs.replace(verdict, failure=f"they failed: {reason}")
             break
         if wrong:
             break

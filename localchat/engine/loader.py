@@ -1,4 +1,4 @@
-"""Loads a model the fastest way that passes its self-test, and what drafts for it."""
+"""Loads a model the fastest way that passes its self-test, and its draft model or MTP head."""
 
 import gc
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from localchat.engine.drafting import prediction
 from localchat.engine.drafting.draft_model import DraftModel, tokenizer_difference
 from localchat.engine.kernel_check import Report, open_fastest
 from localchat.engine.window import choose_window
-from localchat.errors import LocalchatError, ModelError, first_line
+from localchat.errors import LocalchatError, ModelError, cause_of
 from localchat.messages import EngineInfo, LoadOptions, ModelSpec, Notice, Progress, Ready
 from localchat.models.drafts import missing_draft
 from localchat.models.weights import examine
@@ -46,11 +46,11 @@ def load(model: ModelSpec, options: LoadOptions, report: Report) -> Loaded:
         try:
             return _load_and_test(model, setup._replace(mtp=True), options, window, threads, report)
         except Exception as error:
-            reason = first_line(error)
+            cause = cause_of(error)
         loaded = _load_and_test(
             model, setup, options, window, threads, report
         )  # if this fails too, the head was not at fault
-        report(Notice(f"{model.id} runs without its MTP head, which failed: {reason}."))
+        report(Notice(f"{model.id} runs without its MTP head, which failed: {cause}"))
         return loaded
 
     loaded = load_with_fallbacks(model, options, attempt, report)
@@ -71,7 +71,7 @@ def _load_and_test(
         can_shift = options.shift and backend.can_shift
         if can_shift and not selftest.shift_is_correct(backend, logits):
             can_shift = False
-            report(Notice("This model's cache did not shift soundly, so a long chat is re-read after each cut."))
+            report(Notice("This model's KV cache failed its shift test, so a long chat is reprocessed after each cut."))
         profile = selftest.profile_steps(backend, in_tiles=not setup.kernels)
         head = prediction.measure(backend.mtp_head, backend, profile.step_seconds) if backend.mtp_head else None
     except Exception:
@@ -139,13 +139,13 @@ def load_with_fallbacks(
         try:
             return attempt(setup)
         except Exception as error:  # torch and its kernels raise many kinds
-            reason = first_line(error)
-            advice = "" if isinstance(error, LocalchatError) and ". " in reason else " Try another variant of it."
+            cause = f"{model.id} failed on {setup}: {cause_of(error)}"
+            hint = error.hint if isinstance(error, LocalchatError) else ""
         if following is None:
             break
-        report(Notice(f"{model.id} failed on {setup}: {reason}. Trying {following}."))
+        report(Notice(f"{cause} Trying {following}."))
         gc.collect()
-    raise ModelError(f"{model.id} failed on {setup}: {reason}.{advice}")
+    raise ModelError(cause, hint or "Try another variant of it.")
 
 
 def engine_info(model: ModelSpec, setup: BackendSetup, draft: str | None = None) -> EngineInfo:

@@ -22,7 +22,7 @@ _TIMED_SIZES = (1, 2, 4, 16)
 
 class StepProfile(NamedTuple):
     step_seconds: float  # of a plain step
-    costs: list[float]  # of a step with 0, 1, 2... guesses, in plain steps
+    costs: list[float]  # of a step with 0, 1, 2... draft tokens, in plain steps
     chunk: int  # prompt tokens in a step, which is also how long a cancelled request may run on
     shared_chunk: int  # the same, when others are waiting for the step to end
 
@@ -34,12 +34,12 @@ def check(backend: Backend) -> Logits:
     backend.rewind(0, 0)
     # Some models mask unused tokens with minus infinity, so only the best logit has to be finite.
     if not all(np.isfinite(row.max()) and row.max() > row.min() for row in rows):
-        raise ModelError("its logits were blank or not numbers")
+        raise ModelError("Its logits were blank or not numbers.")
     return rows[1]
 
 
 def shift_is_correct(backend: Backend, expected: Logits) -> bool:
-    """Text that is read at later positions and shifted back must give what `check` saw."""
+    """Text that is processed at later positions and shifted back must give what `check` saw."""
     tokens = sample_tokens(backend)
     _run(backend, tokens[:_PROMPT], _SHIFT_BY)
     backend.shift(0, 0, _SHIFT_BY)
@@ -95,7 +95,7 @@ def _per_token(seconds: list[float]) -> float:
 
 
 def _padded(size: int) -> int:
-    """What a step is charged as, so that guesses fill the kernels' tiles: 4 rows for weights, and 64 for attention."""
+    """What a step is charged as, so that drafts fill the kernels' tiles: 4 rows for weights, and 64 for attention."""
     tile = 1 if size <= 2 else 4 if size <= 32 else 64
     return size + -size % tile
 

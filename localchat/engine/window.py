@@ -1,4 +1,4 @@
-"""Choosing a model's window. It is remembered, since another window would move every cut in a long chat."""
+"""Choosing a model's context window. It is remembered, since another would move every cut in a long chat."""
 
 import zlib
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from localchat.models.files import write_atomically
 from localchat.models.memory import SMALLEST_WINDOW, USUAL_WINDOW, footprint
 from localchat.text import human_size
 
-_LARGEST = {"cpu": 16_384}  # a CPU would take too long to read more
+_LARGEST = {"cpu": 16_384}  # a CPU would take too long to prefill more
 _LARGEST_ON_GPU = 32_768
 _FREE_SHARE = 0.9
 _SPARE_SHARE = 0.5  # a window above the usual one must leave this much free
@@ -20,24 +20,24 @@ _SPARE_SHARE = 0.5  # a window above the usual one must leave this much free
 def choose_window(
     model: ModelSpec, draft: ModelSpec | None, device: str, wanted: int | None, report: Callable[[Notice], None]
 ) -> int:
-    size = footprint(model, draft)
+    needs = footprint(model, draft)
     if wanted:
-        if wanted > size.max_window:
-            report(Notice(f"{model.id} was trained for {size.max_window:,} tokens, so that is its window."))
-        return min(wanted, size.max_window)
+        if wanted > needs.max_window:
+            report(Notice(f"{model.id} was trained for {needs.max_window:,} tokens, so that is its context window."))
+        return min(wanted, needs.max_window)
     gpu = hardware.find_gpu() if device != "cpu" else None
     free = gpu.free_memory if gpu else hardware.free_memory()
     memo = folder("state") / "windows" / f"{zlib.crc32(ascii((model.path, device)).encode()):08x}"
     remembered = 0
     with suppress(OSError, ValueError):
         remembered = max(int(memo.read_bytes()), SMALLEST_WINDOW)
-    window = min(remembered or _LARGEST.get(device, _LARGEST_ON_GPU), size.max_window)
+    window = min(remembered or _LARGEST.get(device, _LARGEST_ON_GPU), needs.max_window)
     while window > SMALLEST_WINDOW:
-        if size.total(window) <= free * (_SPARE_SHARE if window > USUAL_WINDOW and not remembered else _FREE_SHARE):
+        if needs.total(window) <= free * (_SPARE_SHARE if window > USUAL_WINDOW and not remembered else _FREE_SHARE):
             break
         window = max(window // 2, SMALLEST_WINDOW)
-    if window < min(remembered or USUAL_WINDOW, size.max_window):
-        report(Notice(f"Only {human_size(free)} of memory is free, so the window is {window:,} tokens."))
+    if window < min(remembered or USUAL_WINDOW, needs.max_window):
+        report(Notice(f"Only {human_size(free)} of memory is free, so the context window is {window:,} tokens."))
     elif not remembered:
         with suppress(OSError):
             write_atomically(memo, str(window).encode())

@@ -71,7 +71,7 @@ class _CacheEntry:
         with file_lock(self._lock, lambda: advance("waiting for another download of", _size(self._partial))):
             if hub_cache.was_fetched(self._link):
                 return
-            # Mending another program's file does not make it ours to delete.
+            # Fixing another program's file does not make it ours to delete.
             is_ours = not os.path.lexists(self._link) or hub_cache.is_marked(self._link)
             if not self._is_intact(self._blob, advance):
                 self._fetch(advance)
@@ -104,8 +104,8 @@ class _CacheEntry:
                 return
             self._partial.unlink()
         raise hub.HubError(
-            f"{self._file.path} of {self._repo.id} failed its checksum {_WHOLE_FILE_TRIES} times. "
-            "A proxy or mirror may be altering it: try another network, or check HF_ENDPOINT."
+            f"{self._file.path} of {self._repo.id} failed its checksum {_WHOLE_FILE_TRIES} times.",
+            "A proxy or mirror may be altering it: try another network, or check HF_ENDPOINT.",
         )
 
     def _complete(self, digest: "hashlib._Hash", advance: Advance) -> None:
@@ -113,7 +113,7 @@ class _CacheEntry:
         pauses = iter(_RETRY_DELAYS)
         while (start := _size(self._partial)) < self._file.size:
             problem: hub.HubError = hub.TransientHubError(
-                f"The hub sent too little of {self._file.path}. Try again later."
+                f"The hub sent too little of {self._file.path}.", "Try again later."
             )
             try:
                 self._append(start, digest, advance)
@@ -125,7 +125,7 @@ class _CacheEntry:
                 advance("reconnecting for", start)
                 time.sleep(pause)
             else:
-                raise hub.TransientHubError(f"{problem} The download will resume.")
+                raise hub.TransientHubError(problem.cause, f"{problem.hint} The download will resume.")
 
     def _append(self, start: int, digest: "hashlib._Hash", advance: Advance) -> None:
         headers = {"Range": f"bytes={start}-"} if start else {}

@@ -49,13 +49,13 @@ def _installed_choice(model: ModelSpec) -> ModelSpec | None:
 
 
 def _named(name: str) -> ModelSpec:
-    advice = "Set draft_model to a small chat model on this machine, or to auto or none."
+    hint = "Set draft_model to a small chat model on this machine, or to auto or none."
     if name.startswith("@"):
-        raise UsageError(f"The draft model {name} runs on another machine.", f"{advice}")
+        raise UsageError(f"The draft model {name} runs on another machine.", hint)
     try:
         draft = locate(parse(name)).spec
     except (ModelError, ModelNotFoundError, UsageError) as error:
-        raise type(error)(f"The draft_model setting cannot be used. {error}") from None
+        raise type(error)(f"The draft_model setting cannot be used. {error.cause}", error.hint or hint) from None
     if draft.kind != "chat":
-        raise UsageError(f"The draft model {draft.id} is an embedding model.", f"{advice}")
+        raise UsageError(f"The draft model {draft.id} is an embedding model.", hint)
     return draft

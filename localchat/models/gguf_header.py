@@ -7,6 +7,8 @@ from collections import Counter
 
 from msgspec import Struct
 
+from localchat.errors import ModelError
+
 MAX_KEYS = 2048
 MAX_TENSORS = 2**16
 MAX_STRINGS = 2**22  # in all arrays together; the largest vocabularies, with their merges, have under a million
@@ -28,7 +30,14 @@ TENSOR_TYPES = {
 
 
 class FormatError(Exception):
-    """Its message completes a sentence that starts with the file's name."""
+    """Raised where the file's name is not known. `clause` completes a sentence that starts with that name."""
+
+    def __init__(self, clause: str) -> None:
+        super().__init__(clause)
+        self.clause = clause
+
+    def for_file(self, name: object, hint: str) -> ModelError:
+        return ModelError(f"{name} {self.clause}.", hint)
 
 
 class CutOffError(FormatError):

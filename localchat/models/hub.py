@@ -15,7 +15,7 @@ from huggingface_hub import constants, errors, get_session
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 from msgspec import Meta, Struct
 
-from localchat.errors import ModelError
+from localchat.errors import ModelError, first_line
 from localchat.models.files import is_inside
 
 T = TypeVar("T")
@@ -136,7 +136,7 @@ def opened(
         raise _explain(error, label) from None
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise TransientHubError(
-            f"Cannot reach {_host()} for {label}: {str(error).rstrip('.') or type(error).__name__}.",
+            f"Cannot reach {_host()} for {label}: {first_line(error)}.",
             "Check the network, HTTPS_PROXY and HF_ENDPOINT, then try again.",
         ) from None
 

@@ -55,7 +55,9 @@ def run_isolated(function: str, *arguments: Any, phase: str, report: Callable[[P
             raise value
         log.seek(0)
         lines = log.read().decode(errors="replace").strip().splitlines()
-        raise ModelError(f"Failed while {phase}: {lines[-1] if lines else 'the process was killed; is memory short?'}")
+        if not lines:
+            raise ModelError(f"Failed while {phase}: the process was killed.", "Free some memory, and try again.")
+        raise ModelError(f"Failed while {phase}: {lines[-1].rstrip('.')}.")
 
 
 def _follow(

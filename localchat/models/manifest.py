@@ -96,7 +96,7 @@ def _gguf_manifest(base: str, repo: Repo, ready: dict[str, str], tag: str | None
     try:
         header = gguf_header.read_start(hub.read_start(repo, first, _GGUF_START_BYTES))
     except gguf_header.FormatError as error:
-        raise ModelError(f"{first} in {base} {error}.", "Choose another copy of the model.") from None
+        raise error.for_file(f"{first} in {base}", "Choose another copy of the model.") from None
     if gguf_kind(header, f"{first} in {base}") == "embedding":
         raise ModelError(f"{base} is an embedding model, and those run on torch only.", "Pull its safetensors instead.")
     return ModelManifest(base, repo.commit, "chat", shape_from_gguf(header), sizes, repo=repo, paths=paths)
@@ -127,7 +127,7 @@ def _read_json(repo: Repo, path: str) -> dict[str, Any]:
     try:
         return parse_json(hub.read_start(repo, path, MAX_JSON_BYTES))
     except gguf_header.FormatError as error:
-        raise ModelError(f"{path} in {repo.id} {error}.", "Choose another copy of the model.") from None
+        raise error.for_file(f"{path} in {repo.id}", "Choose another copy of the model.") from None
 
 
 def _total(repo: Repo, paths: list[str]) -> int:

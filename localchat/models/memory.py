@@ -1,4 +1,4 @@
-"""How much memory a model takes when loaded, and how large a model suits a machine."""
+"""How much memory a model takes when loaded, and how large a model fits a machine."""
 
 import re
 from contextlib import suppress
@@ -58,7 +58,7 @@ class MemoryFit:
         return "too large" if not self.fits else "fits" if self.is_comfortable else "fits, but may be slow"
 
     def describe(self) -> str:
-        needs = f"{human_size(self.needed)} at a window of {self.window:,} tokens"
+        needs = f"{human_size(self.needed)} at a context window of {self.window:,} tokens"
         if self.peak > self.needed:
             needs += f" ({human_size(self.peak)} while loading)"
         return f"{needs}, of {human_size(self.limit)} usable: {self.verdict}"

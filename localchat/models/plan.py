@@ -31,7 +31,7 @@ class Plan:
     download: int
     disk: dict[Path, int]  # bytes to be written under each folder, at the most
     fit: MemoryFit
-    refusal: str | None
+    too_large: TooLargeError | None
 
     @property
     def id(self) -> str:
@@ -63,14 +63,14 @@ def make_plan(manifest: ModelManifest, quant: str | None, window: int | None, ma
     if quant not in manifest.sizes:
         disk[folder("data")] = round(size * _SPARE_DISK_SHARE) + scratch_bytes(manifest.parameters, quant)
     fit = _fit(manifest, quant, size, window, machine)
-    refusal = _short_of_disk(disk)
+    too_large = _short_of_disk(disk)
     if not fit.fits:
-        alternative = _suggest_alternative(manifest, quant, choices | {quant: size}, window, machine)
-        refusal = (
-            f"{manifest.base}:{quant} needs {human_size(fit.needed)} of memory, and this machine has "
-            f"{human_size(fit.limit)} to give. {alternative}"
+        too_large = TooLargeError(
+            f"{manifest.base}:{quant} needs {human_size(fit.needed)} of memory, and a model can use "
+            f"{human_size(fit.limit)} on this machine.",
+            _suggest_alternative(manifest, quant, choices | {quant: size}, window, machine),
         )
-    return Plan(manifest, quant, size, download, disk, fit, refusal and f"{refusal} --force goes on anyway.")
+    return Plan(manifest, quant, size, download, disk, fit, too_large)
 
 
 def _choices(manifest: ModelManifest) -> dict[str, int]:
@@ -112,15 +112,15 @@ def _suggest_alternative(
     return f"No variant of it fits; {catalog.recommend(machine)[0].model} would."
 
 
-def _short_of_disk(disk: dict[Path, int]) -> str | None:
+def _short_of_disk(disk: dict[Path, int]) -> TooLargeError | None:
     needed: Counter[int] = Counter()
     for path, size in disk.items():
         existing = next(place for place in (path, *path.parents) if place.exists())
         device, free = existing.stat().st_dev, shutil.disk_usage(existing).free
         needed[device] += size
         if size and needed[device] > free:
-            return (
-                f"The disk that holds {path} has {human_size(free)} free, and this needs {human_size(needed[device])}. "
-                "Free some space (`localchat list` shows each model's size), or choose a smaller model."
+            return TooLargeError(
+                f"The disk that holds {path} has {human_size(free)} free, and this needs {human_size(needed[device])}.",
+                "Free some space (`localchat list` shows each model's size), or choose a smaller model.",
             )
     return None

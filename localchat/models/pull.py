@@ -33,7 +33,7 @@ class DeclinedError(ModelNotFoundError):
 
 
 def pull(name: str, report: Report, *, force: bool = False, agree: Agree | None = None) -> Installed:
-    """Install a model, or bring it up to date. `report` may raise to cancel; `agree` is asked once the plan is told."""
+    """Install or update a model. `report` may raise to cancel; `agree` is asked once the plan is shown."""
     wanted = _installed_variant(_parse(name))
     found = _look_up(wanted, report)
     if isinstance(found, Installed):
@@ -54,13 +54,13 @@ def make(name: str, quant: str, report: Report, *, force: bool = False) -> Insta
 
 
 def pull_recommended(report: Report, *, agree: Agree | None = None) -> Installed:
-    """The best model for a first run on this machine that the hub will give out."""
+    """The best model for a first run on this machine that the hub lets us download."""
     *others, last = catalog.recommend()
     for variant in others:
         try:
             return pull(variant.model, report, agree=agree)
         except (RepoAccessError, TooLargeError) as error:
-            report(Notice(f"{str(error).partition('. ')[0]}. Trying the next model."))
+            report(Notice(f"{error.cause} Trying the next model."))
     return pull(last.model, report, agree=agree)
 
 
@@ -83,7 +83,7 @@ def _look_up(name: Name, report: Report) -> ModelManifest | Installed:
             found = _on_disk(name)
         except LocalchatError:
             raise error from None
-        report(Notice(f"{str(error).partition('. ')[0]}. Using the copy on this machine."))
+        report(Notice(f"{error.cause} Using the copy on this machine."))
         return found
 
 
@@ -108,8 +108,8 @@ def _install(manifest: ModelManifest, quant: str | None, report: Report, force: 
         report(Notice(f"{plan.id} is up to date."))
     else:
         report(Notice(plan.describe()))
-        if plan.refusal and not force:
-            raise TooLargeError(plan.refusal)
+        if plan.too_large and not force:
+            raise TooLargeError(plan.too_large.cause, f"{plan.too_large.hint} --force goes on anyway.")
     if agree and not agree(plan):
         raise DeclinedError("Nothing was downloaded.", "`localchat search` shows models to choose from.")
     lock = folder("state") / "locks" / record_folder(plan.id).name

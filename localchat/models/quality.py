@@ -46,8 +46,8 @@ def check(
     measured = measure(original, model, made.parent, report)
     if not measured.kl <= (limit := kl_limit(quant)):
         raise ModelError(
-            f"The {quant} weights came out too far from the original (KL {measured.kl:.2f}, where {limit} is the most "
-            "that is sound), and were thrown away.",
+            f"The {quant} weights came out too far from the original (KL {measured.kl:.2f}, over the limit of "
+            f"{limit}), and were deleted.",
             "Use a type with more bits, or a ready GGUF of this model.",
         )
     return measured
@@ -79,8 +79,7 @@ def probe_tokenizer(source: Path, model: ModelSpec, _report: Callable[[Progress]
     for probe in (*PROBES, f"a{wanted.eos}"):
         if made.encode_prompt(probe) != wanted.encode_prompt(probe):
             raise ModelError(
-                f"The converted tokenizer splits {probe!r} differently from the original, so the result was thrown "
-                "away.",
+                f"The converted tokenizer splits {probe!r} differently from the original, so the result was deleted.",
                 "Use the tag :int8 or :int4, which keep the model's own tokenizer, or a ready GGUF.",
             )
 

@@ -35,8 +35,8 @@ def check_supported(config: dict[str, Any], quant: str) -> None:
     if quant not in TORCH_TYPES + GGUF_TYPES:
         raise ModelError(
             f"localchat cannot make {quant}.",
-            f"It makes {', '.join(TORCH_TYPES + GGUF_TYPES)}. llama.cpp's other types need calibration data: look for "
-            "a ready GGUF with `localchat search`.",
+            f"Choose from: {', '.join(TORCH_TYPES + GGUF_TYPES)}. For llama.cpp's other types, which need calibration "
+            "data, look for a ready GGUF with `localchat search`.",
         )
     if config.get("quantization_config") or config.get("localchat_quant"):
         raise ModelError("This model is quantized already.", "Start from the full-size one.")
@@ -70,7 +70,9 @@ def quantize(source: Path, quant: str, target: Path, report: Callable[[Progress]
                 target.rename(folder / "replaced")
             made.replace(target)
     except OSError as error:
-        raise StorageError(f"Cannot write {target}: {error}.", "Check the folder's free space and rights.") from error
+        raise StorageError(
+            f"Cannot write {target}: {error}.", "Check the folder's free space and permissions."
+        ) from error
 
 
 @contextmanager

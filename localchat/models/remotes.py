@@ -51,11 +51,11 @@ def list_remotes() -> list[Remote]:
         if isinstance(stored.get("version"), int) and stored["version"] > VERSION:
             raise StorageError(f"{path} was written by a newer localchat.", "Upgrade to use it.")
         return msgspec.convert(stored, _File).remotes
-    except (ModelError, msgspec.ValidationError) as error:
-        cause = str(error).removeprefix(f"{path} ").removesuffix(" Download or copy it again.").rstrip(".")
-        raise StorageError(
-            f"Cannot read {path}: {cause}.", "Mend it, or remove it and add the remotes again."
-        ) from None
+    except ModelError as error:
+        cause = error.cause
+    except msgspec.ValidationError as error:
+        cause = f"Cannot read {path}: {error}."
+    raise StorageError(cause, "Fix it, or remove it and add the remotes again.")
 
 
 def remote_spec(name: str) -> ModelSpec:
@@ -75,10 +75,12 @@ def add_remote(name: str, url: str, key_env: str = "", model: str = "", window: 
     name = name.removeprefix("@")
     if not _NAME.fullmatch(name):
         raise UsageError(
-            f"{name!r} cannot name a remote.", "Use up to 64 letters, digits, dots, dashes and underscores."
+            f"{name!r} is not a valid name for a remote.", "Use up to 64 letters, digits, dots, dashes and underscores."
         )
     if key_env and not _VARIABLE.fullmatch(key_env):  # it may be the key itself, so it is not shown
-        raise UsageError("--key-env takes the name of an environment variable, such as GPU_KEY, and not the key.")
+        raise UsageError(
+            "--key-env takes the name of an environment variable, not the key.", "Give one such as GPU_KEY."
+        )
     remote = Remote(name, _base_url(url), key_env, model, window)
     with _editing() as remotes:
         if any(other.name.casefold() == name.casefold() and other != remote for other in remotes):

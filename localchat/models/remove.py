@@ -14,9 +14,9 @@ from localchat.models.resolve import external_candidates, matching_records, refu
 from localchat.text import human_size
 
 _HOW_TO_DELETE = {
-    "Hugging Face cache": "`hf cache rm` deletes it",
-    "LM Studio": "delete it in LM Studio",
-    "Ollama": "`ollama rm` deletes it",
+    "Hugging Face cache": "Delete it with `hf cache rm`.",
+    "LM Studio": "Delete it in LM Studio.",
+    "Ollama": "Delete it with `ollama rm`.",
 }
 
 
@@ -34,7 +34,7 @@ class Removal(Struct, frozen=True):
 def plan_removal(name: str) -> Removal:
     """A name without a tag means its one installed variant, with all that was downloaded to make it."""
     if name.startswith("@"):
-        raise UsageError(f"{name} is a remote engine.", "`localchat remote rm` forgets one.")
+        raise UsageError(f"{name} is a remote engine.", "Remove it with `localchat remote rm`.")
     wanted = parse(name)
     known = matching_records(wanted, [*read_records(), *external_candidates(wanted)])
     refuse_ambiguous(wanted, known)
@@ -106,11 +106,11 @@ def _kept_files_note(name: Name, own: list[Record], files: list[Path], snapshots
 
 def _not_ours(name: Name, matches: list[Record]) -> ModelError | ModelNotFoundError:
     if matches:
-        advice = _HOW_TO_DELETE[matches[0].source]
-        return ModelError(f"localchat did not fetch {matches[0].id}, so it leaves it alone; {advice}.")
+        hint = _HOW_TO_DELETE[matches[0].source]
+        return ModelError(f"localchat did not fetch {matches[0].id}, so it leaves it alone.", hint)
     if name.is_path and Path(name.base).exists() and name.tag in (None, "full"):
         return ModelError(f"localchat did not make {name.base}, so it leaves it alone.", "Delete it as any other file.")
-    return ModelNotFoundError(f"{name} is not installed.", "`localchat list` shows what is.")
+    return ModelNotFoundError(f"{name} is not installed.", "`localchat list` shows the installed models.")
 
 
 def _size(paths: Iterable[Path]) -> int:

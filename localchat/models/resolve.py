@@ -83,7 +83,7 @@ def matching_records(name: Name, records: Iterable[Record]) -> list[Record]:
 
 
 def refuse_ambiguous(name: Name, records: Iterable[Record]) -> None:
-    """Refuse a short name that fits several models."""
+    """Refuse a short name that matches several models."""
     bases = {split_tag(record.id)[0] for record in records}
     if len(bases) > 1 and not name.is_path and "/" not in name.base:
         entry = catalog.lookup(name.base)
@@ -114,22 +114,20 @@ def _has_quant(model: Installed, quant: str | None) -> bool:
 
 def _not_installed(name: Name, damaged: list[Damaged]) -> LocalchatError:
     for entry in damaged:
-        if entry.record.is_own:
-            return ModelError(f"{entry.problem} `localchat pull {entry.record.id}` does that.")
         if entry.record.source != "Hugging Face cache":  # which also holds unfinished downloads
-            return ModelError(entry.problem)
+            return entry.error
     if not (name.is_path or damaged or is_on_hub(name)):
         import difflib
 
         close = difflib.get_close_matches(name.base.casefold(), [entry.name for entry in catalog.entries()], 1, 0.7)
-        guess = f"Did you mean {close[0]}? " if close else ""
+        suggestion = f"Did you mean {close[0]}? " if close else ""
         return ModelNotFoundError(
             f"No model is named {name}.",
-            f"{guess}`localchat list` shows those installed, and `localchat search` others.",
+            f"{suggestion}`localchat list` shows those installed, and `localchat search` others.",
         )
-    problem = f"{damaged[0].problem} " if damaged else ""
+    damage = f" {damaged[0].error.cause}" if damaged else ""
     return ModelNotFoundError(
-        f"{name} is not installed.", f"{problem}Get it with `localchat pull {name}`, or see `localchat list`."
+        f"{name} is not installed.{damage}", f"Get it with `localchat pull {name}`, or see `localchat list`."
     )
 
 
@@ -202,7 +200,7 @@ def _last_used() -> ModelSpec | None:
 
 
 def _best_installed() -> ModelSpec:
-    """The largest that suits this machine, or else the smallest. What the user asked localchat for comes first."""
+    """The largest that runs well here, or else the smallest. localchat's own come before other programs'."""
     from localchat import hardware
     from localchat.models.memory import comfortable_size, memory_limit
 
@@ -212,9 +210,7 @@ def _best_installed() -> ModelSpec:
         model for model in chat if model.weights.has_template and model.size < memory_limit(machine) / 2
     ]
     if not models:
-        raise ModelNotFoundError(
-            "No chat model is installed.", "`localchat search` shows those that suit this machine."
-        )
+        raise ModelNotFoundError("No chat model is installed.", "`localchat search` shows those that fit this machine.")
     comfortable = [model for model in models if model.size <= comfortable_size(machine)]
     best = max(comfortable, key=lambda m: m.weights.parameters) if comfortable else min(models, key=lambda m: m.size)
     variants = matching_records(parse(best.record.id), (model.record for model in comfortable))

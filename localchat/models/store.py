@@ -40,7 +40,7 @@ class Installed(Struct, frozen=True):
 
 class Damaged(Struct, frozen=True):
     record: Record
-    problem: str
+    error: ModelError
 
 
 def installed() -> list[Installed]:
@@ -69,5 +69,6 @@ def examine_records(records: Iterable[Record]) -> tuple[list[Installed], list[Da
             whole[record.id] = Installed.of(record)
             listed_paths.add(record.path)
         except ModelError as error:
-            damaged.setdefault(record.id, Damaged(record, str(error)))
+            hint = f"Get it again with `localchat pull {record.id}`." if record.is_own else error.hint
+            damaged.setdefault(record.id, Damaged(record, ModelError(error.cause, hint)))
     return list(whole.values()), [entry for model_id, entry in damaged.items() if model_id not in whole]

@@ -40,7 +40,7 @@ def test_a_batch_equals_each_sequence_alone(tmp_path, family, own):
     try:
         kernels = find_kernels() if own else None
     except UnavailableError as error:
-        pytest.skip(str(error))
+        pytest.skip(error.reason)
     backend, error = error_in_batches(tiny_model(family, tmp_path, head_dim=64), kernels)
     assert backend.can_batch
     assert error < 1e-3

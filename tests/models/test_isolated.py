@@ -8,6 +8,7 @@ import pytest
 from localchat.errors import ModelError
 from localchat.messages import Progress
 from localchat.models.isolated import run_isolated
+from localchat.models.plan import TooLargeError
 from tests.conftest import ROOT
 
 
@@ -47,3 +48,13 @@ def test_cancelling_ends_the_process():
     with pytest.raises(KeyError) as cancelled:
         run_isolated("tests.models.test_isolated:hang", phase="testing", report=cancel)
     assert not psutil.pid_exists(cancelled.value.args[0])
+
+
+def refuse(report):
+    raise TooLargeError("It is 1.5 GB. That is too large.", "Pick another. Or wait.")
+
+
+def test_an_error_keeps_its_kind_its_cause_and_its_hint(told):
+    with pytest.raises(TooLargeError) as raised:
+        run_isolated("tests.models.test_isolated:refuse", phase="testing", report=told)
+    assert (raised.value.cause, raised.value.hint) == ("It is 1.5 GB. That is too large.", "Pick another. Or wait.")

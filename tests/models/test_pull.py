@@ -8,6 +8,7 @@ from huggingface_hub import close_session, constants
 
 from localchat.errors import ModelError, ModelNotFoundError, UsageError
 from localchat.models import catalog, hub_cache
+from localchat.models.hub import HubError
 from localchat.models.pull import pull, pull_recommended
 from localchat.models.resolve import resolve
 from localchat.models.store import installed
@@ -178,7 +179,7 @@ def test_the_plan_is_told_first(large, machine, told, monkeypatch):
     plan = planned(REPO, told)
     assert plan.quant == "q4_k_m"
     assert told.text.splitlines()[1:3] == ["  download  4.9 GB", "  disk      4.9 GB"]
-    assert "at a window of 4,096 tokens, of 13.2 GB usable: fits" in told.text
+    assert "at a context window of 4,096 tokens, of 13.2 GB usable: fits" in told.text
 
 
 @pytest.mark.parametrize(
@@ -232,3 +233,13 @@ def test_a_refused_recommendation_is_told_and_the_next_is_taken(hub, machine, to
     hub.add(second.gguf.repo, FILES)
     assert pull_recommended(told).record.id == f"{second.gguf.repo}:{second.gguf.tag}"
     assert f"refused {first.gguf.repo} (HTTP 403). Trying the next model." in told.text
+
+
+def test_a_notice_gives_the_whole_cause_and_drops_the_hint(told, monkeypatch):
+    def down(name):
+        raise HubError("Cannot reach the hub: No route. Tried twice.", "Check the network.")
+
+    pull(REPO, told)
+    monkeypatch.setattr("localchat.models.pull.hub_manifest", down)
+    pull(REPO, told)
+    assert told.text.endswith("Cannot reach the hub: No route. Tried twice. Using the copy on this machine.")

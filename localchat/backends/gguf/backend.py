@@ -47,7 +47,10 @@ class GgufBackend(Backend):
         self._context = lib.llama_init_from_model(model, self._context_params(threads))
         if not self._context:
             lib.llama_model_free(model)
-            raise ModelError(f"llama.cpp cannot make a window of {window:,} tokens: {take_errors()}")
+            raise ModelError(
+                f"llama.cpp cannot make a context window of {window:,} tokens: {take_errors()}.",
+                "Try a smaller --window.",
+            )
         self._memory = lib.llama_get_memory(self._context)
         self.can_shift = self.can_rewind and bool(lib.llama_memory_can_shift(self._memory))
         self._batch = _Batch(self.sequences)
@@ -74,7 +77,7 @@ class GgufBackend(Backend):
     def run(self, steps: Sequence[Step]) -> list[Logits]:
         status = lib.llama_decode(self._context, self._batch.fill(steps))
         if status:
-            raise EngineError(f"llama.cpp failed with status {status}: {take_errors()}")
+            raise EngineError(f"llama.cpp failed with status {status}: {take_errors()}.")
         rows = np.empty((0, self.vocab_size), np.float32)
         if count := sum(step.logits for step in steps):
             rows = np.ctypeslib.as_array(lib.llama_get_logits(self._context), (count, self.vocab_size))
@@ -86,7 +89,7 @@ class GgufBackend(Backend):
 
     def rewind(self, sequence: int, length: int) -> None:
         if not lib.llama_memory_seq_rm(self._memory, sequence, length or -1, -1):
-            raise EngineError("llama.cpp refused to rewind its cache")
+            raise EngineError("llama.cpp refused to rewind its cache.")
 
     def shift(self, sequence: int, start: int, end: int) -> None:
         # The keys are only rotated by the next `run`, which must come before any `save`.
@@ -105,7 +108,7 @@ class GgufBackend(Backend):
     def restore(self, sequence: int, checkpoint: bytes, length: int) -> None:
         data = ctypes.cast(ctypes.c_char_p(checkpoint), ctypes.POINTER(ctypes.c_uint8))
         if not lib.llama_state_seq_set_data_ext(self._context, data, len(checkpoint), sequence, _PARTIAL_ONLY):
-            raise EngineError(f"llama.cpp refused a checkpoint: {take_errors()}")
+            raise EngineError(f"llama.cpp refused a checkpoint: {take_errors()}.")
         self.rewind(sequence, length)
 
     def save(self, sequence: int, path: Path) -> None:

@@ -13,11 +13,11 @@ lib: Any = llama_cpp
 
 def _log(level: int, text: bytes, _data: object) -> None:
     if level == _ERROR_LEVEL:
-        _errors.append(text.decode(errors="replace").strip())
+        _errors.append(text.decode(errors="replace").strip().rstrip("."))
 
 
 def take_errors() -> str:
-    """What llama.cpp has complained of since the last call: its functions return only a null or a number."""
+    """The errors that llama.cpp has logged since the last call, as a clause: it returns only a null or a number."""
     text = "; ".join(_errors) or "llama.cpp gave no reason"
     _errors.clear()
     return text

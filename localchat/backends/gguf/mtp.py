@@ -28,7 +28,7 @@ class MtpHead:
         params.ctx_type, params.n_ctx, params.n_seq_max = lib.LLAMA_CONTEXT_TYPE_MTP, DRAFT_WINDOW, 1
         self._context = lib.llama_init_from_model(model, params)
         if not self._context:
-            raise EngineError(f"llama.cpp cannot run its MTP head: {take_errors()}")
+            raise EngineError(f"llama.cpp cannot run its MTP head: {take_errors()}.")
         self._target, self._batch = target, lib.llama_batch_ext_init(self._context)
         self._width, self._vocab_size = lib.llama_model_n_embd_out(model), vocab_size
         lib.llama_set_embeddings_nextn(target, True, False)  # for every token
@@ -93,7 +93,7 @@ class MtpHead:
             lib.llama_batch_ext_set_output_logits(batch, index, wants_logits)
             self._next += 1
         if status := lib.llama_process(self._context, lib.LLAMA_PROCESS_TYPE_DECODE, batch):
-            raise EngineError(f"llama.cpp failed in the MTP head with status {status}: {take_errors()}")
+            raise EngineError(f"llama.cpp failed in the MTP head with status {status}: {take_errors()}.")
 
     def close(self) -> None:
         lib.llama_batch_ext_free(self._batch)

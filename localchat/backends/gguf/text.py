@@ -51,7 +51,7 @@ class GgufTokenizer(Tokenizer):
 def load_weights(path: Path, params: Any) -> Any:
     model = lib.llama_model_load_from_file(os.fsencode(path), params)
     if not model:
-        raise ModelError(f"llama.cpp cannot load {path.name}: {take_errors()}")
+        raise ModelError(f"llama.cpp cannot load {path.name}: {take_errors()}.")
     return model
 
 

@@ -35,7 +35,11 @@ class Attention(Structure):
 
 
 class UnavailableError(Exception):
-    """Says why the kernels cannot be used, as a clause."""
+    """The kernels cannot be used here, which is no failure. `reason` completes "They are not used, as ..."."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 class Kernels:
@@ -73,7 +77,7 @@ def runnable_builds() -> dict[str, Kernels]:
     try:
         builds = {name: kernels for name in INSTRUCTION_SETS if (kernels := Kernels(name)).supported()}
     except OSError as error:
-        raise UnavailableError(f"they do not load ({error}). Install localchat again") from None
+        raise UnavailableError(f"they do not load ({error}), which installing localchat again should fix") from None
     if not builds:
         raise UnavailableError("this CPU has no AVX2")
     return builds

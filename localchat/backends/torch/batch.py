@@ -66,7 +66,7 @@ class _PerSequence(nn.Module):
 
 
 def prepare(model: Any) -> bool:
-    """If True, the model from now on takes a Batch as its cache, and no other."""
+    """If True, the model from now on takes a BatchCache as its cache, and no other."""
     config = model.config
     if config.model_type not in FAMILIES or config.rope_parameters.get("rope_type") in _LENGTH_DEPENDENT_ROPES:
         return False

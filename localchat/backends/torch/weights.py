@@ -45,7 +45,10 @@ def load_full(path: Path, dtype: torch.dtype | str) -> Any:
         raise ModelError(f"Cannot load the weights in {path}: {first_line(error)}.", "Download them again.") from error
     # transformers fills these with random numbers and carries on.
     if wrong := sorted([*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])]):
-        raise ModelError(f"{path} lacks {wrong[0]}, or has it in another shape.", "Is it a chat model, and complete?")
+        raise ModelError(
+            f"{path} lacks {wrong[0]}, or has it in another shape.",
+            "Check that it is a chat model, and download it again.",
+        )
     return model.requires_grad_(False)
 
 

@@ -79,7 +79,7 @@ def test_version_1_of_the_file_is_read(home, monkeypatch):
     assert "hunter2" not in repr(resolve("@gpu"))
 
 
-@pytest.mark.parametrize(("content", "says"), [('{"version": 2}', "newer"), ("{oops", "Mend it")])
+@pytest.mark.parametrize(("content", "says"), [('{"version": 2}', "newer"), ("{oops", "Fix it")])
 def test_a_file_that_cannot_be_read_is_left_alone(home, content, says):
     home.mkdir()
     remotes_path().write_text(content)
