@@ -3,43 +3,20 @@
 import json
 import re
 import time
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
 from localchat.chats.export import VERSION, Export, ExportedChat, exported
 from localchat.chats.records import Chat, SavedMessage, new_id
 from localchat.chats.store import ChatNotFoundError, ChatStore
 from localchat.config import Preset
 from localchat.errors import InputError
-from localchat.messages import ToolCall
+from localchat.wire.openai.messages import ChatMessage
 
 MAX_IMPORT_BYTES = 2**30  # an export holds many inputs
 _FORMATS = "Give a file from `localchat chats export --json`, or a JSON list of OpenAI messages."
-
-
-class _Part(Struct):
-    type: str = "text"
-    text: str | None = None
-
-
-class _Function(Struct):
-    name: str
-    arguments: str | dict[str, Any] = "{}"
-
-
-class _Call(Struct):
-    function: _Function
-    id: str = ""
-
-
-class _OpenAIMessage(Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[_Part | str] | None = None
-    reasoning_content: str | None = None
-    tool_calls: list[_Call] | None = None
-    tool_call_id: str | None = None
 
 
 def parse_chats(text: str, name: str) -> list[ExportedChat]:
@@ -52,9 +29,9 @@ def parse_chats(text: str, name: str) -> list[ExportedChat]:
         if not values:
             raise ValueError("it is empty")
     except json.JSONDecodeError as error:
-        raise InputError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}).", f"{_FORMATS}") from None
+        raise InputError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}).", _FORMATS) from None
     except (msgspec.ValidationError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot import {name}: {error}.", f"{_FORMATS}") from None
+        raise InputError(f"Cannot import {name}: {error}.", _FORMATS) from None
     return chats
 
 
@@ -69,12 +46,12 @@ def _save(store: ChatStore, chat: ExportedChat) -> tuple[Chat, bool]:
         present = store.get(chat.id)
     except ChatNotFoundError:
         return store.restore(chat, chat.messages), True
-    if _said(exported(store, present)) == _said(chat):
+    if _contents(exported(store, present)) == _contents(chat):
         return present, False
     return store.restore(structs.replace(chat, id=new_id()), chat.messages), True
 
 
-def _said(chat: ExportedChat) -> list[tuple[str, str]]:
+def _contents(chat: ExportedChat) -> list[tuple[str, str]]:
     return [(message.role, message.content) for message in chat.messages]
 
 
@@ -96,7 +73,7 @@ def _chats(value: Any) -> list[ExportedChat]:
     messages = value.get("messages") if isinstance(value, dict) else value
     if not messages:
         raise ValueError("it holds no messages")
-    return [_from_openai(msgspec.convert(messages, list[_OpenAIMessage]))]
+    return [_from_openai(msgspec.convert(messages, list[ChatMessage]))]
 
 
 def _checked(chat: ExportedChat) -> ExportedChat:
@@ -114,36 +91,15 @@ def _checked(chat: ExportedChat) -> ExportedChat:
     )
 
 
-def _from_openai(given: list[_OpenAIMessage]) -> ExportedChat:
+def _from_openai(given: list[ChatMessage]) -> ExportedChat:
     system: list[str] = []
-    messages: list[SavedMessage] = []
-    for message in given:
-        if message.role in ("system", "developer") and not messages:
-            system.append(_text(message))
+    saved: list[SavedMessage] = []
+    for original in given:
+        message = original.as_message()
+        if message.role == "system" and not saved:
+            system.append(message.content)
         else:
-            messages.append(structs.replace(_saved(message), id=len(messages) + 1, parent=len(messages) or None))
+            place = {"id": len(saved) + 1, "parent": len(saved) or None}
+            saved.append(SavedMessage(**structs.asdict(message) | place, reasoning=original.reasoning_content or ""))
     now, settings = time.time(), Preset(system="\n\n".join(system) or None)
-    return ExportedChat(new_id(), "", now, now, settings, len(messages) or None, tuple(messages))
-
-
-def _saved(message: _OpenAIMessage) -> SavedMessage:
-    return SavedMessage(
-        "system" if message.role == "developer" else "tool" if message.role == "function" else message.role,
-        _text(message),
-        reasoning=message.reasoning_content or "",
-        tool_calls=tuple(map(_tool_call, message.tool_calls or ())),
-        tool_call_id=message.tool_call_id or "",
-    )
-
-
-def _tool_call(call: _Call) -> ToolCall:
-    arguments = call.function.arguments
-    return ToolCall(call.id, call.function.name, arguments if isinstance(arguments, str) else json.dumps(arguments))
-
-
-def _text(message: _OpenAIMessage) -> str:
-    """A part that is not text, such as an image, leaves a mark."""
-    if not isinstance(message.content, list):
-        return message.content or ""
-    parts = (_Part(text=part) if isinstance(part, str) else part for part in message.content)
-    return "\n".join(f"[{part.type} left out]" if part.text is None else part.text for part in parts)
+    return ExportedChat(new_id(), "", now, now, settings, len(saved) or None, tuple(saved))

@@ -58,11 +58,13 @@ class AnswerView:
                 print_json(self._summary(event))
 
     def _summary(self, done: Done) -> dict[str, object]:
+        from localchat.wire.openai.chunks import write_usage
+
         return {
             "text": "".join(self._text),
             **({"reasoning": "".join(self._reasoning)} if self._reasoning else {}),
             "finish_reason": done.finish_reason,
-            "usage": done.usage.as_openai(),
+            "usage": write_usage(done.usage),
             "context": done.context.summary(),
             "timings": done.timings,
             "engine": done.engine,

@@ -10,17 +10,17 @@ from localchat.config import Settings
 from localchat.errors import InputError, LocalchatError
 from localchat.jobs.model_job import ModelJob
 from localchat.jobs.rows import Json, Row
-from localchat.jobs.runner import Report, names_of
+from localchat.jobs.runner import Report, id_fields
 from localchat.messages import Done, ModelSpec, Sampling
 from localchat.models.resolve import resolve
-from localchat.wire.base import Translation
+from localchat.wire.adapter import Adapter
 from localchat.wire.decoding import decode
 from localchat.wire.openai.chat import ChatCompletions
 from localchat.wire.openai.completions import Completions
 from localchat.wire.openai.embeddings import Embeddings
 
 _CHAT = "/v1/chat/completions"
-_ROUTES: dict[str, type[Translation[Any]]] = {
+_ROUTES: dict[str, type[Adapter[Any]]] = {
     _CHAT: ChatCompletions,
     "/v1/completions": Completions,
     "/v1/embeddings": Embeddings,
@@ -36,36 +36,36 @@ class BatchJob(ModelJob):
     def __init__(self, rows: Iterable[Row], model: ModelSpec, settings: Settings, workers: int, report: Report) -> None:
         super().__init__("batch", model, settings, workers, report)
         self.rows = rows
-        self.cut = 0  # rows of this run whose prompts did not fit the window
+        self.cut = 0  # rows of this run whose prompts did not fit the context window
         self._named: set[str] = set()
 
-    def read(self, row: Row) -> Translation[Any]:
-        return self._translate(row.parse())
+    def read(self, row: Row) -> Adapter[Any]:
+        return self._adapter(row.parse())
 
     def answer(self, row: Row) -> Json:
         fields = row.parse()
-        translation = self._translate(fields)
-        self._mind_name(translation.model)
-        translation.model = self.model.id
-        for work, answer in zip(translation.work, translation.answers, strict=True):
+        adapter = self._adapter(fields)
+        self._warn_of_other_model(adapter.model)
+        adapter.model = self.model.id
+        for work, answer in zip(adapter.work, adapter.answers, strict=True):
             answer.events = self.run(work)
-        body = translation.whole()
-        if translation.cut():
+        body = adapter.response()
+        if adapter.truncation_notice():
             self.cut += 1
         if _is_openai(fields):
-            response = {"status_code": 200, "request_id": f"req_{translation.id}", "body": body}
-            names = {"id": f"batch_req_{translation.id}", "custom_id": fields.get("custom_id")}
+            response = {"status_code": 200, "request_id": f"req_{adapter.id}", "body": body}
+            names = {"id": f"batch_req_{adapter.id}", "custom_id": fields.get("custom_id")}
             return names | {"response": response, "error": None}
-        message, done = body["choices"][0]["message"], translation.answers[0].last(Done)
-        result = names_of(fields) | {"text": message["content"] or ""}
+        message, done = body["choices"][0]["message"], adapter.answers[0].last(Done)
+        result = id_fields(fields) | {"text": message["content"] or ""}
         if reasoning := message.get("reasoning_content"):
             result["reasoning"] = reasoning
         return result | {"finish_reason": done.finish_reason, "usage": body["usage"], "context": done.context.summary()}
 
-    def _translate(self, fields: Json) -> Translation[Any]:
+    def _adapter(self, fields: Json) -> Adapter[Any]:
         url, body = (fields.get("url") or _CHAT, fields["body"]) if _is_openai(fields) else (_CHAT, _plain_body(fields))
         if not isinstance(url, str) or url not in _ROUTES:
-            raise InputError(f"Its url must be one of {', '.join(_ROUTES)}.")
+            raise InputError("Its url is not a route that batch runs.", f"Use one of {', '.join(_ROUTES)}.")
         if not isinstance(body, dict):
             raise InputError("Its body must be a JSON object.")
         kind = _ROUTES[url]
@@ -84,11 +84,11 @@ class BatchJob(ModelJob):
             body["messages"] = [{"role": "system", "content": settings.system}, *messages]
         return body
 
-    def _mind_name(self, name: str) -> None:
+    def _warn_of_other_model(self, name: str) -> None:
         if name and name not in self._named and len(self._named) < _NAMED_MODELS:
             self._named.add(name)
             if _installed(name) != self.model:
-                self.tell(f"Lines that name the model {name} are answered by {self.model.id}.")
+                self.notify_once(f"Lines that name the model {name} are answered by {self.model.id}.")
 
 
 def model_named_in(rows: Iterable[Row]) -> ModelSpec | None:

@@ -1,7 +1,7 @@
 """A job's files: OUT with its finished rows, OUT.errors with its failed ones, and OUT.job with its settings.
 
 OUT alone says what is done, so no crash can leave two files at odds. Each of its rows holds a digest of the input
-row that it came from, so it is known to belong to an input even after other rows of that have been mended.
+row that it came from, so it is known to belong to an input even after other rows of that have been fixed.
 """
 
 import hashlib
@@ -80,7 +80,7 @@ class Journal:
         if state is None:
             for path in (self.out, self.errors):
                 if path.exists() and path.stat().st_size:
-                    raise self._foreign(f"{path} is there already, with no {self._state.name} beside it", path)
+                    raise self._cannot_resume(f"{path} is there already, with no {self._state.name} beside it", path)
             return 0
         finished = 0
         for line in self._lines():
@@ -90,9 +90,9 @@ class Journal:
             try:
                 row = msgspec.json.decode(line, type=_Finished)
             except (ValueError, RecursionError):
-                raise self._foreign(f"Line {finished + 1} of {self.out} is not a row of this job") from None
+                raise self._cannot_resume(f"Line {finished + 1} of {self.out} is not a row of this job") from None
             if not 0 < row.row < len(pending) or row.digest != f"{pending[row.row]:016x}":
-                raise self._foreign(f"{self.out} belongs to another input: they differ at row {row.row}")
+                raise self._cannot_resume(f"{self.out} belongs to another input: they differ at row {row.row}")
             pending[row.row] = 0
             finished += 1
             self._whole_bytes += len(line)
@@ -122,7 +122,7 @@ class Journal:
         try:
             yield from map(msgspec.json.Decoder(kind).decode, self._lines())
         except ValueError as error:
-            raise self._foreign(f"A row of {self.out} has been changed ({error})") from None
+            raise self._cannot_resume(f"A row of {self.out} has been changed ({error})") from None
 
     def _lines(self) -> Iterator[bytes]:
         with suppress(FileNotFoundError), self.out.open("rb") as file:
@@ -138,9 +138,9 @@ class Journal:
         except FileNotFoundError:
             return None
         except (ValueError, RecursionError):
-            raise self._foreign(f"{self._state} does not hold a job's settings", self._state) from None
+            raise self._cannot_resume(f"{self._state} does not hold a job's settings", self._state) from None
         if state.version > VERSION:
-            raise StorageError(f"{self.out} was begun by a newer localchat.", "Upgrade to go on with it.")
+            raise StorageError(f"{self.out} was started by a newer localchat.", "Upgrade localchat to resume it.")
         return state
 
     def _compare(self, settings: Json) -> None:
@@ -148,12 +148,12 @@ class Journal:
             return
         for name, value in msgspec.json.decode(encode_line(settings)).items():
             if value != (old := self._stored.get(name)):
-                raise self._foreign(
+                raise self._cannot_resume(
                     f"{self.out} was made with other settings: {name} was {_shown(old)}, and is now {_shown(value)}"
                 )
 
-    def _foreign(self, problem: str, path: Path | None = None) -> InputError:
-        return InputError(f"{problem}.", f"Nothing was changed. Give -o another name, or remove {path or self.out}.")
+    def _cannot_resume(self, problem: str, path: Path | None = None) -> InputError:
+        return InputError(f"{problem}. Nothing was changed.", f"Give -o another name, or remove {path or self.out}.")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from localchat.errors import InputError
 from localchat.jobs.journal import Journal
 from localchat.jobs.model_job import ModelJob
 from localchat.jobs.rows import Json, Row
-from localchat.jobs.runner import Report, names_of
+from localchat.jobs.runner import Report, id_fields
 from localchat.messages import Message, ModelSpec, Request
 
 LETTERS = "ABCD"
@@ -81,7 +81,7 @@ class LongBench(ModelJob):
         asked = f"{item.question.strip()}\n{options}"
         ending = f"{asked}\n{_REASONED if self._cot else _DIRECT}"
         if self._with_context:
-            # The system text is never cut, so the choices survive however long they are; the question at the start
+            # The system prompt is never cut, so the choices survive however long they are; the question at the start
             # of the message is what `auto` picks passages by.
             system = f"You will be given a text. Use it to answer this question:\n{asked}"
             request = self._request(
@@ -95,7 +95,7 @@ class LongBench(ModelJob):
             second = self._request("", f"Notes on a question:\n{reply}\n\n{asked}\n{_DIRECT}")
             conclusion = self.reply(structs.replace(second, max_tokens=_ANSWER_TOKENS, think=False)).text
             reply, predicted = f"{reply}\n\n{conclusion}", chosen_letter(conclusion)
-        result = names_of(fields) | {name: fields.get(name) for name in _GROUPS}
+        result = id_fields(fields) | {name: fields.get(name) for name in _GROUPS}
         result |= {"answer": item.answer, "predicted": predicted, "correct": predicted == item.answer, "reply": reply}
         return result | {"context": done.context.summary()}
 

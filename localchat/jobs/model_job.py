@@ -17,8 +17,8 @@ from localchat.messages import Done, Event, Message, ModelSpec, Notice, Progress
 from localchat.models.drafts import options_for
 from localchat.server.rpc import Run, connect
 
-_TRIVIAL = Request((Message("user", "Hi"),), max_tokens=1, origin="batch")
-_ROWS_OWN = (UsageError, InputError, ContextLengthError)
+_HEALTH_CHECK = Request((Message("user", "Hi"),), max_tokens=1, origin="batch")
+_ROW_ERRORS = (UsageError, InputError, ContextLengthError)
 REPLY_SETTINGS = (*Sampling.__struct_fields__, "system", "max_tokens", "think", "think_budget", "truncation")
 
 
@@ -34,10 +34,10 @@ class ModelJob(Job):
         self.settings |= {name: getattr(settings, name) for name in REPLY_SETTINGS}
         self._options, self._report = options_for(model, settings), report
         self._ready: Ready | None = None
-        self._told: set[str] = set()
+        self._notified: set[str] = set()
         self._streams: set[Stream] = set()
-        self._halt: JobAborted | None = None
-        self._recovering, self._telling = threading.Lock(), threading.Lock()
+        self._aborted: JobAborted | None = None
+        self._recovering, self._notifying = threading.Lock(), threading.Lock()
         self._healthy_at = 0.0
 
     @abstractmethod
@@ -51,7 +51,7 @@ class ModelJob(Job):
                 if isinstance(event, Ready):
                     self._ready = event
                 elif isinstance(event, Notice):
-                    self.tell(event.text)
+                    self.notify_once(event.text)
                 elif isinstance(event, Progress):
                     self._report(event)
         assert self._ready
@@ -66,15 +66,15 @@ class ModelJob(Job):
         return [self._outcome(row) for row in rows]
 
     def cancel(self) -> None:
-        self._halt = self._halt or JobAborted(EngineError("The job was stopped."))
+        self._aborted = self._aborted or JobAborted(EngineError("The job was stopped."))
         for stream in self._streams.copy():
             stream.close()
 
-    def tell(self, text: str) -> None:
+    def notify_once(self, text: str) -> None:
         """Once, where every row would say it."""
-        with self._telling:
-            if text not in self._told:
-                self._told.add(text)
+        with self._notifying:
+            if text not in self._notified:
+                self._notified.add(text)
                 self._report(Notice(text))
 
     def reply(self, request: Request) -> RowReply:
@@ -89,7 +89,7 @@ class ModelJob(Job):
         events: list[Event] = []
         try:
             return self._collect(work, events)
-        except _ROWS_OWN:
+        except _ROW_ERRORS:
             raise
         except LocalchatError:
             failed_at = time.monotonic()
@@ -113,26 +113,26 @@ class ModelJob(Job):
                 link.abort()
             if link is None or link.hello.closing:  # starting another would undo `localchat stop`
                 raise EngineError("The localchat service was stopped.")
-            self._collect(Generate(0, _TRIVIAL) if self.model.kind == "chat" else None, [])
+            self._collect(Generate(0, _HEALTH_CHECK) if self.model.kind == "chat" else None, [])
         except LocalchatError as error:
-            self._halt = self._halt or JobAborted(error)
-            raise self._halt from None
+            self._aborted = self._aborted or JobAborted(error)
+            raise self._aborted from None
         self._healthy_at = time.monotonic()
 
     def _collect(self, work: Work | None, events: list[Event]) -> list[Event]:
         stream = Stream(Run(self.model, self._options, work))
         self._streams.add(stream)
         try:
-            for event in () if self._halt else stream:
+            for event in () if self._aborted else stream:
                 if isinstance(event, Notice):
-                    self.tell(event.text)
+                    self.notify_once(event.text)
                 elif not isinstance(event, Progress):
                     events.append(event)
         finally:
             self._streams.discard(stream)
             stream.close()
-        if self._halt:
-            raise self._halt
+        if self._aborted:
+            raise self._aborted
         return events
 
 

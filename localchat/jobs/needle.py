@@ -129,7 +129,7 @@ class Needle(ModelJob):
         try:
             tokens = self.run(Tokenize(0, Request(prompt=sample)))[-1]
         except UsageError:
-            self.tell(f"{self.model.id} does not count tokens, so the lengths are estimates.")
+            self.notify_once(f"{self.model.id} does not count tokens, so the lengths are estimates.")
             return len(sample) / estimate_tokens(sample)
         assert isinstance(tokens, Tokens)
         return len(sample) / len(tokens.ids)
@@ -137,14 +137,14 @@ class Needle(ModelJob):
 
 def haystack(chars: int, depth: int, seed: str) -> tuple[str, str]:
     """A text that ends in a question, and the answer. The same seed gives every truncation mode the same text."""
-    chance = random.Random(seed)
-    place, code = chance.choice(_PLACES), str(chance.randrange(10_000, 100_000))
+    rng = random.Random(seed)
+    place, code = rng.choice(_PLACES), str(rng.randrange(10_000, 100_000))
     needle = f"The code for the door of the {place} is {code}."
     question = f"What is the code for the door of the {place}?"
     sentences, size = [], len(needle) + len(question)
     while size < chars:
-        deed = chance.choice(_DEEDS).format(place=chance.choice(_PLACES), number=chance.randrange(2, 100))
-        sentences.append(f"{chance.choice(_PEOPLE)} {deed} {chance.choice(_TIMES)}.")
+        deed = rng.choice(_DEEDS).format(place=rng.choice(_PLACES), number=rng.randrange(2, 100))
+        sentences.append(f"{rng.choice(_PEOPLE)} {deed} {rng.choice(_TIMES)}.")
         size += len(sentences[-1]) + 1
     sentences.insert(round(len(sentences) * depth / 100), needle)
     paragraphs = (" ".join(sentences[at : at + 6]) for at in range(0, len(sentences), 6))

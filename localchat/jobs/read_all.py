@@ -1,4 +1,4 @@
-"""Reads all of a text that is longer than the window: notes on each part, then an answer from the notes."""
+"""Reads all of a text that is longer than the context window: notes on each part, then an answer from the notes."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -53,7 +53,7 @@ class MapReduce:
         for number, part in enumerate(parts):
             self._report(Progress(f"{phase}, in parts", number, len(parts)))
             request = structs.replace(
-                self._for(_PART.format(text=part, question=question)),
+                self._request_for(_PART.format(text=part, question=question)),
                 sampling=self._request.sampling,
                 max_tokens=self._note_tokens,
                 truncation="disabled",
@@ -83,11 +83,11 @@ class MapReduce:
     def _fits(self, content: str) -> bool:
         return len(content) < self._room * _MAX_CHARS_PER_TOKEN and len(self._tokenize(content).ids) <= self._room
 
-    def _for(self, content: str) -> Request:
+    def _request_for(self, content: str) -> Request:
         return Request((*self._system, Message("user", content)))
 
     def _tokenize(self, content: str) -> Tokens:
-        events = self._reported(client.tokenize(self._model, self._options, self._for(content)))
+        events = self._reported(client.tokenize(self._model, self._options, self._request_for(content)))
         return next(event for event in events if isinstance(event, Tokens))
 
     def _reported(self, events: Iterable[Event]) -> Iterator[Event]:

@@ -25,7 +25,7 @@ _BLOCK = 2**20
 _BLANK = " \t\n\0\x1a\ufeff"  # with what old editors and joined files leave at a line's ends
 _UNDECODED = re.compile("[\udc80-\udcff]")
 # An array of objects, or an object laid out over several lines.
-_SPREAD = re.compile(r"\s*(?:\[\s*[{\]]|\{[ \t]*\n\s*\")")
+_MULTILINE = re.compile(r"\s*(?:\[\s*[{\]]|\{[ \t]*\n\s*\")")
 _BETWEEN = re.compile(f"[{_BLANK},\\[\\]]*")
 _scan = json.JSONDecoder(strict=False).raw_decode
 
@@ -54,9 +54,9 @@ class Row(NamedTuple):
             value = json.loads(self.text.removesuffix(","), strict=False, parse_constant=lambda _: None)
             return msgspec.json.decode(well_formed(json.dumps(value, ensure_ascii=False)))
         except json.JSONDecodeError as error:
-            raise InputError(f"It is not valid JSON: {_fault(error)} column {error.colno:,}.", "Mend it.") from None
+            raise InputError(f"It is not valid JSON: {_json_error(error)} column {error.colno:,}.", "Fix it.") from None
         except (ValueError, RecursionError):
-            raise InputError("Its JSON nests too deeply, or has a number too large to read.", "Mend it.") from None
+            raise InputError("Its JSON nests too deeply, or has a number too large to read.", "Fix it.") from None
 
 
 class Source:
@@ -132,9 +132,9 @@ def _records(file: IO[bytes]) -> Iterator[tuple[int, int, str]]:
     errors = "replace" if wide else "surrogateescape"
     with open(file.fileno(), encoding=encoding if wide else "utf-8-sig", errors=errors, closefd=False) as text:
         text.seek(0)
-        spread = _SPREAD.match(text.read(SAMPLE_BYTES))
+        multiline = _MULTILINE.match(text.read(SAMPLE_BYTES))
         text.seek(0)
-        for number, line, record in _values(text) if spread else _lines(text):
+        for number, line, record in _values(text) if multiline else _lines(text):
             yield number, line, record if record.isascii() else _decoded(record, encoding)
 
 
@@ -177,17 +177,17 @@ def _values(text: IO[str]) -> Iterator[tuple[int, int, str]]:
             if at == len(buffer):
                 return
             line += buffer.count("\n", at, error.pos)
-            raise UnreadableError(f"it is not valid JSON: {_fault(error)} line {line}", "Mend that line.") from None
+            raise UnreadableError(f"it is not valid JSON: {_json_error(error)} line {line}", "Fix that line.") from None
         except (ValueError, RecursionError):
             raise UnreadableError(
-                f"line {line} nests too deeply, or has too large a number", "Mend that line."
+                f"line {line} nests too deeply, or has too large a number", "Fix that line."
             ) from None
         number += 1
         yield number, line, buffer[at:end]
         line, at = line + buffer.count("\n", at, end), end
 
 
-def _fault(error: json.JSONDecodeError) -> str:
+def _json_error(error: json.JSONDecodeError) -> str:
     return f"{error.msg[0].lower()}{error.msg[1:].removesuffix(' at')} at"
 
 

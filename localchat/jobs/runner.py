@@ -58,14 +58,14 @@ class Runner:
     def run(self) -> None:
         """Rows that fail are counted. What stops the whole job is raised."""
         job, journal = self._job, self._journal
-        self._survey()
+        self._scan_input()
         self.done = self.resumed = journal.recover(self._pending, job.settings)
         journal.begin(job.settings | job.start(idle=self.done == self.total))
         if 0 < self.done < self.total:
             self._report(Notice(f"Resuming: {self.done:,} of {plural(self.total, 'row')} are in {journal.out}."))
         pool = ThreadPoolExecutor(job.workers)
         try:
-            self._work_through(pool)
+            self._run_rows(pool)
         except (JobAborted, StorageError) as stop:
             error = stop.error if isinstance(stop, JobAborted) else stop
             raise type(error)(error.cause, f"{error.hint} {self.resume_hint()}".lstrip()) from None
@@ -77,10 +77,11 @@ class Runner:
         done = f" ({self.done:,} of {plural(self.total, 'row')} done)" if self.done else ""
         return f"Run the same command to resume{done}."
 
-    def _survey(self) -> None:
+    def _scan_input(self) -> None:
         """Count the rows. An input with no good row is the wrong file, and is refused before a model loads."""
         self._report(Progress("reading the input"))
-        first_fault, good = "", False
+        first_error: InputError | None = None
+        good = False
         for row in self._job.rows:
             self._pending.frombytes(bytes(8 * (row.number - len(self._pending))))
             self._pending.append(row.digest())
@@ -90,10 +91,12 @@ class Runner:
                     self._job.read(row)
                     good = True
                 except LocalchatError as error:
-                    first_fault = first_fault or f"{row.place}: {error}"
-        if not good:
-            others = f" No other of its {self.total:,} rows can be used either." * (self.total > 1)
-            raise InputError(first_fault + others or "The input has no rows. Give one JSON object on each line.")
+                    first_error = first_error or InputError(f"{row.place}: {error.cause}", error.hint)
+        if not self.total:
+            raise InputError("The input has no rows.", "Give one JSON object on each line.")
+        if first_error and not good:
+            others = f" None of its {self.total:,} rows can be used." * (self.total > 1)
+            raise InputError(first_error.cause + others, first_error.hint)
 
     def _groups(self) -> Iterator[list[Row]]:
         group: list[Row] = []
@@ -110,7 +113,7 @@ class Runner:
         if left:
             raise JobAborted(InputError("The input changed while the job was running."))
 
-    def _work_through(self, pool: ThreadPoolExecutor) -> None:
+    def _run_rows(self, pool: ThreadPoolExecutor) -> None:
         job = self._job
         running: dict[Future[list[Outcome]], list[Row]] = {}
         self._show_progress()
@@ -124,7 +127,7 @@ class Runner:
     def _collect(self, running: dict[Future[list[Outcome]], list[Row]]) -> None:
         watched = list(running)[: 1 if self._job.ordered else None]
         finished = wait(watched, _POLL_SECONDS, FIRST_COMPLETED).done
-        # One that halts the job comes last, so that the others are kept.
+        # One that aborts the job comes last, so that the others are kept.
         for future in sorted((future for future in watched if future in finished), key=lambda f: bool(f.exception())):
             for row, outcome in zip(running.pop(future), future.result(), strict=True):
                 self._record(row, outcome)
@@ -137,7 +140,7 @@ class Runner:
             return
         names: Json = {}
         with contextlib.suppress(InputError):
-            names = names_of(row.parse())
+            names = id_fields(row.parse())
         self._journal.fail(row, names | {"error": {"code": outcome.code, "message": str(outcome)}})
         self.failed += 1
         if self.failed <= _NAMED_FAILURES:
@@ -147,6 +150,6 @@ class Runner:
         self._report(Progress("working", self.done + self.failed, self.total, "rows"))
 
 
-def names_of(fields: Json) -> Json:
+def id_fields(fields: Json) -> Json:
     """The fields by which a row's owner knows it. Its result repeats them."""
     return {name: fields[name] for name in ("custom_id", "id", "_id") if name in fields}

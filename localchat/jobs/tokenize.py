@@ -12,12 +12,12 @@ from localchat.errors import InputError, LocalchatError, UsageError
 from localchat.jobs.encoder import Encode, Encoder
 from localchat.jobs.journal import Journal
 from localchat.jobs.rows import Json, Row
-from localchat.jobs.runner import Job, JobAborted, Outcome, names_of
+from localchat.jobs.runner import Job, JobAborted, Outcome, id_fields
 from localchat.server.remote.estimate import estimate_tokens
 
 _PIECE = 2**17  # characters; a tokenizer takes a hundred times a text's size while it works
-_SEAM = re.compile(r"(?<=\S\n)(?=\S)|(?<=\S)(?= \S)|(?<=\w)(?=[^\w\s])")
-_SEAM_TRIES, _SEAM_REACH = 8, 256
+_SPLIT_POINT = re.compile(r"(?<=\S\n)(?=\S)|(?<=\S)(?= \S)|(?<=\w)(?=[^\w\s])")
+_SPLIT_TRIES, _SPLIT_MARGIN = 8, 256
 
 
 class _Size(Struct):
@@ -41,12 +41,12 @@ class TokenizeJob(Job):
         text = fields.get(self._field)
         if not isinstance(text, str):
             others = ", ".join(itertools.islice((name[:40] for name, v in fields.items() if isinstance(v, str)), 8))
-            advice = f"Add it, or give --field one of: {others}." if others else "Add it."
-            raise InputError(f'It has no text in "{self._field}".', f"{advice}")
-        return names_of(fields), text
+            hint = f"Add it, or give --field one of: {others}." if others else "Add it."
+            raise InputError(f'It has no text in "{self._field}".', hint)
+        return id_fields(fields), text
 
     def work(self, rows: list[Row]) -> list[Outcome]:
-        documents = [self._read_or_fault(row) for row in rows]
+        documents = [self._read_or_error(row) for row in rows]
         texts = [document[1] for document in documents if isinstance(document, tuple)]
         try:
             if all(len(text) <= _PIECE for text in texts):
@@ -63,7 +63,7 @@ class TokenizeJob(Job):
             tokens, too_long = tokens + size.tokens, too_long + (not size.fits)
         return {"tokens": tokens, "too_long": too_long, "window": self._window}
 
-    def _read_or_fault(self, row: Row) -> tuple[Json, str] | InputError:
+    def _read_or_error(self, row: Row) -> tuple[Json, str] | InputError:
         try:
             return self.read(row)
         except InputError as error:
@@ -83,7 +83,7 @@ def count_tokens(texts: Iterable[str], encode: Encode | None, workers: int) -> l
     counts: list[int] = []
     running: deque[tuple[int, Future[int]]] = deque()
 
-    def settle(leave: int) -> None:
+    def drain(leave: int) -> None:
         while len(running) > leave:
             index, future = running.popleft()
             counts[index] += future.result()
@@ -97,20 +97,20 @@ def count_tokens(texts: Iterable[str], encode: Encode | None, workers: int) -> l
             counts.append(0)
             for piece in pieces(text, encode):
                 running.append((index, pool.submit(count, piece)))
-                settle(leave=2 * workers)
-        settle(leave=0)
+                drain(leave=2 * workers)
+        drain(leave=0)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     return counts
 
 
 def pieces(text: str, encode: Encode, size: int = _PIECE) -> Iterator[str]:
-    """Parts whose tokens, joined, are those of the whole: each seam is tried on the tokenizer first."""
+    """Parts whose tokens, joined, are those of the whole: each split is tried on the tokenizer first."""
     start = 0
-    for near in range(size, len(text) - _SEAM_REACH, size):
-        for seam in itertools.islice(_SEAM.finditer(text, near, near + size // 2), _SEAM_TRIES):
-            at = seam.start()
-            before, after = text[max(at - _SEAM_REACH, 0) : at], text[at : at + _SEAM_REACH]
+    for near in range(size, len(text) - _SPLIT_MARGIN, size):
+        for split in itertools.islice(_SPLIT_POINT.finditer(text, near, near + size // 2), _SPLIT_TRIES):
+            at = split.start()
+            before, after = text[max(at - _SPLIT_MARGIN, 0) : at], text[at : at + _SPLIT_MARGIN]
             left, right, joined = encode([before, after, before + after])
             if left + right == joined:
                 yield text[start:at]

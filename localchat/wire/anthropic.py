@@ -9,33 +9,21 @@ from msgspec import Struct
 from localchat.engine.protocol import Generate, Work
 from localchat.errors import UsageError
 from localchat.messages import Context, Done, Message, Positive, Reasoning, Text, Tokens, Tool, ToolCall
-from localchat.wire.base import (
-    Block,
-    Body,
-    Json,
-    Part,
-    Stops,
-    StreamedInBlocks,
-    Translation,
-    extension,
-    named_sse,
-    refuse_given,
-    text_of,
-    tool_of,
-)
+from localchat.wire.adapter import Adapter, Block, BlockStreamAdapter, extension
 from localchat.wire.errors import ApiError, unsupported
-from localchat.wire.openai.choices import Format
+from localchat.wire.fields import Body, Format, Json, RequestPart, Stops, refuse_given, text_of, tool_of
+from localchat.wire.sse import named_sse
 
 _NOT_TEXT = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 
 
-class ContentBlock(Part, frozen=True):
+class ContentBlock(RequestPart, frozen=True):
     id: str = ""
     name: str = ""
     input: Json | None = None
     tool_use_id: str = ""
-    content: str | list[Part] | None = None
+    content: str | list[RequestPart] | None = None
 
 
 class Turn(Struct, frozen=True):
@@ -83,7 +71,7 @@ class OutputConfig(Struct, frozen=True):
 
 class MessagesBody(Body, frozen=True, kw_only=True):
     messages: list[Turn]
-    system: str | list[Part] | None = None
+    system: str | list[RequestPart] | None = None
     max_tokens: Positive | None = None
     stop_sequences: Stops | None = None
     tools: list[ToolSpec] | None = None
@@ -114,33 +102,33 @@ class MessagesBody(Body, frozen=True, kw_only=True):
         }
 
 
-class CountTokens(Translation[MessagesBody]):
+class CountTokens(Adapter[MessagesBody]):
     body_type = MessagesBody
 
-    def read(self) -> list[Work]:
+    def build_work(self) -> list[Work]:
         return self.tokenization(**self.body.request_fields())
 
-    def whole(self) -> Json:
+    def response(self) -> Json:
         return {"input_tokens": len(self.answers[0].last(Tokens).ids)}
 
 
-class Messages(StreamedInBlocks[MessagesBody]):
+class Messages(BlockStreamAdapter[MessagesBody]):
     body_type = MessagesBody
 
-    def read(self) -> list[Work]:
+    def build_work(self) -> list[Work]:
         request = self.request(**self.body.request_fields())
         if request.messages[-1].role == "assistant":
             raise unsupported("prefill (a last message from the assistant)", "End the messages with the user's.")
         return [Generate(0, request)]
 
-    def whole(self) -> Json:
+    def response(self) -> Json:
         done = self.answers[0].last(Done)
         content = [_block(block) for block in self.answers[0].blocks() or [Text("")]]
         return self._message(content) | _ending(done) | {"usage": _usage(done)} | extension(done)
 
-    def opening(self) -> bytes:
-        read = sum(context.prompt_tokens for context in self.answers[0].all(Context)[-1:])
-        unfinished = {"stop_reason": None, "stop_sequence": None, "usage": {"input_tokens": read, "output_tokens": 0}}
+    def stream_start(self) -> bytes:
+        tokens = sum(context.prompt_tokens for context in self.answers[0].all(Context)[-1:])
+        unfinished = {"stop_reason": None, "stop_sequence": None, "usage": {"input_tokens": tokens, "output_tokens": 0}}
         return named_sse({"type": "message_start", "message": self._message([]) | unfinished})
 
     def open_block(self, at: int, first: Block) -> bytes:
@@ -159,13 +147,13 @@ class Messages(StreamedInBlocks[MessagesBody]):
     def close_block(self, at: int, block: Block) -> bytes:
         return named_sse({"type": "content_block_stop", "index": at})
 
-    def closing(self) -> bytes:
+    def stream_end(self) -> bytes:
         done = self.answers[0].last(Done)
         delta = {"type": "message_delta", "delta": _ending(done), "usage": _usage(done)} | extension(done)
         return named_sse(delta) + named_sse({"type": "message_stop"})
 
-    def failure(self, refusal: ApiError) -> bytes:
-        return named_sse(refusal.as_anthropic())
+    def stream_error(self, error: ApiError) -> bytes:
+        return named_sse(error.as_anthropic())
 
     def _message(self, content: list[Json]) -> Json:
         return {"id": f"msg_{self.id}", "type": "message", "role": "assistant", "model": self.model, "content": content}

@@ -15,13 +15,16 @@ _KINDS = {401: "authentication_error", 403: "permission_error", 404: "not_found_
 _RETRY_SECONDS = "2"
 
 
-class ApiError(Exception):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        self.status, self.code, self.message = status, code, message
+class ApiError(LocalchatError):
+    code = "api_error"
+
+    def __init__(self, status: int, code: str, cause: str, hint: str = "") -> None:
+        super().__init__(cause, hint)
+        self.status, self.code = status, code
 
     @classmethod
     def of(cls, error: LocalchatError) -> "ApiError":
-        return cls(_STATUSES.get(error.code, 503), error.code, str(error))
+        return cls(_STATUSES.get(error.code, 503), error.code, error.cause, error.hint)
 
     @property
     def headers(self) -> dict[str, str]:
@@ -36,16 +39,16 @@ class ApiError(Exception):
 
     def as_openai(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else self._kind
-        return {"error": {"message": self.message, "type": kind, "param": None, "code": self.code}}
+        return {"error": {"message": str(self), "type": kind, "param": None, "code": self.code}}
 
     def as_anthropic(self) -> dict[str, Any]:
         kind = "api_error" if self.status >= 500 else "request_too_large" if self.status == 413 else self._kind
-        return {"type": "error", "error": {"type": kind, "message": self.message}}
+        return {"type": "error", "error": {"type": kind, "message": str(self)}}
 
     @property
     def _kind(self) -> str:
         return _KINDS.get(self.status, "invalid_request_error")
 
 
-def unsupported(feature: str, advice: str = "Leave it out.") -> UsageError:
-    return UsageError(f"localchat does not support {feature[:100]}.", f"{advice}")
+def unsupported(feature: str, hint: str = "Leave it out.") -> UsageError:
+    return UsageError(f"localchat does not support {feature[:100]}.", hint)

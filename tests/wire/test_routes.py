@@ -1,4 +1,4 @@
-"""Translations that need no running model."""
+"""Adapters that need no running model."""
 
 import json
 
@@ -83,13 +83,13 @@ def test_the_seeds_of_choices_stay_in_the_range_that_a_remote_takes(seed):
 
 def test_embeddings_state_a_cut_or_refuse_it():
     def answered(**fields):
-        translation = translate(Embeddings, input="long", **fields)
-        translation.answers[0].events.append(Vectors([bytes(8)], 256, shortened=1))
-        return translation
+        adapter = translate(Embeddings, input="long", **fields)
+        adapter.answers[0].events.append(Vectors([bytes(8)], 256, shortened=1))
+        return adapter
 
-    assert answered().cut() == "To fit the window, cut the end off 1 input."
-    assert answered(dimensions=2).whole()["data"][0]["embedding"] == (0, 0)
+    assert answered().truncation_notice() == "To fit the window, cut the end off 1 input."
+    assert answered(dimensions=2).response()["data"][0]["embedding"] == (0, 0)
     with pytest.raises(ContextLengthError):
-        answered(truncation="disabled").whole()
+        answered(truncation="disabled").response()
     with pytest.raises(UsageError, match="dimensions"):
-        answered(dimensions=1).whole()
+        answered(dimensions=1).response()

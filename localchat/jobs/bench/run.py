@@ -3,7 +3,7 @@
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -13,10 +13,9 @@ from localchat.errors import UsageError
 from localchat.jobs.bench.machine import PeakMemory, read_bandwidth
 from localchat.jobs.bench.targets import HttpTarget, LocalTarget, RequestRejectedError, Target, timed
 from localchat.jobs.bench.work import WORK, Figures
+from localchat.jobs.runner import Report
 from localchat.messages import Message, Notice, Progress, Ready
 from localchat.models.weights import examine
-
-Report = Callable[[Progress | Notice], None]
 
 
 def run_bench(
@@ -27,7 +26,7 @@ def run_bench(
     ready, load_s, pid = _load(ours, report)
     targets: dict[str, Target] = {"localchat": ours} | ({"other": other} if other else {})
     with PeakMemory(pid) as memory:
-        samples = _take_turns(targets, work, rounds, ready.window, report)
+        samples = _run_alternating(targets, work, rounds, ready.window, report)
     medians = {name: {figure: median(values) for figure, values in own.items()} for name, own in samples.items()}
     own = medians["localchat"] = {"load_s": load_s, **medians["localchat"], "peak_memory_mb": memory.bytes / 1e6}
     if "reply_tok_s" in own and ready.engine.device == "cpu":
@@ -55,7 +54,7 @@ def _load(ours: LocalTarget, report: Report) -> tuple[Ready, float, int]:
     return event, seconds, next(model.pid or 0 for model in status.models if model.model == ours.model.id)
 
 
-def _take_turns(
+def _run_alternating(
     targets: dict[str, Target], work: Sequence[str], rounds: int, window: int, report: Report
 ) -> dict[str, dict[str, list[float]]]:
     samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in targets}

@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 from localchat import client
 from localchat.errors import EngineError, UsageError
 from localchat.messages import Done, LoadOptions, Message, ModelSpec, Reasoning, Request, Sampling, Text, Usage
+from localchat.wire.openai.messages import write_message
+from localchat.wire.sse import data_of
 
 _TIMEOUT_SECONDS = 900
 
@@ -63,7 +65,7 @@ class RequestRejectedError(EngineError):
 class HttpTarget:
     def __init__(self, url: str, model: str | None, temperature: float) -> None:
         if not url.startswith(("http://", "https://")):
-            raise UsageError(f"--url takes an address such as http://127.0.0.1:8080/v1, not {url!r}.")
+            raise UsageError(f"--url {url!r} is not an HTTP address.", "Give one such as http://127.0.0.1:8080/v1.")
         parts = urlsplit(url)
         self._url = url.rstrip("/") + "/v1" * (parts.path in ("", "/"))
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # a proxy would be timed too
@@ -76,15 +78,15 @@ class HttpTarget:
     def stream(self, messages: Sequence[Message], max_tokens: int) -> Iterator[str | Usage]:
         body = {
             "model": self._model,
-            "messages": [{"role": message.role, "content": message.content} for message in messages],
+            "messages": list(map(write_message, messages)),
             "max_tokens": max_tokens,
             "temperature": self._temperature,
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        usage = None
+        usage = None  # chunks are not checked against `Chunk`: a field that is not measured may hold anything
         for line in self._lines("chat/completions", body):
-            chunk = json.loads(line[5:]) if line.startswith((b"data: {", b"data:{")) else {}
+            chunk = json.loads(data) if (data := data_of(line)).startswith(b"{") else {}
             usage = chunk.get("usage") or usage
             yield from filter(None, (choice.get("delta", {}).get("content") for choice in chunk.get("choices", ())))
         if usage is None:
@@ -100,4 +102,4 @@ class HttpTarget:
         except urllib.error.HTTPError as error:
             raise RequestRejectedError(f"{request.full_url} answered {error.code} {error.reason}.") from None
         except OSError as error:
-            raise EngineError(f"Cannot reach {self._url}: {error}.", "Is that server running?") from None
+            raise EngineError(f"Cannot reach {self._url}: {error}.", "Start that server, or check --url.") from None

@@ -54,17 +54,17 @@ def manual_text(rng: random.Random, tokens: int) -> list[str]:
     return chosen
 
 
-def _asked(text: str) -> list[Message]:
+def _user(text: str) -> list[Message]:
     return [Message("user", text)]
 
 
 def _story(rng: random.Random) -> list[Message]:
-    return _asked(f"In {rng.randrange(1200, 2100)} there was {rng.choice(_HEROES)}. Tell the whole story, at length.")
+    return _user(f"In {rng.randrange(1200, 2100)} there was {rng.choice(_HEROES)}. Tell the whole story, at length.")
 
 
 def speed(target: Target, rng: random.Random, window: int) -> Figures:
-    """An unseen prompt of 500 tokens; then 128 tokens of prose, in which there is nothing to guess from."""
-    read = timed(target, _asked("\n\n".join([*manual_text(rng, min(500, window // 2)), "Summarize this."])), 1)
+    """An unseen prompt of 500 tokens; then 128 tokens of prose, in which there is nothing to draft tokens from."""
+    read = timed(target, _user("\n\n".join([*manual_text(rng, min(500, window // 2)), "Summarize this."])), 1)
     story = timed(target, _story(rng), 128)
     return {
         "prompt_tok_s": read.usage.prompt_tokens / read.total_s,
@@ -76,7 +76,7 @@ def speed(target: Target, rng: random.Random, window: int) -> Figures:
 def deep(target: Target, rng: random.Random, window: int) -> Figures:
     """The same two rates, with the window three quarters full."""
     text = [*manual_text(rng, window * 72 // 100), f"Set all that aside. {_story(rng)[0].content}"]
-    reply = timed(target, _asked("\n\n".join(text)), 96)
+    reply = timed(target, _user("\n\n".join(text)), 96)
     return {"deep_prompt_tok_s": reply.usage.prompt_tokens / reply.first_s, "deep_reply_tok_s": reply.reply_rate}
 
 
@@ -86,8 +86,8 @@ def chats(target: Target, rng: random.Random, window: int) -> Figures:
     for questions in rng.sample(_CHATS, 3):
         chat: list[Message] = []
         for question in questions:
-            replies.append(timed(target, [*chat, *_asked(question)], 256))
-            chat += [*_asked(question), Message("assistant", replies[-1].text)]
+            replies.append(timed(target, [*chat, *_user(question)], 256))
+            chat += [*_user(question), Message("assistant", replies[-1].text)]
     return {"chats_tok_s": sum(r.usage.completion_tokens for r in replies) / sum(r.total_s for r in replies)}
 
 
@@ -106,7 +106,7 @@ def edit(target: Target, rng: random.Random, window: int) -> Figures:
     """A reply that mostly repeats its prompt, as in proofreading."""
     text = " ".join(manual_text(rng, 150))
     return {
-        "edit_tok_s": timed(target, _asked(f"Repeat this text exactly, changing nothing:\n\n{text}"), 128).reply_rate
+        "edit_tok_s": timed(target, _user(f"Repeat this text exactly, changing nothing:\n\n{text}"), 128).reply_rate
     }
 
 
@@ -136,7 +136,7 @@ def needle(target: Target, rng: random.Random, window: int) -> Figures:
     for tenth in (1, 3, 5, 7, 9):
         text, number = manual_text(rng, 10 * window), rng.randrange(10_000, 100_000)
         text.insert(len(text) * tenth // 10, f"The number of the harbour locker is {number}.")
-        reply = timed(target, _asked("\n\n".join([*text, "What is the number of the harbour locker?"])), 24)
+        reply = timed(target, _user("\n\n".join([*text, "What is the number of the harbour locker?"])), 24)
         found.append(str(number) in reply.text)
     return {"needles_found": mean(found)}
 

@@ -1,1 +1,1 @@
-"""The public port of `localchat serve`."""
+"""The API server of `localchat serve`."""

@@ -16,7 +16,7 @@ from localchat.errors import LocalchatError
 from localchat.messages import MAX_INPUT_BYTES, Done, Event, Notice, Progress, Reasoning, Text, ToolCall
 from localchat.server.api.server import ApiServer
 from localchat.server.tasks import all_of, first_of
-from localchat.wire.base import Streamed, Translation
+from localchat.wire.adapter import Adapter, StreamAdapter
 from localchat.wire.decoding import decode
 from localchat.wire.errors import ApiError
 
@@ -25,7 +25,7 @@ KEEP_ALIVE_SECONDS = 5.0
 HEADERS_SECONDS = 15.0
 _STALL_SECONDS = 60.0  # of a body that has stopped arriving
 _DISCARD_SECONDS = 5.0
-_AT_ONCE = 4  # of one request's choices or batches, so that it cannot crowd other requests out
+_MAX_CONCURRENT_WORK = 4  # of one request's choices or batches, so that it cannot crowd other requests out
 _WRITTEN = (Text, Reasoning, ToolCall, Done)
 
 log = logging.getLogger("localchat")
@@ -37,27 +37,27 @@ class RequestHandler:
         self._path: str = scope["path"]
         self._receive, self._send = receive, send
         self._unread = True  # the body
-        self._stream: Streamed[Any] | None = None
-        self._open = self._begun = self._ended = False  # the headers have gone out; the first event; the last byte
+        self._stream: StreamAdapter[Any] | None = None
+        self._open = self._begun = self._ended = False  # whether the headers, first event and last byte have been sent
         self._outcome = "the client left"
         self._sent_at = time.monotonic()
 
-    async def answer(self, port: ApiServer, kind: type[Translation[Any]]) -> None:
+    async def handle(self, server: ApiServer, kind: type[Adapter[Any]]) -> None:
         started = time.monotonic()
-        with port.service.busy():
+        with server.service.busy():
             try:
-                port.check_open()
-                with port.queue.place() as hold:
-                    translation = kind(decode(await self._read(hold), kind.body_type), port.truncation)
-                    racers = [self._reply(port, translation), self._receive()]  # it now returns only on a disconnect
-                    if translation.body.stream and isinstance(translation, Streamed):
-                        self._stream = translation
-                        racers.append(self._keep_alive(translation))
-                    await first_of(*racers)
+                server.check_open()
+                with server.queue.admit() as hold:
+                    adapter = kind(decode(await self._read(hold), kind.body_type), server.truncation)
+                    tasks = [self._reply(server, adapter), self._receive()]  # it now returns only on a disconnect
+                    if adapter.body.stream and isinstance(adapter, StreamAdapter):
+                        self._stream = adapter
+                        tasks.append(self._keep_alive(adapter))
+                    await first_of(*tasks)
             except ConnectionError:
                 pass
             except Exception as error:
-                await self.refuse(error)
+                await self.send_error(error)
         log.info("%s: %s (%.1f s)", self._path, self._outcome, time.monotonic() - started)
 
     async def send_json(self, value: Any, status: int = 200, headers: dict[str, str] | None = None) -> None:
@@ -72,11 +72,11 @@ class RequestHandler:
                         pass
             await self._write(b"", more=False)
 
-    async def refuse(self, error: Exception) -> None:
-        refusal = _as_refusal(error)
+    async def send_error(self, error: Exception) -> None:
+        refusal = _as_api_error(error)
         self._outcome = f"{refusal.status} {refusal.code}"  # not the message, which may quote a prompt
         if self._stream and self._open:
-            await self._write(self._stream.failure(refusal), more=False)
+            await self._write(self._stream.stream_error(refusal), more=False)
         else:
             await self.send_json(refusal.for_path(self._path), refusal.status, refusal.headers)
 
@@ -87,7 +87,7 @@ class RequestHandler:
                 async with asyncio.timeout(_STALL_SECONDS):
                     message = await self._receive()
             except TimeoutError:
-                raise ApiError(408, "timeout", "The request's body stopped arriving. Send it again.") from None
+                raise ApiError(408, "timeout", "The request's body stopped arriving.", "Send it again.") from None
             if message["type"] == "http.disconnect":
                 raise ConnectionError
             self._unread = message.get("more_body", False)
@@ -95,44 +95,44 @@ class RequestHandler:
             size += len(parts[-1])
             hold(len(parts[-1]))
         if max(size, stated) > MAX_INPUT_BYTES:
-            raise ApiError(413, "request_too_large", f"The request is over {MAX_INPUT_BYTES >> 20} MiB. Send less.")
+            raise ApiError(413, "request_too_large", f"The request is over {MAX_INPUT_BYTES >> 20} MiB.", "Send less.")
         return b"".join(parts)
 
-    async def _reply(self, port: ApiServer, translation: Translation[Any]) -> None:
-        directory = await port.directory()
-        translation.model = translation.model or directory.served_id
-        model = await directory.find(translation.model)
-        waiting = iter(range(len(translation.work)))
+    async def _reply(self, server: ApiServer, adapter: Adapter[Any]) -> None:
+        registry = await server.directory()
+        adapter.model = adapter.model or registry.served_id
+        model = await registry.find(adapter.model)
+        waiting = iter(range(len(adapter.work)))
 
-        async def lane() -> None:
+        async def run_waiting() -> None:
             for index in waiting:
-                async with contextlib.aclosing(port.run(model, translation.work[index])) as events:
+                async with contextlib.aclosing(server.run(model, adapter.work[index])) as events:
                     async for event in events:
                         if not isinstance(event, Progress | Notice):
-                            translation.answers[index].events.append(event)
+                            adapter.answers[index].events.append(event)
                             if self._stream:
-                                await self._pass_on(self._stream, index, event)
+                                await self._stream_event(self._stream, index, event)
 
-        await all_of(*(lane() for _ in translation.work[:_AT_ONCE]))
-        self._outcome = f"200 {translation.model}"
-        if dones := [done for answer in translation.answers for done in answer.all(Done)]:
-            port.windows[model.id] = dones[0].context.window
+        await all_of(*(run_waiting() for _ in adapter.work[:_MAX_CONCURRENT_WORK]))
+        self._outcome = f"200 {adapter.model}"
+        if dones := [done for answer in adapter.answers for done in answer.all(Done)]:
+            server.windows[model.id] = dones[0].context.window
             self._outcome += f", {sum(done.usage.prompt_tokens for done in dones):,} tokens in"
             self._outcome += f", {sum(done.usage.completion_tokens for done in dones):,} out"
         if self._stream:
-            await self._write(self._stream.closing(), more=False)
+            await self._write(self._stream.stream_end(), more=False)
         else:
-            await self.send_json(translation.whole(), headers=_cut_header(translation))
+            await self.send_json(adapter.response(), headers=_truncation_header(adapter))
 
-    async def _pass_on(self, stream: Streamed[Any], index: int, event: Event) -> None:
+    async def _stream_event(self, stream: StreamAdapter[Any], index: int, event: Event) -> None:
         if not self._begun:
             self._begun = True
             await self._open_stream(stream)
-            await self._write(stream.opening())
+            await self._write(stream.stream_start())
         if isinstance(event, _WRITTEN):
-            await self._write(stream.chunk(index, event))
+            await self._write(stream.stream_event(index, event))
 
-    async def _keep_alive(self, stream: Streamed[Any]) -> None:
+    async def _keep_alive(self, stream: StreamAdapter[Any]) -> None:
         started = time.monotonic()
         while True:
             await asyncio.sleep(KEEP_ALIVE_SECONDS / 5)
@@ -141,13 +141,13 @@ class RequestHandler:
             if now - started > HEADERS_SECONDS and stream.truncation != "disabled":
                 await self._open_stream(stream)
             if self._open and now - self._sent_at > KEEP_ALIVE_SECONDS:
-                await self._write(b": keep-alive\n\n")
+                await self._write(stream.keep_alive)
 
-    async def _open_stream(self, stream: Streamed[Any]) -> None:
+    async def _open_stream(self, stream: StreamAdapter[Any]) -> None:
         if not self._open:
             self._open = True
-            kind = {"Content-Type": "text/event-stream; charset=utf-8"}
-            await self._start(200, kind | {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}, _cut_header(stream))
+            headers = {"Content-Type": stream.media_type, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+            await self._start(200, headers, _truncation_header(stream))
 
     async def _start(self, status: int, own: dict[str, str], others: dict[str, str] | None) -> None:
         headers = [(name.lower().encode(), value.encode()) for name, value in (own | (others or {})).items()]
@@ -160,15 +160,15 @@ class RequestHandler:
             await self._send({"type": "http.response.body", "body": data, "more_body": more})
 
 
-def _cut_header(translation: Translation[Any]) -> dict[str, str]:
-    return {"X-Localchat-Truncated": cut} if (cut := translation.cut()) else {}
+def _truncation_header(adapter: Adapter[Any]) -> dict[str, str]:
+    return {"X-Localchat-Truncated": cut} if (cut := adapter.truncation_notice()) else {}
 
 
-def _as_refusal(error: Exception) -> ApiError:
+def _as_api_error(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if isinstance(error, LocalchatError):
         return ApiError.of(error)
     # Without the error's message, which may quote a prompt.
     log.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-    return ApiError(500, "internal_error", "localchat has a bug. The output of `localchat serve` shows where.")
+    return ApiError(500, "internal_error", "localchat has a bug.", "The output of `localchat serve` shows where.")

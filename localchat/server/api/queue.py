@@ -15,8 +15,8 @@ class RequestQueue:
         self._requests = self._bytes = 0
 
     @contextlib.contextmanager
-    def place(self) -> Iterator[Callable[[int], None]]:
-        """Hold a place. Tell what it yields of each part of the request's body."""
+    def admit(self) -> Iterator[Callable[[int], None]]:
+        """Hold a place for one request. Call what this yields with the size of each part of its body."""
         held = 0
 
         def hold(size: int) -> None:

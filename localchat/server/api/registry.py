@@ -1,4 +1,4 @@
-"""The names that models have on the port. A name from a request is only ever compared, never opened or fetched."""
+"""Model names on the API server. A name from a request is only ever compared, never opened or fetched."""
 
 import asyncio
 import contextlib

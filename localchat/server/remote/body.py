@@ -6,14 +6,15 @@ from typing import Any
 from msgspec import structs
 
 from localchat.messages import Message, Request
-from localchat.server.remote.probe import Served
+from localchat.server.remote.probe import RemoteInfo
+from localchat.wire.openai.messages import write_message, write_tool
 
 
-def prompt_fields(served: Served, request: Request, messages: Sequence[Message]) -> dict[str, Any]:
+def prompt_fields(served: RemoteInfo, request: Request, messages: Sequence[Message]) -> dict[str, Any]:
     """All that the server's chat template sees."""
-    fields: dict[str, Any] = {"model": served.model, "messages": [_message(message) for message in messages]}
+    fields: dict[str, Any] = {"model": served.model, "messages": [write_message(message) for message in messages]}
     if request.tools and request.tool_choice != "none":
-        fields["tools"] = [{"type": "function", "function": structs.asdict(tool)} for tool in request.tools]
+        fields["tools"] = [write_tool(tool) for tool in request.tools]
     if served.flavor in ("vllm", "llama-server"):
         fields["chat_template_kwargs"] = {"enable_thinking": request.think}
     elif served.flavor == "ollama" and not request.think:
@@ -21,7 +22,7 @@ def prompt_fields(served: Served, request: Request, messages: Sequence[Message])
     return fields
 
 
-def request_body(served: Served, request: Request, room: int) -> dict[str, Any]:
+def request_body(served: RemoteInfo, request: Request, room: int) -> dict[str, Any]:
     """For a request that has been fitted, and leaves `room` tokens for its reply."""
     chat = request.prompt is None
     body: dict[str, Any] = (
@@ -48,15 +49,3 @@ def request_body(served: Served, request: Request, room: int) -> dict[str, Any]:
             body["tools"], named = [t for t in body["tools"] if t["function"]["name"] == request.tool_name], None
         body |= {"tool_choice": named or request.tool_choice, "parallel_tool_calls": request.parallel_tool_calls}
     return body
-
-
-def _message(message: Message) -> dict[str, Any]:
-    fields: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.tool_calls:
-        fields["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in message.tool_calls
-        ]
-    if message.role == "tool":
-        fields["tool_call_id"] = message.tool_call_id
-    return fields

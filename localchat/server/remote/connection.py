@@ -1,4 +1,4 @@
-"""HTTP to one remote: what each fault means, and trying again after those that may pass."""
+"""HTTP to one remote: what each failure means, and retries of the transient ones."""
 
 import asyncio
 import contextlib
@@ -22,19 +22,20 @@ T = TypeVar("T")
 Emit = Callable[[Event], None]
 
 BACKOFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
-QUICK_SECONDS = 15.0
-SLOW_SECONDS = 900.0  # a server is silent while it loads a model, queues a request or prefills a long prompt
+SHORT_TIMEOUT = 15.0
+LONG_TIMEOUT = 900.0  # a server is silent while it loads a model, queues a request or prefills a long prompt
 _CONNECT_SECONDS = 5.0
 _MAX_RETRY_AFTER = 30.0
-_MAX_COMPLAINT = 400  # characters
+_MAX_MESSAGE = 400  # characters
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum (model length|context)", re.IGNORECASE)
 
 
-class PassingFault(Exception):
-    """The same call may work in a moment."""
+class TransientError(EngineError):
+    """The same call may work in a moment. `reason` is a clause, which also serves as a progress line."""
 
-    def __init__(self, cause: str, advice: str, *, answered: bool = True, retry_after: float | None = None) -> None:
-        self.cause, self.advice, self.answered, self.retry_after = cause, advice, answered, retry_after
+    def __init__(self, reason: str, hint: str, *, answered: bool = True, retry_after: float | None = None) -> None:
+        super().__init__(f"{reason}.", hint)
+        self.reason, self.answered, self.retry_after = reason, answered, retry_after
 
 
 class Connection:
@@ -57,7 +58,7 @@ class Connection:
         except (ImportError, ValueError, OSError):  # its text may quote a proxy's password
             raise ModelError(
                 f"{self.name}: the proxy or certificate variables cannot be used.",
-                "Mend HTTPS_PROXY, ALL_PROXY or SSL_CERT_FILE, then run `localchat stop`.",
+                "Fix HTTPS_PROXY, ALL_PROXY or SSL_CERT_FILE, then run `localchat stop`.",
             ) from None
 
     async def close(self) -> None:
@@ -71,20 +72,20 @@ class Connection:
                 result = await call()
                 self._up = True
                 return result
-            except PassingFault as fault:
+            except TransientError as error:
                 wait = next(waits, None)
-                if wait is None or not (self._up or fault.answered):
+                if wait is None or not (self._up or error.answered):
                     self._up = False
-                    tries = f"Gave up after {human_time(waited)}. " if waited else ""
-                    raise EngineError(f"{self.name}: {fault.cause}.", f"{tries}{fault.advice}") from None
+                    tries = f" Gave up after {human_time(waited)}." if waited else ""
+                    raise EngineError(f"{self.name}: {error.cause}{tries}", error.hint) from None
                 # The jitter keeps a job's requests from all coming back at once.
-                wait = wait * random.uniform(0.8, 1.2) if fault.retry_after is None else fault.retry_after
+                wait = wait * random.uniform(0.8, 1.2) if error.retry_after is None else error.retry_after
                 if emit:
-                    emit(Progress(f"waiting: {fault.cause}"))
+                    emit(Progress(f"waiting: {error.reason}"))
             await asyncio.sleep(wait)
             waited += wait
 
-    async def fetch(self, url: str, kind: type[T], body: Any = None, seconds: float = QUICK_SECONDS) -> T:
+    async def fetch(self, url: str, kind: type[T], body: Any = None, seconds: float = SHORT_TIMEOUT) -> T:
         """GET, or POST if there is a body."""
         async with self.open(url, body, seconds) as response:
             return self.decode(await _read(response), kind)
@@ -93,10 +94,11 @@ class Connection:
     async def open(self, url: str, body: Any, seconds: float) -> AsyncIterator[httpx2.Response]:
         method, content = ("GET", None) if body is None else ("POST", encode_line(body))
         timeout = httpx2.Timeout(seconds, connect=_CONNECT_SECONDS)
-        with self._explained(seconds):
+        with self._translating_errors(seconds):
             async with self._client.stream(method, url, content=content, timeout=timeout) as response:
                 if not response.is_success:
-                    raise self.refusal(response.status_code, await _read(response), response.headers.get("retry-after"))
+                    retry_after = response.headers.get("retry-after")
+                    raise self.error_for(response.status_code, await _read(response), retry_after)
                 yield response
 
     def decode(self, data: bytes, kind: type[T]) -> T:
@@ -107,44 +109,41 @@ class Connection:
                 f"{self.name}: {self.base} does not answer as an OpenAI-compatible server does.", "Check the address."
             ) from None
 
-    def refusal(self, status: int, body: bytes, retry_after: str | None = None) -> LocalchatError | PassingFault:
-        said = self._complaint(body)
+    def error_for(self, status: int, body: bytes, retry_after: str | None = None) -> LocalchatError:
+        message = self._error_message(body)
         if status in (401, 403):
+            server = f"{self.name}: {self.host}"
             if variable := self.access.key_env:
-                return ModelError(
-                    f"{self.name}: {self.host} refused the key in {variable} ({status}).", "Set the right key."
-                )
-            return ModelError(
-                f"{self.name}: {self.host} wants a key ({status}).", "Add the remote again with --key-env."
-            )
-        answer = f"{self.host} answered {status}{f' ({said})' if said else ''}"
+                return ModelError(f"{server} refused the key in {variable} ({status}).", "Set the right key.")
+            return ModelError(f"{server} needs an API key ({status}).", "Add the remote again with --key-env.")
+        answer = f"{self.host} answered {status}{f' ({message})' if message else ''}"
         if 300 <= status < 400:
             return ModelError(f"{self.name}: {answer}, a redirect.", "Add the remote again with its final address.")
         if status in (404, 405, 501):
             return ModelNotFoundError(f"{self.name}: {answer}.", f"Check the address {self.base} and the model's name.")
-        if status != 429 and _TOO_LONG.search(said):
+        if status != 429 and _TOO_LONG.search(message):
             return ContextLengthError(f"{self.name}: {answer}.", "Shorten the prompt, or give the server's --window.")
         if status < 500 and status not in (408, 429):
             return UsageError(f"{self.name}: {answer}.", "Change the request.")
         wait = min(float(retry_after), _MAX_RETRY_AFTER) if retry_after and retry_after.isdecimal() else None
-        if status == 503 and re.search(r"\bload(ing|ed)\b", said, re.IGNORECASE):
-            return PassingFault(f"{self.host} is still loading its model", "Try again once it has.", retry_after=wait)
-        return PassingFault(answer, "See the server's log, then try again.", retry_after=wait)
+        if status == 503 and re.search(r"\bload(ing|ed)\b", message, re.IGNORECASE):
+            return TransientError(f"{self.host} is still loading its model", "Try again once it has.", retry_after=wait)
+        return TransientError(answer, "See the server's log, then try again.", retry_after=wait)
 
-    def _complaint(self, body: bytes) -> str:
+    def _error_message(self, body: bytes) -> str:
         """The message in an error, in any of the shapes that servers give it."""
         try:
-            said = msgspec.json.decode(body)
+            message = msgspec.json.decode(body)
         except (ValueError, RecursionError):
-            said = "" if body.lstrip().startswith(b"<") else body.decode(errors="replace")
-        while isinstance(said, dict):
-            said = said.get("message") or said.get("error") or said.get("detail") or ""
-        text = str(said).replace(self.access.key, "[key]") if self.access.key else str(said)
-        return " ".join(text[:_MAX_COMPLAINT].split()).rstrip(".")
+            message = "" if body.lstrip().startswith(b"<") else body.decode(errors="replace")
+        while isinstance(message, dict):
+            message = message.get("message") or message.get("error") or message.get("detail") or ""
+        text = str(message).replace(self.access.key, "[key]") if self.access.key else str(message)
+        return " ".join(text[:_MAX_MESSAGE].split()).rstrip(".")
 
     @contextlib.contextmanager
-    def _explained(self, seconds: float) -> Iterator[None]:
-        check = "Start the server, or check the address in `localchat remote list`."
+    def _translating_errors(self, seconds: float) -> Iterator[None]:
+        hint = "Start the server, or check the address in `localchat remote list`."
         try:
             yield
         except httpx2.ConnectError as error:
@@ -154,16 +153,16 @@ class Connection:
                     "Check its certificate, and whether it speaks https.",
                 ) from None
             unknown = re.search("name|getaddrinfo|address associated", str(error), re.IGNORECASE)
-            cause = f"the name of {self.host} is not known" if unknown else f"nothing is listening at {self.host}"
-            raise PassingFault(cause, check, answered=False) from None
+            reason = f"the name of {self.host} is not known" if unknown else f"nothing is listening at {self.host}"
+            raise TransientError(reason, hint, answered=False) from None
         except httpx2.ConnectTimeout:
-            raise PassingFault(f"{self.host} cannot be reached", check, answered=False) from None
+            raise TransientError(f"{self.host} cannot be reached", hint, answered=False) from None
         except httpx2.TimeoutException:
             raise EngineError(
-                f"{self.name}: {self.host} said nothing for {human_time(seconds)}.", "See its log."
+                f"{self.name}: {self.host} sent nothing for {human_time(seconds)}.", "See its log."
             ) from None
         except httpx2.RequestError:  # its text may quote a header, and so the key
-            raise PassingFault(f"{self.host} dropped the connection", check) from None
+            raise TransientError(f"{self.host} dropped the connection", hint) from None
         except httpx2.InvalidURL:
             raise ModelError(f"{self.name}: {self.base} is not a valid address.", "Add the remote again.") from None
 

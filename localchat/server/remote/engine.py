@@ -22,11 +22,13 @@ from localchat.messages import (
     Usage,
 )
 from localchat.server.remote.body import request_body
-from localchat.server.remote.connection import SLOW_SECONDS, Connection, Emit, PassingFault
+from localchat.server.remote.connection import LONG_TIMEOUT, Connection, Emit, TransientError
 from localchat.server.remote.fitting import Fitter
 from localchat.server.remote.probe import probe
-from localchat.server.remote.reply import Chunk, RemoteReply, stream_data
+from localchat.server.remote.reply import RemoteReply
 from localchat.server.rpc import STOPPED
+from localchat.wire.openai.chunks import Chunk
+from localchat.wire.sse import DONE, read_sse
 
 ASSUMED_WINDOW = 4096
 _FRESH_SECONDS = 60.0  # a server that has been left alone for longer may be running something else
@@ -39,7 +41,7 @@ class RemoteEngine:
         self._info = EngineInfo(model.id, "remote", self._connection.host, model.quant)
         self._fitter: Fitter | None = None  # until the first check has passed
         self._checking: asyncio.Task[Fitter] | None = None
-        self._good_at = 0.0
+        self._checked_at = 0.0
         self._used_at = time.monotonic()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -57,7 +59,7 @@ class RemoteEngine:
     async def run(self, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
         """Closing the generator closes the request's connection, which is how a server is told to stop."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        task = asyncio.create_task(self._do(options, work, events.put_nowait))
+        task = asyncio.create_task(self._run_work(options, work, events.put_nowait))
         self._tasks.add(task)
         task.add_done_callback(lambda _: events.put_nowait(None))
         try:
@@ -79,19 +81,19 @@ class RemoteEngine:
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._connection.close()
 
-    async def _do(self, options: LoadOptions, work: Work | None, emit: Emit) -> None:
+    async def _run_work(self, options: LoadOptions, work: Work | None, emit: Emit) -> None:
         if isinstance(work, Generate) and work.request.prefill_only:  # what is still being typed stays here
             context = Context(self._window(options) if self._fitter else 0)
             emit(context)
             emit(Done("stop", Usage(), Timings(), self._info, context))
             return
-        emit(Notice(self._warning()))
-        if work is None or self._fitter is None or time.monotonic() - self._good_at > _FRESH_SECONDS:
+        emit(Notice(self._privacy_notice()))
+        if work is None or self._fitter is None or time.monotonic() - self._checked_at > _FRESH_SECONDS:
             await self._check(emit)
         fitter, window = self._fitter, self._window(options)
         assert fitter
         if not (fitter.served.window or options.window or self._connection.access.window):
-            emit(Notice(f"{self._info.model} does not tell its window, so {window:,} is assumed. --window sets it."))
+            emit(Notice(f"{self._info.model} reports no context window, so {window:,} is assumed. --window sets it."))
         if work is None:
             emit(Ready(self._info, window, 0, served=fitter.served.model))
             return
@@ -101,11 +103,11 @@ class RemoteEngine:
             elif isinstance(work, Tokenize):
                 emit(Tokens(await self._tokenize(fitter, work.request), window))
         except LocalchatError:
-            self._good_at = 0.0
+            self._checked_at = 0.0
             raise
-        self._good_at = time.monotonic()
+        self._checked_at = time.monotonic()
 
-    def _warning(self) -> str:
+    def _privacy_notice(self) -> str:
         connection = self._connection
         if connection.loopback:  # which may be the near end of a tunnel
             return f"{self._info.model} is remote: your text is sent to the server at {connection.host}."
@@ -115,8 +117,8 @@ class RemoteEngine:
     def _window(self, options: LoadOptions) -> int:
         """A setting may narrow the server's window, but never widen it."""
         assert self._fitter
-        told, wanted = self._fitter.served.window, options.window or self._connection.access.window
-        return min(told, wanted) if told and wanted else told or wanted or ASSUMED_WINDOW
+        reported, wanted = self._fitter.served.window, options.window or self._connection.access.window
+        return min(reported, wanted) if reported and wanted else reported or wanted or ASSUMED_WINDOW
 
     async def _check(self, emit: Emit) -> None:
         """Requests that come together share one check, which outlives any of them."""
@@ -127,22 +129,22 @@ class RemoteEngine:
         await asyncio.shield(self._checking)
 
     async def _probe(self, emit: Emit) -> Fitter:
-        connection, self._good_at = self._connection, 0.0
+        connection, self._checked_at = self._connection, 0.0
         served = await connection.retrying(lambda: probe(connection, emit), emit)
         if self._fitter is None or self._fitter.served != served:
             self._fitter = Fitter(connection, served, served.window or connection.access.window or ASSUMED_WINDOW)
-        self._good_at = time.monotonic()
+        self._checked_at = time.monotonic()
         return self._fitter
 
     async def _tokenize(self, fitter: Fitter, request: Request) -> list[int]:
-        if not fitter.served.counts:
+        if not fitter.served.tokenizes:
             raise UsageError(f"{self._info.model} does not give token ids.", "Name a local copy of the model instead.")
         if request.prompt is None:
             return await fitter.chat_ids(request, request.messages)
         return await fitter.text_ids(request.prompt) if isinstance(request.prompt, str) else list(request.prompt)
 
     async def _generate(self, fitter: Fitter, request: Request, window: int, emit: Emit) -> None:
-        shares = _SHRINK[:1] if fitter.served.counts or request.truncation == "disabled" else _SHRINK
+        shares = _SHRINK[:1] if fitter.served.tokenizes or request.truncation == "disabled" else _SHRINK
         for share in shares:
             started = time.monotonic()
             fitted, context = await fitter.fit(request, int(window * share))
@@ -159,7 +161,7 @@ class RemoteEngine:
         body = request_body(fitter.served, request, context.window - context.prompt_tokens)
         begun = False
 
-        def say(event: Event) -> None:
+        def forward(event: Event) -> None:
             """The context waits for the reply's first event, so that a refusal comes before any stream opens."""
             nonlocal begun
             if not begun:
@@ -169,40 +171,36 @@ class RemoteEngine:
 
         async def attempt() -> RemoteReply:
             try:
-                return await self._stream(url, body, RemoteReply(request), say)
-            except (PassingFault, ContextLengthError) as fault:
+                return await self._stream(url, body, RemoteReply(request), forward)
+            except (TransientError, ContextLengthError) as error:
                 if not begun:
                     raise
-                cause = (
-                    f"{connection.name}: {fault.cause}" if isinstance(fault, PassingFault) else str(fault).rstrip(".")
-                )
-                raise EngineError(f"{cause}, in mid-reply.", "Try again.") from None
+                raise EngineError(f"{connection.name} failed in mid-reply: {error.cause}", "Try again.") from None
 
         emit(Progress(f"waiting for {connection.host}"))
         reply = await connection.retrying(attempt, emit)
         *events, done = reply.finish(self._info, context, fit_s)
-        if not fitter.served.counts and (reply.usage.prompt_tokens or 0) >= (fitter.served.window or 2**31) - 1:
-            events.append(
-                Notice(
-                    f"The prompt filled the window of {connection.name}, which may have cut it. Use a smaller --window."
-                )
-            )
+        if not fitter.served.tokenizes and reply.usage.prompt_tokens >= (fitter.served.window or 2**31) - 1:
+            filled = f"The prompt filled the context window of {connection.name}, which may have cut it."
+            events.append(Notice(f"{filled} Use a smaller --window."))
         for event in (*events, done):
-            say(event)
+            forward(event)
 
-    async def _stream(self, url: str, body: object, reply: RemoteReply, say: Emit) -> RemoteReply:
+    async def _stream(self, url: str, body: object, reply: RemoteReply, forward: Emit) -> RemoteReply:
         connection = self._connection
-        async with connection.open(url, body, SLOW_SECONDS) as response:
-            async for data in stream_data(response.aiter_bytes()):
-                if data == b"[DONE]":
+        async with connection.open(url, body, LONG_TIMEOUT) as response:
+            async for data in read_sse(response.aiter_bytes()):
+                if data == DONE:
                     reply.finish_reason = reply.finish_reason or "stop"
                     break
                 chunk = connection.decode(data, Chunk)
                 if chunk.error:
                     code = chunk.error.get("code") if isinstance(chunk.error, dict) else None
-                    raise connection.refusal(code if isinstance(code, int) and code >= 400 else 500, data)
+                    raise connection.error_for(code if isinstance(code, int) and code >= 400 else 500, data)
                 for event in reply.feed(chunk):
-                    say(event)
+                    forward(event)
         if reply.finish_reason in (None, "abort", "error"):
-            raise PassingFault(f"{connection.host} broke off its reply", "See the server's log, then try again.")
+            raise TransientError(
+                connection.name, f"{connection.host} did not finish its reply", "See the server's log, then try again."
+            )
         return reply

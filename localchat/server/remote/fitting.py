@@ -1,4 +1,4 @@
-"""Fits a request to a remote's window, by the server's own token counts where it gives them."""
+"""Fits a request to a remote's context window, by the server's own token counts where it gives them."""
 
 import asyncio
 import threading
@@ -15,12 +15,12 @@ from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
 from localchat.prompt.plain import cut_plain
 from localchat.server.remote.body import prompt_fields
-from localchat.server.remote.connection import SLOW_SECONDS, Connection, T
+from localchat.server.remote.connection import LONG_TIMEOUT, Connection, T
 from localchat.server.remote.estimate import estimate_tokens
-from localchat.server.remote.probe import Served, TokenIds
+from localchat.server.remote.probe import RemoteInfo, TokenIds
 from localchat.threads import in_thread
 
-# What a template adds, at a guess, in tokens: to the prompt, to each message, and to explain tools.
+# What a template adds, roughly, in tokens: to the prompt, to each message, and to explain tools.
 _BASE, _FRAME, _TOOLS = 40, 8, 128
 
 
@@ -31,10 +31,10 @@ class _Rendered(Struct):
 class Fitter:
     """One for each remote model, so that a chat's old messages are counted once."""
 
-    def __init__(self, connection: Connection, served: Served, window: int) -> None:
+    def __init__(self, connection: Connection, served: RemoteInfo, window: int) -> None:
         self.served = served
         self._connection, self._loop = connection, asyncio.get_running_loop()
-        exact = (lambda text: len(self._wait(self.text_ids(text)))) if served.counts else estimate_tokens
+        exact = (lambda text: len(self._wait(self.text_ids(text)))) if served.tokenizes else estimate_tokens
         self.count = TokenCounter(exact, window)
 
     async def text_ids(self, text: str) -> list[int]:
@@ -51,14 +51,14 @@ class Fitter:
         return (await self._post("tokenize", TokenIds, body)).tokens
 
     async def fit(self, request: Request, window: int) -> tuple[Request, Context]:
-        meter, fit_it = _RemoteMeter(self, request), _fit_chat if request.prompt is None else _fit_plain
+        meter, fit_request = _RemoteMeter(self, request), _fit_chat if request.prompt is None else _fit_plain
         try:
-            return await in_thread(lambda: fit_it(request, meter, window))
+            return await in_thread(lambda: fit_request(request, meter, window))
         finally:
             meter.abandoned.set()
 
     def size(self, request: Request, messages: Sequence[Message]) -> int:
-        if self.served.counts:
+        if self.served.tokenizes:
             return len(self._wait(self.chat_ids(request, messages)))
         texts = [message.content for message in messages]
         texts += (
@@ -70,7 +70,7 @@ class Fitter:
     async def _post(self, route: str, kind: type[T], body: dict[str, Any]) -> T:
         connection, body = self._connection, {"model": self.served.model, **body}
         return await connection.retrying(
-            lambda: connection.fetch(f"{connection.root}/{route}", kind, body, SLOW_SECONDS)
+            lambda: connection.fetch(f"{connection.root}/{route}", kind, body, LONG_TIMEOUT)
         )
 
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:
@@ -112,6 +112,6 @@ def _fit_plain(request: Request, meter: _RemoteMeter, window: int) -> tuple[Requ
     size = meter.count(prompt) + 1 if isinstance(prompt, str) else len(prompt)  # the server may add a BOS
     if size >= window:
         raise ContextLengthError(
-            f"The prompt has about {size:,} tokens, and the window holds {window:,}.", "Shorten it."
+            f"The prompt has about {size:,} tokens, and the context window holds {window:,}.", "Shorten it."
         )
     return structs.replace(request, prompt=prompt), structs.replace(context, prompt_tokens=size)

@@ -6,33 +6,13 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from msgspec import Meta, Struct, structs
 
 from localchat.engine.protocol import Generate, Work
-from localchat.errors import UsageError
 from localchat.messages import Done, Positive, Usage
-from localchat.wire.base import Answer, Body, Json, Stop, Stops, Streamed, extension, sse
-from localchat.wire.errors import unsupported
+from localchat.wire.adapter import Answer, StreamAdapter, extension
+from localchat.wire.fields import Body, Format, Json, Stop, Stops
+from localchat.wire.openai.chunks import write_usage
+from localchat.wire.sse import DONE, sse
 
 MAX_CHOICES = 128
-
-
-class Schema(Struct, frozen=True):
-    schema: Json | None = None
-
-
-class Format(Schema, frozen=True):
-    type: str = "text"
-    json_schema: Schema | None = None
-
-    def as_schema(self) -> Json | None:
-        schema = (self.json_schema or self).schema
-        if self.type == "text":
-            return None
-        if self.type == "json_object":
-            return schema or {"type": "object"}
-        if self.type != "json_schema":
-            raise unsupported(f"the response format `{self.type}`", "Use text, json_object or json_schema.")
-        if schema is None:
-            raise UsageError("The response format json_schema needs a `schema`.", "Add one, or use json_object.")
-        return schema
 
 
 class StreamOptions(Struct, frozen=True):
@@ -51,9 +31,9 @@ class ChoicesBody(Body, frozen=True, kw_only=True):
 C = TypeVar("C", bound=ChoicesBody)
 
 
-class Choices(Streamed[C]):
+class Choices(StreamAdapter[C]):
     id_prefix: ClassVar[str]
-    whole_object: ClassVar[str]
+    response_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
     @abstractmethod
@@ -72,24 +52,24 @@ class Choices(Streamed[C]):
         samplings = (structs.replace(request.sampling, seed=seed) for seed in seeds)
         return [Generate(0, structs.replace(request, sampling=sampling)) for sampling in samplings]
 
-    def whole(self) -> Json:
+    def response(self) -> Json:
         choices = [
             {"index": index, **self.choice(index, answer), "finish_reason": answer.last(Done).finish_reason}
             for index, answer in enumerate(self.answers)
         ]
-        usage = {"usage": self._usage().as_openai()}
-        return self._envelope(self.whole_object, choices) | usage | extension(self.answers[0].last(Done))
+        usage = {"usage": write_usage(self._usage())}
+        return self._envelope(self.response_object, choices) | usage | extension(self.answers[0].last(Done))
 
     def choice_chunk(self, index: int, fields: Json, done: Done | None = None) -> bytes:
         choice = {"index": index, "logprobs": None, "finish_reason": done and done.finish_reason, **fields}
         chunk = self._envelope(self.chunk_object, [choice])
         return sse(chunk | extension(done) if done else chunk)
 
-    def closing(self) -> bytes:
+    def stream_end(self) -> bytes:
         options, usage = self.body.stream_options, b""
         if options and options.include_usage:
-            usage = sse(self._envelope(self.chunk_object, []) | {"usage": self._usage().as_openai()})
-        return usage + b"data: [DONE]\n\n"
+            usage = sse(self._envelope(self.chunk_object, []) | {"usage": write_usage(self._usage())})
+        return usage + sse(DONE)
 
     def _envelope(self, kind: str, choices: list[Json]) -> Json:
         identity = f"{self.id_prefix}-{self.id}"

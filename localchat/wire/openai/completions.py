@@ -4,10 +4,12 @@ from typing import Any, cast
 
 from localchat.engine.protocol import Work
 from localchat.errors import UsageError
-from localchat.messages import MAX_INPUT_BYTES, Alternatives, Done, Logprobs, Text, TokenLogprob
-from localchat.wire.base import Answer, Block, Json, Texts, refuse_given, texts_of
+from localchat.messages import MAX_INPUT_BYTES, Alternatives, Done, Logprobs, Text
+from localchat.wire.adapter import Answer, Block
 from localchat.wire.errors import unsupported
+from localchat.wire.fields import Json, Texts, refuse_given, texts_of
 from localchat.wire.openai.choices import MAX_CHOICES, Choices, ChoicesBody
+from localchat.wire.openai.chunks import token_text
 
 _DEFAULT_TOKENS = 16  # OpenAI's
 
@@ -22,9 +24,9 @@ class CompletionsBody(ChoicesBody, frozen=True, kw_only=True):
 
 class Completions(Choices[CompletionsBody]):
     body_type = CompletionsBody
-    id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
+    id_prefix, response_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
-    def read(self) -> list[Work]:
+    def build_work(self) -> list[Work]:
         body, each = self.body, self.body.n or 1
         refuse_given(body, "suffix")
         prompts = texts_of(body.prompt, "prompt")
@@ -47,10 +49,10 @@ class Completions(Choices[CompletionsBody]):
     def choice(self, index: int, answer: Answer) -> Json:
         return {"text": self._echoes[index] + answer.text(), "logprobs": self._logprobs(index, answer.all(Logprobs))}
 
-    def opening(self) -> bytes:
+    def stream_start(self) -> bytes:
         return b"".join(self.choice_chunk(index, {"text": echo}) for index, echo in enumerate(self._echoes) if echo)
 
-    def chunk(self, index: int, event: Block | Done) -> bytes:
+    def stream_event(self, index: int, event: Block | Done) -> bytes:
         logprobs = self._logprobs(index, self.answers[index].logprobs_of_last())
         fields = {"text": event.text if isinstance(event, Text) else "", "logprobs": logprobs}
         return self.choice_chunk(index, fields, event if isinstance(event, Done) else None)
@@ -58,17 +60,13 @@ class Completions(Choices[CompletionsBody]):
     def _logprobs(self, index: int, events: list[Logprobs]) -> Json | None:
         if self.body.logprobs is None:
             return None
-        tokens, offsets = [_spelling(event.chosen) for event in events], []
+        tokens, offsets = [token_text(event.chosen) for event in events], []
         for token in tokens:
             offsets.append(self._offsets[index])
             self._offsets[index] += len(token)
         return {
             "tokens": tokens,
             "token_logprobs": [event.chosen.logprob for event in events],
-            "top_logprobs": [{_spelling(one): one.logprob for one in (*event.top, event.chosen)} for event in events],
+            "top_logprobs": [{token_text(one): one.logprob for one in (*event.top, event.chosen)} for event in events],
             "text_offset": offsets,
         }
-
-
-def _spelling(chance: TokenLogprob) -> str:
-    return chance.token.decode(errors="replace")

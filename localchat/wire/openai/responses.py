@@ -8,35 +8,33 @@ from msgspec import Struct, structs
 from localchat.engine.protocol import Generate, Work
 from localchat.errors import UsageError
 from localchat.messages import Done, Message, Positive, Reasoning, Text, ToolCall
-from localchat.wire.base import (
-    Block,
+from localchat.wire.adapter import Block, BlockStreamAdapter, extension
+from localchat.wire.errors import ApiError, unsupported
+from localchat.wire.fields import (
     Body,
+    Effort,
+    Format,
     Json,
-    Part,
-    StreamedInBlocks,
-    extension,
-    named_sse,
+    RequestPart,
+    ToolMode,
     refuse_given,
     require_function,
     text_of,
     tool_of,
-    wants_thought,
 )
-from localchat.wire.errors import ApiError, unsupported
-from localchat.wire.openai.chat import Effort, ToolChoice
-from localchat.wire.openai.choices import Format
+from localchat.wire.sse import named_sse
 
-_STATELESS = "The port stores nothing: send the whole conversation as `input`."
+_STATELESS = "The API server stores nothing: send the whole conversation as `input`."
 
 
 class InputItem(Struct, frozen=True):
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: str | list[Part] | None = None
+    content: str | list[RequestPart] | None = None
     call_id: str = ""
     name: str | None = None
     arguments: Any = None
-    output: str | list[Part] | None = None
+    output: str | list[RequestPart] | None = None
 
 
 class FlatTool(Struct, frozen=True, omit_defaults=True):
@@ -62,7 +60,7 @@ class ResponsesBody(Body, frozen=True, kw_only=True):
     instructions: str | None = None
     max_output_tokens: Positive | None = None
     tools: list[FlatTool] | None = None
-    tool_choice: ToolChoice | FlatTool | None = None
+    tool_choice: ToolMode | FlatTool | None = None
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
     reasoning: Effort | None = None
@@ -75,12 +73,12 @@ class ResponsesBody(Body, frozen=True, kw_only=True):
     top_logprobs: Any = None
 
 
-class Responses(StreamedInBlocks[ResponsesBody]):
+class Responses(BlockStreamAdapter[ResponsesBody]):
     body_type = ResponsesBody
 
-    def read(self) -> list[Work]:
+    def build_work(self) -> list[Work]:
         body, choice = self.body, self.body.tool_choice or "auto"
-        refuse_given(body, "previous_response_id", "conversation", "prompt", advice=_STATELESS)
+        refuse_given(body, "previous_response_id", "conversation", "prompt", hint=_STATELESS)
         refuse_given(body, "background", "top_logprobs")
         if body.input is None or body.input == []:
             raise UsageError("The request has no `input`.", "Send a text, or a list of messages.")
@@ -94,11 +92,11 @@ class Responses(StreamedInBlocks[ResponsesBody]):
             parallel_tool_calls=body.parallel_tool_calls is not False,
             schema=body.text and body.text.format and body.text.format.as_schema(),
             max_tokens=body.max_output_tokens,
-            think=bool(body.reasoning and wants_thought(body.reasoning.effort)),
+            think=bool(body.reasoning and body.reasoning.thinking_enabled()),
         )
         return [Generate(0, request)]
 
-    def whole(self) -> Json:
+    def response(self) -> Json:
         done, blocks = self.answers[0].last(Done), self.answers[0].blocks() or [Text("")]
         usage, cut_short = done.usage, done.finish_reason == "length"
         return self._response("incomplete" if cut_short else "completed") | {
@@ -114,7 +112,7 @@ class Responses(StreamedInBlocks[ResponsesBody]):
             **extension(done),
         }
 
-    def opening(self) -> bytes:
+    def stream_start(self) -> bytes:
         response = self._response("in_progress")
         return self._event("created", response=response) + self._event("in_progress", response=response)
 
@@ -138,16 +136,16 @@ class Responses(StreamedInBlocks[ResponsesBody]):
             data += self._event("content_part.done", part=_part(block), **self._place(at, block))
         return data + self._event("output_item.done", output_index=at, item=self._item(at, block))
 
-    def closing(self) -> bytes:
+    def stream_end(self) -> bytes:
         empty = b"" if self.answers[0].blocks() else self.open_block(0, Text("")) + self.close_block(0, Text(""))
-        response = self.whole()
+        response = self.response()
         return empty + self._event(response["status"], response=response)
 
-    def failure(self, refusal: ApiError) -> bytes:
+    def stream_error(self, error: ApiError) -> bytes:
         # The SDK raises on the nested error; other clients read the flat one, or wait for the response's end.
-        error = refusal.as_openai()
-        flat = named_sse(error["error"] | error | {"type": "error", "sequence_number": next(self._numbers)})
-        failed = self._response("failed") | {"error": {"code": "server_error", "message": refusal.message}}
+        body = error.as_openai()
+        flat = named_sse(body["error"] | body | {"type": "error", "sequence_number": next(self._numbers)})
+        failed = self._response("failed") | {"error": {"code": "server_error", "message": str(error)}}
         return flat + self._event("failed", response=failed)
 
     def _response(self, status: str) -> Json:
@@ -214,7 +212,9 @@ def _messages(instructions: str | None, items: list[InputItem]) -> tuple[Message
             messages.append(Message("system" if item.role == "developer" else item.role, text_of(item.content)))
         elif item.type == "function_call":
             if not item.name or not isinstance(item.arguments, str):
-                raise UsageError("A function_call in `input` needs a `name`, and `arguments` as a JSON string.")
+                raise UsageError(
+                    "A function_call in `input` is not complete.", "Give it a `name`, and `arguments` as a JSON string."
+                )
             turn = messages.pop() if messages and messages[-1].role == "assistant" else Message("assistant")
             call = ToolCall(item.call_id, item.name, item.arguments)
             messages.append(structs.replace(turn, tool_calls=(*turn.tool_calls, call)))

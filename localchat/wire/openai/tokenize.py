@@ -3,7 +3,8 @@
 from localchat.engine.protocol import Work
 from localchat.errors import UsageError
 from localchat.messages import Tokens
-from localchat.wire.base import Json, Translation
+from localchat.wire.adapter import Adapter
+from localchat.wire.fields import Json
 from localchat.wire.openai.chat import ChatBody
 
 
@@ -12,16 +13,16 @@ class TokenizeBody(ChatBody, frozen=True, kw_only=True):
     content: str | None = None
 
 
-class Tokenization(Translation[TokenizeBody]):
+class Tokenization(Adapter[TokenizeBody]):
     body_type = TokenizeBody
 
-    def read(self) -> list[Work]:
+    def build_work(self) -> list[Work]:
         body = self.body
         prompt = body.content if body.prompt is None else body.prompt
         if (prompt is None) == (body.messages is None):
-            raise UsageError("Send either `prompt` or `messages`.")
+            raise UsageError("The request has both `prompt` and `messages`, or neither.", "Send one of them.")
         return self.tokenization(**body.prompt_fields()) if prompt is None else self.tokenization(prompt=prompt)
 
-    def whole(self) -> Json:
+    def response(self) -> Json:
         tokens = self.answers[0].last(Tokens)
         return {"tokens": tokens.ids, "count": len(tokens.ids), "max_model_len": tokens.window}

@@ -1,0 +1,106 @@
+"""The request fields that several formats share, and how they are read."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from localchat.errors import UsageError
+from localchat.messages import Sampling, Tool, Truncation
+from localchat.wire.errors import unsupported
+
+Json = dict[str, Any]
+Stop = Annotated[str, Meta(max_length=1000)]
+Stops = Annotated[list[Stop], Meta(max_length=64)]
+Texts = str | list[str | int | list[int]]  # one or several, each as text or as token ids
+ToolMode = Literal["auto", "none", "required"]
+
+_TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+
+
+class Body(Sampling, frozen=True, kw_only=True):
+    """Fields that any request may have. Clients send null for whatever they leave open."""
+
+    model: Annotated[str, Meta(max_length=500)] | None = None
+    stream: bool | None = None
+    truncation: Truncation | None = None
+    top_k: Annotated[int, Meta(ge=-1)] | None = None  # vLLM's clients turn it off with -1
+
+
+class Part(Struct, frozen=True):
+    """Of a message's content."""
+
+    type: str = "text"
+    text: str | None = None
+
+
+class RequestPart(Part, frozen=True):
+    refusal: str | None = None
+
+
+class Schema(Struct, frozen=True):
+    schema: Json | None = None
+
+
+class Format(Schema, frozen=True):
+    type: str = "text"
+    json_schema: Schema | None = None
+
+    def as_schema(self) -> Json | None:
+        schema = (self.json_schema or self).schema
+        if self.type == "text":
+            return None
+        if self.type == "json_object":
+            return schema or {"type": "object"}
+        if self.type != "json_schema":
+            raise unsupported(f"the response format `{self.type}`", "Use text, json_object or json_schema.")
+        if schema is None:
+            raise UsageError("The response format json_schema needs a `schema`.", "Add one, or use json_object.")
+        return schema
+
+
+class Effort(Struct, frozen=True):
+    effort: str | None = None
+
+    def thinking_enabled(self) -> bool | None:
+        return None if self.effort is None else self.effort not in ("none", "minimal")
+
+
+def text_of(content: str | Iterable[RequestPart] | None) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    texts = []
+    for part in content:
+        if part.type not in _TEXT_PARTS:
+            raise unsupported(f"`{part.type}` content", "Its models read only text: send the text instead.")
+        texts.append(part.text or part.refusal or "")
+    return "\n".join(texts)
+
+
+def texts_of(given: Texts, field: str) -> list[str | list[int]]:
+    if isinstance(given, str):
+        return [given]
+    ids = [item for item in given if isinstance(item, int)]
+    if not given or 0 < len(ids) < len(given):
+        raise UsageError(f"`{field}` is empty or mixed.", "Send a text, a list of token ids, or a list of either.")
+    return [ids] if ids else [item for item in given if not isinstance(item, int)]
+
+
+def tool_of(name: str | None, description: str | None, parameters: Json | None) -> Tool:
+    if not name or not _TOOL_NAME.fullmatch(name):
+        raise UsageError("A tool has no valid name.", "Use up to 128 letters, digits, underscores, dots and dashes.")
+    return Tool(name, description or "", parameters or {})
+
+
+def require_function(kind: str | None) -> None:
+    if kind not in (None, "function"):
+        raise unsupported(f"tools or tool choices of type `{kind}`", "Use the type `function`.")
+
+
+def refuse_given(body: Body, *fields: str, hint: str = "Leave it out.") -> None:
+    """Ignoring one of these would give a wrong answer in silence."""
+    for field in fields:
+        if getattr(body, field) not in (None, False, "", []):
+            raise unsupported(f"`{field}`", hint)
