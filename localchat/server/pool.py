@@ -59,7 +59,7 @@ class Pool:
     def not_ready_reason(self, model: ModelSpec) -> str | None:
         """What a request for `model` would now wait for, or why it last failed to load."""
         if model in self._remotes:
-            return self._remotes[model].obstacle
+            return self._remotes[model].not_ready_reason
         worker = self._newest(model)
         if worker and not worker.draining:
             return None if worker.ready else worker.progress.phase

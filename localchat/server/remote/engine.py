@@ -50,7 +50,7 @@ class RemoteEngine:
         return 0 if self._tasks else time.monotonic() - self._used_at
 
     @property
-    def obstacle(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         """Why the last check failed, or that the first is under way."""
         if self._checking and self._checking.done() and not self._checking.cancelled():
             return str(self._checking.exception() or "") or None
@@ -200,7 +200,5 @@ class RemoteEngine:
                 for event in reply.feed(chunk):
                     forward(event)
         if reply.finish_reason in (None, "abort", "error"):
-            raise TransientError(
-                connection.name, f"{connection.host} did not finish its reply", "See the server's log, then try again."
-            )
+            raise TransientError(f"{connection.host} did not finish its reply", "See the server's log, then try again.")
         return reply
