@@ -1,28 +1,39 @@
 """Counting tokens at a cost that the context window bounds, however long the text."""
 
+import struct
 from collections.abc import Callable
 
 _BLOCK = 4096  # characters
 _SAMPLES = 16
 _EXACT_WINDOWS = 3
-_MAX_REMEMBERED = 50_000
+# Room for 4 million counts in 48 MiB. A request at the input limit has at most 2 million distinct messages.
+_BUCKETS = 2**15
+_BUCKET_ENTRIES = 128
+_HASH, _COUNT = struct.Struct("q"), struct.Struct("I")
 
 
 class TokenCounter:
-    """Exact for a text of up to three windows, and an estimate from samples beyond. Remembers its answers."""
+    """Exact for a text of up to three windows, and an estimate from samples beyond. Caches its answers.
+
+    Every turn counts every message of its chat, so a cache that is smaller than the chat would never hit. To be large
+    enough, it packs a text's hash and its count into 12 bytes. A full bucket drops its oldest entry. Threads need no
+    lock, as a bucket is replaced whole.
+    """
 
     def __init__(self, exact: Callable[[str], int], window: int) -> None:
         self._exact = exact
         self._ceiling = _EXACT_WINDOWS * window
-        self._known: dict[tuple[int, int], int] = {}  # by hash, so that no text is kept
+        self._buckets: dict[int, bytes] = {}
 
     def __call__(self, text: str) -> int:
-        key = len(text), hash(text)
-        tokens = self._known.get(key)
-        if tokens is None:
-            if len(self._known) >= _MAX_REMEMBERED:
-                self._known.clear()
-            tokens = self._known[key] = self._count(text)
+        digest = hash((len(text), text))  # alone, "ab" hashes as the one character with the same two bytes
+        key, index = _HASH.pack(digest), digest % _BUCKETS
+        bucket = self._buckets.get(index, b"")
+        if (at := bucket.find(key)) >= 0:
+            return int(_COUNT.unpack_from(bucket, at + _HASH.size)[0])
+        tokens = self._count(text)
+        entry = key + _COUNT.pack(tokens)
+        self._buckets[index] = (self._buckets.get(index, b"") + entry)[-_BUCKET_ENTRIES * len(entry) :]
         return tokens
 
     def _count(self, text: str) -> int:

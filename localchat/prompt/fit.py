@@ -9,6 +9,7 @@ from localchat.errors import ContextLengthError, UsageError
 from localchat.messages import Context, Message, Truncation
 from localchat.prompt.excerpt import Excerpt, best_parts, two_ends
 from localchat.prompt.history import MIN_EXCERPT, Budget, KeptHistory, MessageSize
+from localchat.prompt.passages import search_terms
 from localchat.prompt.question import question_of
 from localchat.prompt.recall import Passage, Recall, recall
 
@@ -91,10 +92,12 @@ class _Fitter:
             return uncut
         kept = KeptHistory(self._budget)
         kept.replay(self._entries, self._limit - self._base)
-        size = self._cut_until_it_fits(kept)
-        quotes = self._recall(kept, min(self._quote_room, self._limit - size))
+        fitted = self._cut_until_it_fits(kept)
+        quotes = self._recall(kept, min(self._quote_room, self._limit - fitted.context.prompt_tokens))
         if self._policy.generated:
             kept.drop_old(self._budget.after_cut - self._policy.generated)
+        elif not quotes.text:
+            return fitted
         fitted = self._result(kept, quotes)
         return fitted if fitted.context.prompt_tokens <= self._limit else self._result(kept, _NO_QUOTES)
 
@@ -119,9 +122,9 @@ class _Fitter:
             )
         return None
 
-    def _cut_until_it_fits(self, kept: KeptHistory) -> int:
-        """Counts add up only roughly, so cut on until the rendered prompt fits. Returns its size."""
-        while (size := self._result(kept, _NO_QUOTES).context.prompt_tokens) > self._limit:
+    def _cut_until_it_fits(self, kept: KeptHistory) -> FittedPrompt:
+        """Counts add up only roughly, so cut on until the rendered prompt fits."""
+        while (size := (fitted := self._result(kept, _NO_QUOTES)).context.prompt_tokens) > self._limit:
             cost = kept.cost
             kept.fit_within(cost - (size - self._limit))
             if kept.cost < cost:
@@ -135,7 +138,7 @@ class _Fitter:
                 f"{size:,} tokens, and the context window holds {self._policy.window:,}.",
                 f"{('Unpin a turn' if pinned else 'Shorten them')}, {_LARGER_WINDOW}.",
             )
-        return size
+        return fitted
 
     def _visible(self, kept: KeptHistory) -> dict[int, Excerpt]:
         return {entry.index: self._excerpt(entry, turn[0]) for turn in kept.turns for entry in turn}
@@ -155,7 +158,8 @@ class _Fitter:
 
     def _recall(self, kept: KeptHistory, room: int) -> Recall:
         last_user = kept.turns[-1][0]
-        if room < MIN_EXCERPT or last_user.role != "user":
+        question = question_of(self._messages[last_user.index].content)
+        if room < MIN_EXCERPT or last_user.role != "user" or not search_terms(question):
             return _NO_QUOTES
         visible = self._visible(kept)
         lost: list[Passage] = []
@@ -167,7 +171,6 @@ class _Fitter:
         if not lost:
             return _NO_QUOTES
         in_view = [excerpt.text for index, excerpt in visible.items() if index < last_user.index]
-        question = question_of(self._messages[last_user.index].content)
         return recall(question, self._messages, lost, in_view, room, self._sizer.count)
 
     def _result(self, kept: KeptHistory, quotes: Recall) -> FittedPrompt:

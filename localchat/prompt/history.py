@@ -16,7 +16,7 @@ MIN_EXCERPT = 16  # tokens
 _EXCERPT_SHARE = 0.6  # of the budget: an excerpt this size leaves room for follow-ups
 
 
-@dataclass
+@dataclass(slots=True)
 class MessageSize:
     index: int
     role: Role
@@ -47,7 +47,7 @@ class KeptHistory:
         self._budget = budget
         self._pinned: list[Turn] = []
         self._old: deque[Turn] = deque()
-        self._pinned_cost = self._old_cost = 0
+        self._pinned_cost = self._old_cost = self._current_cost = 0
         self._current: Turn = []
 
     @property
@@ -56,7 +56,7 @@ class KeptHistory:
 
     @property
     def cost(self) -> int:
-        return self._pinned_cost + self._old_cost + _cost(self._current)
+        return self._pinned_cost + self._old_cost + self._current_cost
 
     def replay(self, entries: list[MessageSize], room: int) -> None:
         """Take a whole chat, whose last prompt may hold `room` tokens."""
@@ -64,6 +64,7 @@ class KeptHistory:
             if entry.role == "user" and self._current:
                 self._end_turn()
             self._current.append(entry)
+            self._current_cost += entry.cost
             if following is None:
                 self.fit_within(room)
             elif entry.role != "assistant" and following.role != "tool":
@@ -74,7 +75,7 @@ class KeptHistory:
         if self.cost <= room:
             return
         own_room = room - self._pinned_cost
-        if _cost(self._current) > own_room:
+        if self._current_cost > own_room:
             self._shorten_current(own_room)
         if self.cost > room:
             self.drop_old(self._budget.after_cut, keep=1)
@@ -82,7 +83,7 @@ class KeptHistory:
             self.drop_old(room)
 
     def drop_old(self, target: int, keep: int = 0) -> None:
-        target -= self._pinned_cost + _cost(self._current)
+        target -= self._pinned_cost + self._current_cost
         while self._old_cost > target and len(self._old) > keep:
             self._old_cost -= _cost(self._old.popleft())
 
@@ -90,49 +91,50 @@ class KeptHistory:
         budget = self._budget
         if self.cost > budget.history:
             self.drop_old(budget.after_cut)
-        if _cost(self._current) > budget.history:
+        if self._current_cost > budget.history:
             self._cap_message_lengths(int(budget.history * _EXCERPT_SHARE))
         if self._is_pinned():
             self._pinned.append(self._current)
-            self._pinned_cost += _cost(self._current)
+            self._pinned_cost += self._current_cost
         else:
             self._old.append(self._current)
-            self._old_cost += _cost(self._current)
-        self._current = []
+            self._old_cost += self._current_cost
+        self._current, self._current_cost = [], 0
 
     def _is_pinned(self) -> bool:
         return any(entry.pinned for entry in self._current)
 
     def _shorten_current(self, room: int) -> None:
-        while _cost(self._current) > self._budget.after_cut and self._drop_tool_step(keep=1):
-            pass
-        cost = _cost(self._current)
-        if cost > FAR_OVER * room and self._budget.follow_ups:
+        self._drop_tool_steps(self._budget.after_cut, keep=1)
+        if self._current_cost > FAR_OVER * room and self._budget.follow_ups:
             self._cap_message_lengths(min(room, int(self._budget.history * _EXCERPT_SHARE)), room)
-        elif cost > room:
+        elif self._current_cost > room:
             self._cap_message_lengths(room)
 
     def _cap_message_lengths(self, target: int, room: int | None = None) -> None:
         """Cap the turn's longest contents, all at one length. A step that still does not fit `room` goes."""
         turn = self._current
-        while sum(e.overhead + min(e.kept_tokens, MIN_EXCERPT) for e in turn) > (
-            room or target
-        ) and self._drop_tool_step(keep=0):
-            pass
+        self._drop_tool_steps(room or target, keep=0, cap=MIN_EXCERPT)
         caps = range(MIN_EXCERPT, max(target, MIN_EXCERPT) + 1)
-        fitting = bisect.bisect(caps, target, key=lambda cap: sum(e.overhead + min(e.kept_tokens, cap) for e in turn))
+        fitting = bisect.bisect(caps, target, key=lambda cap: _cost(turn, cap))
         for entry in turn:
             entry.kept_tokens = min(entry.kept_tokens, caps[max(fitting - 1, 0)])
+        self._current_cost = _cost(turn)
 
-    def _drop_tool_step(self, keep: int) -> bool:
-        """Drop the turn's oldest assistant message with its tool results, unless only `keep` such steps are left."""
+    def _drop_tool_steps(self, target: int, keep: int, cap: int | None = None) -> None:
+        """Drop the turn's oldest assistant messages, with their tool results, until it fits or `keep` are left."""
         turn = self._current
-        steps = [at for at, entry in enumerate(turn) if entry.role == "assistant"]
-        if len(steps) <= keep or (len(steps) == 1 and steps[0] == 0):
-            return False
-        del turn[steps[0] : steps[1] if len(steps) > 1 else None]
-        return True
+        starts = [*(at for at, entry in enumerate(turn) if entry.role == "assistant"), len(turn)]
+        if starts[0] == 0:
+            keep = 1  # or nothing would be left of the turn
+        cost, dropped = _cost(turn, cap), 0
+        while cost > target and dropped < len(starts) - 1 - keep:
+            cost -= _cost(turn[starts[dropped] : starts[dropped + 1]], cap)
+            dropped += 1
+        del turn[starts[0] : starts[dropped]]
+        self._current_cost = _cost(turn)
 
 
-def _cost(turn: Turn) -> int:
-    return sum(entry.cost for entry in turn)
+def _cost(turn: Turn, cap: int | None = None) -> int:
+    """With each message's content cut to `cap` tokens, if that is given."""
+    return sum(entry.cost if cap is None else entry.overhead + min(entry.kept_tokens, cap) for entry in turn)

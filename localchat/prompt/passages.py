@@ -16,6 +16,7 @@ _UNSPACED_RUN = re.compile(f"([{_UNSPACED}]+)")
 _IDENTIFIER_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _SUFFIX = re.compile(r"(?<=[a-z]{3})(?:ings?|ies|ied|e[ds]?|(?<!s)s|y)$")
 _MAX_REMEMBERED_WORDS = 200_000
+_MAX_SEARCHED_TERMS = 32
 # Words that say how to answer, or that every sentence has. Other languages rely on rarity alone.
 _STOP_WORDS = frozenset(
     re.findall(
@@ -52,18 +53,21 @@ def split(text: str, size: int, start: int = 0, end: int | None = None) -> Itera
         yield start, end
 
 
+def search_terms(question: str) -> frozenset[str]:
+    return frozenset(term for word in _WORD.findall(question) for term in _terms(word))
+
+
 def bm25(question: str, passages: Iterable[str]) -> Ranking:
     """BM25 for passages of like length: each shared term counts once, by its rarity. Linear in the text."""
-    wanted = frozenset(term for word in _WORD.findall(question) for term in _terms(word))
+    wanted = search_terms(question)
     if not wanted:
         return Ranking([0.0 for _ in passages], 0)
-    lookup = _Hits(wanted).__getitem__
-    hits = [tuple(sorted(frozenset().union(*map(lookup, _WORD.findall(passage))))) for passage in passages]
+    hits = list(map(_Hits(wanted).in_passage, passages))
     counts = Counter(term for terms in hits for term in terms)
     rarity = {term: math.log(1 + (len(hits) - count + 0.5) / (count + 0.5)) for term, count in counts.items()}
     # A word that is nowhere in the text may be the point of the question, or only its manner: it counts half.
     absent = (len(wanted) - len(counts)) * math.log(1 + len(hits) / 1.5) / 2
-    return Ranking([sum(rarity[term] for term in terms) for terms in hits], math.fsum(rarity.values()) + absent)
+    return Ranking([sum(map(rarity.__getitem__, terms)) for terms in hits], math.fsum(rarity.values()) + absent)
 
 
 class _Hits(dict[str, frozenset[str]]):
@@ -72,8 +76,17 @@ class _Hits(dict[str, frozenset[str]]):
     def __init__(self, wanted: frozenset[str]) -> None:
         self._wanted = wanted
 
+    def in_passage(self, passage: str) -> tuple[str, ...]:
+        if not self._may_be_in(passage):
+            return ()
+        return tuple(sorted(frozenset().union(*map(self.__getitem__, _WORD.findall(passage)))))
+
+    def _may_be_in(self, text: str) -> bool:
+        """A term is a piece of its word's folded form, and a search for a few pieces is quicker than stemming."""
+        return len(self._wanted) > _MAX_SEARCHED_TERMS or any(map(text.casefold().__contains__, self._wanted))
+
     def __missing__(self, word: str) -> frozenset[str]:
-        hits = self._wanted.intersection(_terms(word))
+        hits = self._wanted.intersection(_terms(word) if self._may_be_in(word) else ())
         if len(self) < _MAX_REMEMBERED_WORDS:
             self[word] = hits
         return hits
