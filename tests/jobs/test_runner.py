@@ -15,8 +15,13 @@ from tests.jobs.files import read_rows, write_rows
 class Shout(Job):
     workers = 3
 
-    def __init__(self, rows, failing=(), halting=(), **settings):
-        self.rows, self.settings, self.failing, self.halting = rows, {"command": "shout", **settings}, failing, halting
+    def __init__(self, rows, failing=(), aborting=(), **settings):
+        self.rows, self.settings, self.failing, self.aborting = (
+            rows,
+            {"command": "shout", **settings},
+            failing,
+            aborting,
+        )
         self.worked = []
 
     def read(self, row):
@@ -25,7 +30,7 @@ class Shout(Job):
     def work(self, rows):
         (row,) = rows
         self.worked.append(row.number)
-        if row.number in self.halting:
+        if row.number in self.aborting:
             raise JobAborted(EngineError("The engine is down."))
         try:
             return [EngineError("No luck.") if row.number in self.failing else {"text": self.read(row).upper()}]
@@ -75,7 +80,7 @@ def test_a_crash_at_any_byte_leaves_every_row_exactly_once(source, out):
         assert read_rows(out) == rows
 
 
-def test_a_bad_line_can_be_mended_and_rows_added_without_redoing_the_rest(source, out):
+def test_a_bad_line_can_be_fixed_and_rows_added_without_redoing_the_rest(source, out):
     write_rows(source, [{"text": "a"}, "{oops", {"text": "c"}])
     go(source, out)
     assert read_rows(out.with_name("out.jsonl.errors"))[0]["place"].endswith("in.jsonl, line 2")
@@ -132,9 +137,9 @@ def test_the_wrong_file_makes_no_output(source, out, lines, says):
     assert not list(out.parent.glob("out.*"))
 
 
-def test_a_halt_fails_no_rows_and_says_how_to_go_on(source, out):
+def test_an_abort_fails_no_rows_and_says_how_to_resume(source, out):
     with pytest.raises(EngineError, match=r"^The engine is down\. Run the same command to resume"):
-        go(source, out, halting={3, 4, 5})
+        go(source, out, aborting={3, 4, 5})
     assert not out.with_name("out.jsonl.errors").exists()
     go(source, out)
     assert len(texts(out)) == 5

@@ -55,9 +55,9 @@ class App:
         handler = RequestHandler(scope, receive, send)
         try:
             self._access.check_caller(handler.headers)
-        except ApiError as refusal:
-            log.info("Refused a request: %s", refusal)
-            await handler.send_error(refusal)
+        except ApiError as error:
+            log.info("Refused a request: %s", error)
+            await handler.send_error(error)
         else:
             await (self._with_cors if "origin" in handler.headers else self._route)(scope, receive, send)
 

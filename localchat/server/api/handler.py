@@ -73,12 +73,12 @@ class RequestHandler:
             await self._write(b"", more=False)
 
     async def send_error(self, error: Exception) -> None:
-        refusal = _as_api_error(error)
-        self._outcome = f"{refusal.status} {refusal.code}"  # not the message, which may quote a prompt
+        api_error = _as_api_error(error)
+        self._outcome = f"{api_error.status} {api_error.code}"  # not the message, which may quote a prompt
         if self._stream and self._open:
-            await self._write(self._stream.stream_error(refusal), more=False)
+            await self._write(self._stream.stream_error(api_error), more=False)
         else:
-            await self.send_json(refusal.for_path(self._path), refusal.status, refusal.headers)
+            await self.send_json(api_error.for_path(self._path), api_error.status, api_error.headers)
 
     async def _read(self, hold: Callable[[int], None]) -> bytes:
         parts, size, stated = [], 0, int(self.headers.get("content-length", 0))

@@ -221,7 +221,7 @@ async def test_unknown_model_and_several_models(pool, start_remote):
 
 
 @pytest.mark.parametrize("fault", [(429, "slow down"), (502, "bad gateway"), "drop"])
-async def test_a_passing_fault_is_retried_and_a_lasting_one_is_not_for_ever(pool, start_remote, fault):
+async def test_a_transient_fault_is_retried_and_a_lasting_one_is_not_for_ever(pool, start_remote, fault):
     server = start_remote()
     server.fault = failing(3, fault)
     assert text_of(await run(pool, asking())) == "echo: Hi"
