@@ -92,7 +92,7 @@ class Engine:
 
     def together(self, *requests):
         replies = [self.submit(request) for request in requests]
-        self.run_until(lambda: all(isinstance(reply[-1], Done | Failure) for reply in replies))
+        self.run_until(lambda: all(reply.of(Done | Failure) for reply in replies))
         return replies
 
     def ask(self, *texts, **fields):

@@ -1,15 +1,17 @@
 """A loaded chat model: prepares requests on other threads, and runs them on this one."""
 
 import queue
+import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from localchat import hardware
 from localchat.engine.disk_cache import DiskCache
 from localchat.engine.drafting.drafter import Drafter, DraftSource
-from localchat.engine.drafting.lookup import Lookup
-from localchat.engine.drafting.prediction import Prediction
+from localchat.engine.drafting.lookup import NgramLookup
+from localchat.engine.drafting.prediction import PredictorSource
 from localchat.engine.generation import Generation
 from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache
@@ -22,30 +24,32 @@ from localchat.messages import Event, LoadOptions, ModelSpec, Request, Tokens
 from localchat.prompt.builder import Prompt, PromptBuilder
 
 if TYPE_CHECKING:
-    from localchat.engine.grammar import Grammar, Grammars
+    from localchat.engine.grammar import GrammarCompiler
 
 SAVE_AFTER_SECONDS = 20.0  # of idleness
+# The loop gives up the GIL for each tensor operation, and waits this long for it while another thread fits a prompt.
+_SWITCH_SECONDS = 1e-5
 
 
 class ChatEngine:
     def __init__(self, model: ModelSpec, options: LoadOptions, loaded: Loaded) -> None:
         self.ready = loaded.ready
-        self.inbox: queue.SimpleQueue[EngineRequest | Cancel | Shutdown] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[EngineRequest | Cancel | Shutdown | None] = queue.SimpleQueue()
         self._loaded, self._speculates = loaded, options.speculate
         backend, text = loaded.backend, loaded.backend.text
         self._builder = PromptBuilder(text.tokenizer, text.template, backend.window, can_shift=loaded.can_shift)
         disk = DiskCache(backend, model, f"{self.ready.engine.device} {self.ready.dtype} {loaded.can_shift}")
         self._cache = PrefixCache(backend, disk, loaded.can_shift)
-        self._scheduler = Scheduler(loaded, self._cache, self._builder)
+        self._scheduler = Scheduler(loaded, self._cache, self._builder, wake=partial(self.inbox.put, None))
         self._defaults = text.sampling if text.sampling.temperature is not None else text.sampling.over(FALLBACK)
-        self._grammars: Grammars | None = None
-        self._grammars_lock = threading.Lock()
+        self._compiler: GrammarCompiler | None = None
+        self._compiler_lock = threading.Lock()
 
     def tokenize(self, request: Request) -> Tokens:
         return Tokens(self._builder.whole(request), self.ready.window)
 
-    def prepare(self, job_id: int, request: Request, emit: Callable[[Event], None], arrived: float) -> EngineRequest:
-        """Safe on any thread. Whatever is wrong with a request is raised here, before its first event."""
+    def prepare(self, req_id: int, request: Request, emit: Callable[[Event], None], arrived: float) -> EngineRequest:
+        """Safe on any thread. What is wrong with a request is raised here, or is its first event if in a schema."""
         backend = self._loaded.backend
         if not all(0 <= token < backend.vocab_size for token in request.logit_bias):
             raise UsageError(
@@ -54,41 +58,45 @@ class ChatEngine:
         prompt = self._builder.build(request)
         sampler = Sampler(request.sampling.over(self._defaults), request.logit_bias)
         drafter = self._drafter(prompt) if self._speculates else None
-        grammar = self._grammar(request, prompt)
-        generation = Generation(request, prompt, backend.text.tokenizer, sampler, grammar, drafter, emit)
-        if request.prefill_only and hardware.on_battery():
-            generation.tokens.clear()
+        if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):
+            raise UsageError(f"tool_choice asks for {request.tool_name or 'a tool'}, which is not in tools.", "Add it.")
+        generation = Generation(request, prompt, backend.text.tokenizer, sampler, drafter, emit)
+        req = EngineRequest(req_id, request, prompt, generation, emit, arrived)
         if request.chat and request.chat.disk_cache_bytes and request.origin != "api":
             DiskCache.expect(request.chat)
+        if request.prefill_only and hardware.on_battery():
+            generation.finish("stop")  # it takes no slot, so the chat's own is still saved to disk
+        elif request.schema is not None or request.tool_choice == "required":
+            req.setup = partial(self._compile_grammar, req)
+            return req
         emit(prompt.context)
-        return EngineRequest(job_id, request, prompt, generation, emit, arrived)
+        return req
 
     def _drafter(self, prompt: Prompt) -> Drafter:
         loaded = self._loaded
-        sources: list[DraftSource] = [Lookup(prompt.tokens)]
-        sources += [Prediction(loaded.predictor)] if loaded.predictor else []
+        sources: list[DraftSource] = [NgramLookup(prompt.tokens)]
+        sources += [PredictorSource(loaded.predictor)] if loaded.predictor else []
         return Drafter(sources, loaded.profile.costs, not loaded.backend.can_rewind)
 
-    def _grammar(self, request: Request, prompt: Prompt) -> "Grammar | None":
-        if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):
-            raise UsageError(f"tool_choice asks for {request.tool_name or 'a tool'}, which is not in tools.", "Add it.")
-        if request.schema is None and request.tool_choice != "required":
-            return None
-        from localchat.engine.grammar import Grammars
+    def _compile_grammar(self, req: EngineRequest) -> None:
+        from localchat.engine.grammar import GrammarCompiler
 
-        with self._grammars_lock:
-            if self._grammars is None:
-                self._grammars = Grammars(self._loaded.backend.text.tokenizer, self._loaded.backend.vocab_size)
-        return self._grammars.compile(request, prompt.reply_format.syntax)
+        with self._compiler_lock:
+            if self._compiler is None:
+                self._compiler = GrammarCompiler(self._loaded.backend.text.tokenizer, self._loaded.backend.vocab_size)
+        req.generation.grammar = self._compiler.compile(req.request, req.prompt.reply_format.syntax, req.cancelled)
 
     def run(self, flush: Callable[[], None]) -> None:
         """Until Shutdown. `flush` sends the events of one step."""
+        sys.setswitchinterval(_SWITCH_SECONDS)
         while True:
+            if idle := self._scheduler.idle:
+                flush()
             try:
                 wait = SAVE_AFTER_SECONDS if self._cache.unsaved else None
-                item = self.inbox.get(block=self._scheduler.idle, timeout=wait)
+                item = self.inbox.get(block=idle, timeout=wait)
             except queue.Empty:
-                if self._scheduler.idle:
+                if idle:
                     self._cache.save_all()
                 else:
                     self._scheduler.step(flush)
@@ -97,6 +105,6 @@ class ChatEngine:
                 self._scheduler.add(item)
             elif isinstance(item, Cancel):
                 self._scheduler.cancel(item.id)
-            else:
+            elif isinstance(item, Shutdown):
                 self._cache.save_all()
                 return

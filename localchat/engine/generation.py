@@ -1,18 +1,21 @@
 """One reply: from each row of logits to its next token, and from tokens to events. It knows nothing of the cache."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from localchat.backends.base import DraftContext, Logits
 from localchat.engine.drafting.drafter import Drafter
-from localchat.engine.grammar import Grammar
 from localchat.engine.sampler import Sampler, log_softmax
 from localchat.engine.slot import Slot
 from localchat.messages import Event, FinishReason, Logprobs, Request, TokenLogprob
 from localchat.prompt.builder import Prompt
 from localchat.prompt.reply import ReplyParser
 from localchat.prompt.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from localchat.engine.grammar import Grammar
 
 
 class Generation:
@@ -22,15 +25,15 @@ class Generation:
         prompt: Prompt,
         tokenizer: Tokenizer,
         sampler: Sampler,
-        grammar: Grammar | None,
         drafter: Drafter | None,
         emit: Callable[[Event], None],
     ) -> None:
         self.tokens = list(prompt.tokens)  # the prompt, then the reply
         self.generated = self.reasoning_tokens = 0
         self.finish_reason: FinishReason | None = None
+        self.grammar: Grammar | None = None  # set once it is compiled, before the first token
         self._request, self._tokenizer, self._emit = request, tokenizer, emit
-        self._sampler, self._grammar, self._drafter = sampler, grammar, drafter
+        self._sampler, self._drafter = sampler, drafter
         self._parser = ReplyParser(tokenizer, prompt.reply_format)
         self._end_of_thought = f"\n{prompt.reply_format.thinking.closer}\n\n" if prompt.reply_format.thinking else ""
         self._window = prompt.context.window
@@ -43,11 +46,11 @@ class Generation:
 
     @property
     def room(self) -> int:
-        """Tokens until the limit or the window's end."""
+        """Tokens until the limit or the end of the context window."""
         return min((self._request.max_tokens or 2**31) - self.generated, self._window - len(self.tokens))
 
     def draft(self, slot: Slot, alone: bool, limit: int) -> list[int]:
-        context = DraftContext(slot.sequence, self.tokens, slot.public, alone, self.room)
+        context = DraftContext(slot.sequence, self.tokens, slot.from_api, alone, self.room)
         return self._drafter.draft(context, min(limit, self.room - 1)) if self._drafter and self.room > 1 else []
 
     def replace_prompt(self, tokens: list[int]) -> None:
@@ -55,7 +58,7 @@ class Generation:
 
     def advance(self, logits: Logits) -> None:
         """Add the next token, and after it any that a spent thinking budget forces."""
-        grammar = None if self._parser.thinking else self._grammar
+        grammar = None if self._parser.thinking else self.grammar
         token = self._sampler.sample(logits, self.tokens, grammar.allowed() if grammar else None)
         if token in self._tokenizer.end_tokens:
             self.generated += 1

@@ -1,12 +1,21 @@
 """JSON schemas and required tool calls, enforced token by token with llguidance."""
 
 import json
+import threading
+from collections import defaultdict, deque
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import Any
+from weakref import WeakValueDictionary
 
 import llguidance
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from localchat.engine.schema_limits import MAX_BYTES, MAX_OPTIONAL_PROPERTIES, Schema, check_limits, schema_error
+from localchat.engine.schema_trial import trial_failure
 from localchat.errors import UsageError
 from localchat.messages import Request, Tool
 from localchat.prompt.tokenizer import Tokenizer
@@ -14,61 +23,105 @@ from localchat.prompt.tool_syntax import Syntax
 
 # Free whitespace would let a small model emit it for ever.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
-_NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+_NO_ARGUMENTS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
 _PLAIN_OBJECT = {"type", "properties", "required", "title", "description", "default", "$schema", "$defs", "definitions"}
+# Each optional property puts four items in a row of the parser.
+_PARSER_LIMITS = llguidance.LLParserLimits(max_items_in_row=5 * MAX_OPTIONAL_PROPERTIES)
+_MAX_COMPILING = 4  # at once, for each origin
+
+
+@dataclass
+class _Compilation:
+    """Shared by the requests that have the same grammar at the same time."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    matcher: llguidance.LLMatcher | None = None
+    error: UsageError | None = None
 
 
 class Grammar:
     """One reply's place in its grammar."""
 
-    def __init__(self, matcher: llguidance.LLMatcher, vocab_size: int) -> None:
-        self._matcher, self._vocab_size = matcher, vocab_size
+    def __init__(self, compilation: _Compilation, vocab_size: int) -> None:
+        assert compilation.matcher
+        self._compilation = compilation  # keeps it there for other requests
+        self._matcher, self._vocab_size = compilation.matcher.deep_copy(), vocab_size
 
     def allowed(self) -> NDArray[np.bool_]:
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        if self._matcher.is_error():
-            raise _refusal(self._matcher.get_error())
+        _check(self._matcher)
         return np.unpackbits(bits, count=self._vocab_size, bitorder="little").view(np.bool_)
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)
 
 
-class Grammars:
-    """Compiles grammars for one model. Indexing the vocabulary takes up to a second, so it is done once."""
+class GrammarCompiler:
+    """For one model. Safe on any thread."""
 
     def __init__(self, tokenizer: Tokenizer, vocab_size: int) -> None:
         self._tokenizer, self._vocab_size = tokenizer, vocab_size
+        # Indexing the vocabulary takes up to a second, so it is done once.
         wrapper = llguidance.TokenizerWrapper(_Vocabulary(tokenizer, vocab_size))
         self._index = llguidance.LLTokenizer(wrapper, eos_token=sorted(tokenizer.end_tokens))
+        self._lock = threading.Lock()
+        self._compilations: WeakValueDictionary[tuple[object, ...], _Compilation] = WeakValueDictionary()
+        self._turns: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_MAX_COMPILING))
+        self._passed_trial: deque[bytes] = deque(maxlen=256)
 
-    def compile(self, request: Request, syntax: Syntax | None) -> Grammar:
+    def compile(self, request: Request, syntax: Syntax | None, cancelled: threading.Event) -> Grammar:
+        """It can take seconds, and needs the stack of a `background` thread."""
+        tools = [tool for tool in request.tools if syntax and request.tool_name in (None, tool.name)]
+        schemas = {f"arguments{number}": _arguments_schema(tool) for number, tool in enumerate(tools)}
+        if request.tool_choice != "required":
+            schemas["answer"] = request.schema or {"type": "object"}
+        if len(encoded := msgspec.json.encode(schemas)) > MAX_BYTES:
+            raise schema_error(f"it is larger than {MAX_BYTES >> 20} MiB", "Shorten it, or send fewer tools.")
+        digest, rules = blake2b(encoded).digest(), self._outer_rules(request, tools, syntax)
+        with self._lock:
+            shared = self._compilations.setdefault((request.origin, digest, rules), _Compilation())
+            turn = self._turns[request.origin]
+        with shared.lock, turn:
+            if cancelled.is_set():
+                raise CancelledError
+            if shared.matcher is None and shared.error is None:
+                try:
+                    shared.matcher = self._matcher(rules, schemas, digest, cancelled)
+                except UsageError as error:
+                    shared.error = UsageError(error.cause, error.hint)  # with no traceback, which would hold `shared`
+            if shared.error:
+                raise UsageError(shared.error.cause, shared.error.hint)
+            return Grammar(shared, self._vocab_size)
+
+    def _matcher(
+        self, rules: str, schemas: dict[str, Schema], digest: bytes, cancelled: threading.Event
+    ) -> llguidance.LLMatcher:
+        for schema in schemas.values():
+            check_limits(schema)
+        json_rules = "\n".join(f"{name}: {_json_rule(schema)}" for name, schema in schemas.items())
+        if digest not in self._passed_trial:
+            if reason := trial_failure(f"start: {' | '.join(schemas)}\n{json_rules}", cancelled):
+                raise schema_error(reason, "Simplify it.")
+            self._passed_trial.append(digest)
+        grammar = llguidance.LLMatcher.grammar_from_lark(f"{rules}\n{json_rules}")
+        matcher = llguidance.LLMatcher(self._index, grammar, log_level=0, limits=_PARSER_LIMITS)
+        _check(matcher)
+        matcher.compute_bitmask()  # the first does work that compiling put off
+        _check(matcher)
+        return matcher
+
+    def _outer_rules(self, request: Request, tools: list[Tool], syntax: Syntax | None) -> str:
+        """All but the schemas' own."""
         rules = []
         choices = ["answer"] if request.tool_choice != "required" else []
-        if choices:
-            rules.append(f"answer: {_json_rule(request.schema or {'type': 'object'})}")
         if syntax:
-            tools = [tool for tool in request.tools if request.tool_name in (None, tool.name)]
             several = request.parallel_tool_calls and syntax.parallel and not request.tool_name
             choices.append('call ("\\n"? call)*' if several else "call")
             rules.append(f"call: {' | '.join(f'call{number}' for number in range(len(tools)))}")
-            rules += (rule for number, tool in enumerate(tools) for rule in self._call_rules(number, tool, syntax))
-        lark = "\n".join([f"start: {' | '.join(choices)}", *rules])
-        matcher = llguidance.LLMatcher(self._index, llguidance.LLMatcher.grammar_from_lark(lark), log_level=0)
-        if matcher.is_error():
-            raise _refusal(matcher.get_error())
-        return Grammar(matcher, self._vocab_size)
-
-    def _call_rules(self, number: int, tool: Tool, syntax: Syntax) -> list[str]:
-        before = self._literal(syntax.before_arguments.replace("NAME", tool.name))
-        takes_none = (
-            not any(map(tool.parameters.get, ("properties", "required"))) and tool.parameters.keys() <= _PLAIN_OBJECT
-        )
-        schema = _NO_ARGUMENTS if takes_none else tool.parameters | {"type": "object"}
-        return [
-            f"call{number}: {before} arguments{number} {self._literal(syntax.after_arguments)}",
-            f"arguments{number}: {_json_rule(schema)}",
-        ]
+            for number, tool in enumerate(tools):
+                before = self._literal(syntax.before_arguments.replace("NAME", tool.name))
+                rules.append(f"call{number}: {before} arguments{number} {self._literal(syntax.after_arguments)}")
+        return "\n".join([f"start: {' | '.join(choices)}", *rules])
 
     def _literal(self, text: str) -> str:
         parts = self._tokenizer.split_controls(text)
@@ -90,7 +143,13 @@ class _Vocabulary:
         return self._tokenizer.encode_text(text.decode(errors="replace"))
 
 
-def _json_rule(schema: dict[str, Any]) -> str:
+def _arguments_schema(tool: Tool) -> Schema:
+    schema = tool.parameters
+    takes_none = not schema.get("properties") and not schema.get("required") and schema.keys() <= _PLAIN_OBJECT
+    return _NO_ARGUMENTS if takes_none else schema | {"type": "object"}
+
+
+def _json_rule(schema: Schema) -> str:
     closed = schema if '"allOf"' in json.dumps(schema) else _closed(schema)  # there, each part names only some keys
     return f"%json {json.dumps(closed | {'x-guidance': _LAYOUT})}"
 
@@ -113,6 +172,7 @@ def _closed(schema: Any) -> Any:
     return closed
 
 
-def _refusal(error: str) -> UsageError:
-    reason = error.strip().partition("\n")[0].rpartition("failed to compile JSON schema: ")[2][:300]
-    return UsageError(f"The JSON schema cannot be enforced: {reason}.", "Simplify that part of it.")
+def _check(matcher: llguidance.LLMatcher) -> None:
+    if matcher.is_error():
+        reason = matcher.get_error().strip().partition("\n")[0].rpartition("failed to compile JSON schema: ")[2]
+        raise schema_error("no JSON matches it" if "NoExtensionBias" in reason else reason[:300].rstrip(":. "))

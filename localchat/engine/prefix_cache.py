@@ -1,4 +1,19 @@
-"""Hands out the backend's sequences so that as little as possible is read twice."""
+"""Hands out the backend's sequences, as slots, so that as few tokens as possible are prefilled twice.
+
+Between steps, these hold:
+
+1. Each slot has a sequence of its own, which holds exactly `slot.tokens`. Every other sequence is empty.
+2. A slot is busy just while one running request has it, and its tokens are then a prefix of that request's.
+   No other request rewinds, shifts or evicts it.
+3. After `make_room`, the slots and the step together hold at most a context window of tokens. A forked prefix counts
+   for each slot. Idle slots are evicted for that, the least recently used first.
+4. Tokens of the API server's requests serve only the API server's, and the others only the others.
+5. Forks may share KV cells, so a slot is shifted only once no other slot shares the tokens that move.
+6. Tokens from `shifted_at` on serve only a request that had the dropped text: `trace` is in its `message_hashes`.
+7. No checkpoint lies past its slot's end. Without `can_rewind`, a slot goes back only to a checkpoint or to 0.
+8. At most one slot belongs to a saved chat, and it is never the API server's. It is written to disk before it is
+   evicted or passes to another chat.
+"""
 
 from collections.abc import Iterator
 
@@ -10,12 +25,10 @@ from localchat.prompt.builder import Prompt
 from localchat.prompt.prefix import common_prefix
 
 _MAX_CHECKPOINTS = 4
-_LEAST_FROM_DISK = 16  # tokens, beyond what memory offers
+_MIN_FROM_DISK = 16  # tokens, beyond what is in memory
 
 
 class PrefixCache:
-    """All slots together hold at most a window of tokens. Idle ones give way, the least recently used first."""
-
     def __init__(self, backend: Backend, disk: DiskCache, can_shift: bool) -> None:
         self.can_shift = can_shift
         self._backend, self._disk = backend, disk
@@ -26,26 +39,26 @@ class PrefixCache:
         return any(slot.unsaved for slot in self._slots)
 
     def reusable(self, request: Request, prompt: Prompt, tokens: list[int]) -> int:
-        return max((reuse.length for _, reuse in self._offers(request, prompt, tokens)), default=0)
+        return max((reuse.length for _, reuse in self._candidates(request, prompt, tokens)), default=0)
 
-    def knows(self, request: Request, prompt: Prompt) -> bool:
+    def holds_chat(self, request: Request, prompt: Prompt) -> bool:
         """Whether some slot holds a version of this chat."""
-        own = (slot for slot in self._slots if slot.public == _is_public(request))
+        own = (slot for slot in self._slots if slot.from_api == _is_from_api(request))
         return any(slot.contents.opener == prompt.first_message_hash for slot in own)
 
     def acquire(self, request: Request, prompt: Prompt, tokens: list[int]) -> Slot:
         """A slot that holds the longest start of `tokens` to be had. One sequence must be free or idle."""
-        chat = request.chat if request.chat and request.chat.disk_cache_bytes and not _is_public(request) else None
+        chat = request.chat if request.chat and request.chat.disk_cache_bytes and not _is_from_api(request) else None
         if chat and not any(slot.chat == chat for slot in self._slots):
             self._load(chat, prompt, tokens, self.reusable(request, prompt, tokens))
-        offers = self._offers(request, prompt, tokens)
+        candidates = self._candidates(request, prompt, tokens)
         source, reuse = max(
-            offers, key=lambda o: (o[1].length, _continues(o[0], chat, prompt)), default=(None, Reuse(0))
+            candidates, key=lambda c: (c[1].length, _is_same_chat(c[0], chat, prompt)), default=(None, Reuse(0))
         )
         if source is None or not reuse.length:
-            slot = self._new_slot(_is_public(request))
-        elif self._may_take(source, reuse, chat, prompt):
-            slot = self._take(source, reuse, chat, tokens)
+            slot = self._new_slot(_is_from_api(request))
+        elif self._may_reuse_in_place(source, reuse, chat, prompt):
+            slot = self._reuse_in_place(source, reuse, chat, tokens)
         else:
             slot = self._fork(source, reuse.length)
         if slot.contents.shifted_at >= len(slot.tokens):
@@ -72,7 +85,7 @@ class PrefixCache:
         return True
 
     def checkpoint(self, slot: Slot) -> None:
-        """The first is kept: it is the system text's."""
+        """The first is kept: it is the system prompt's."""
         checkpoints = slot.contents.checkpoints
         checkpoints[len(slot.tokens)] = self._backend.checkpoint(slot.sequence)
         if len(checkpoints) > _MAX_CHECKPOINTS:
@@ -82,42 +95,42 @@ class PrefixCache:
         for slot in self._slots:
             self._save(slot)
 
-    def _offers(self, request: Request, prompt: Prompt, tokens: list[int]) -> Iterator[tuple[Slot, Reuse]]:
+    def _candidates(self, request: Request, prompt: Prompt, tokens: list[int]) -> Iterator[tuple[Slot, Reuse]]:
         can_rewind = self._backend.can_rewind
         for slot in self._slots:
-            if slot.public == _is_public(request) and (can_rewind or not slot.busy):
+            if slot.from_api == _is_from_api(request) and (can_rewind or not slot.busy):
                 reuse = find_reuse(slot.contents, tokens, prompt, can_rewind, self.can_shift and not slot.busy)
-                if reuse.gaps and any(other.busy for other in self._sharers(slot, reuse)):
+                if reuse.gaps and any(other.busy for other in self._sharing_cells(slot, reuse)):
                     reuse = Reuse(reuse.gaps[0][0])
-                if can_rewind or self._may_take(slot, reuse, request.chat, prompt):
+                if can_rewind or self._may_reuse_in_place(slot, reuse, request.chat, prompt):
                     yield slot, reuse
 
-    def _may_take(self, slot: Slot, reuse: Reuse, chat: SavedChat | None, prompt: Prompt) -> bool:
-        """Rather than copy. Another chat's slot is only rewound where there is no copying, and little is lost."""
+    def _may_reuse_in_place(self, slot: Slot, reuse: Reuse, chat: SavedChat | None, prompt: Prompt) -> bool:
+        """Rather than fork it. Another chat's slot is only rewound where there is no forking, and little is lost."""
         if slot.busy:
             return False
         cheap = not self._backend.can_rewind and 2 * reuse.length >= len(slot.tokens)
-        return bool(reuse.gaps) or cheap or _continues(slot, chat, prompt)
+        return bool(reuse.gaps) or cheap or _is_same_chat(slot, chat, prompt)
 
-    def _sharers(self, slot: Slot, reuse: Reuse) -> list[Slot]:
+    def _sharing_cells(self, slot: Slot, reuse: Reuse) -> list[Slot]:
         """Forks may share cells, so a shift would move theirs too."""
         others = (other for other in self._slots if other is not slot)
         return [other for other in others if common_prefix(other.tokens, slot.tokens) > reuse.gaps[0][1]]
 
-    def _take(self, slot: Slot, reuse: Reuse, chat: SavedChat | None, tokens: list[int]) -> Slot:
+    def _reuse_in_place(self, slot: Slot, reuse: Reuse, chat: SavedChat | None, tokens: list[int]) -> Slot:
         backend, contents, length = self._backend, slot.contents, reuse.length
         if slot.chat != chat:
             self._save(slot)
         if reuse.gaps:
-            for other in self._sharers(slot, reuse):
+            for other in self._sharing_cells(slot, reuse):
                 self._evict(other)
             contents.shifted_at = min(reuse.gaps[0][0], contents.shifted_at if contents.trace else length)
             contents.trace = contents.head
         for start, end in reuse.gaps:
             backend.shift(slot.sequence, start, end)
             del slot.tokens[start:end]
-        known = slot.prompt_logits and slot.prompt_logits[0] == len(tokens) == length + 1
-        if known and backend.can_rewind and not reuse.gaps and slot.tokens[: len(tokens)] == tokens:
+        has_logits = slot.prompt_logits and slot.prompt_logits[0] == len(tokens) == length + 1
+        if has_logits and backend.can_rewind and not reuse.gaps and slot.tokens[: len(tokens)] == tokens:
             length += 1
         else:
             slot.prompt_logits = None
@@ -139,17 +152,17 @@ class PrefixCache:
             source.contents, source.prompt_logits = kept, None
             return source
         was_busy, source.busy = source.busy, True
-        slot = self._new_slot(source.public)
+        slot = self._new_slot(source.from_api)
         source.busy = was_busy
         self._backend.fork(source.sequence, slot.sequence, length)
         slot.contents = kept
         return slot
 
-    def _new_slot(self, public: bool) -> Slot:
+    def _new_slot(self, from_api: bool) -> Slot:
         if len(self._slots) == self._backend.sequences:
             self._evict(next(slot for slot in self._slots if not slot.busy))
         sequence = min(set(range(self._backend.sequences)) - {slot.sequence for slot in self._slots})
-        self._slots.append(Slot(sequence, public))
+        self._slots.append(Slot(sequence, from_api))
         return self._slots[-1]
 
     def _evict(self, slot: Slot) -> None:
@@ -167,20 +180,20 @@ class PrefixCache:
         if entry is None or len(entry.contents.tokens) > self._backend.window:
             return
         reuse = find_reuse(entry.contents, tokens, prompt, self._backend.can_rewind, self.can_shift)
-        if reuse.length < in_memory + _LEAST_FROM_DISK or not self.make_room(len(entry.contents.tokens)):
+        if reuse.length < in_memory + _MIN_FROM_DISK or not self.make_room(len(entry.contents.tokens)):
             return
-        slot = self._new_slot(public=False)
+        slot = self._new_slot(from_api=False)
         if self._disk.load(chat, entry, slot.sequence):
             slot.contents, slot.chat = entry.contents, chat
         else:
             self._evict(slot)
 
 
-def _is_public(request: Request) -> bool:
+def _is_from_api(request: Request) -> bool:
     return request.origin == "api"
 
 
-def _continues(slot: Slot, chat: SavedChat | None, prompt: Prompt) -> bool:
+def _is_same_chat(slot: Slot, chat: SavedChat | None, prompt: Prompt) -> bool:
     if slot.chat or chat:
         return slot.chat == chat
     if not prompt.message_hashes:

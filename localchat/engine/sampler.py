@@ -21,7 +21,7 @@ class NotFiniteError(Exception):
 
 
 class Sampler:
-    """One reply's draws. Each takes exactly one random number, so guessing ahead cannot change a seeded reply."""
+    """One reply's draws. Each takes exactly one random number, so draft tokens cannot change a seeded reply."""
 
     def __init__(self, sampling: Sampling, logit_bias: Mapping[int, float]) -> None:
         self._sampling = sampling

@@ -1,220 +1,270 @@
-"""The generation loop: which requests run, and what goes into each step. It holds no tensors."""
+"""The generation loop: which requests run, and what goes into each step. It holds no tensors.
+
+A request is running while it has a slot, waiting while it has none, and blocked while another thread compiles its
+grammar or fits its prompt again.
+"""
 
 import time
+import traceback
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
 from typing import NamedTuple
 
 from localchat.backends.base import Logits, Step
-from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
+from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS, PLAIN_SEQUENCES
+from localchat.engine.background import in_background
 from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache
 from localchat.engine.request import EngineRequest
 from localchat.engine.slot import Slot
-from localchat.errors import ContextLengthError, LocalchatError
+from localchat.errors import EngineError, LocalchatError, first_line
 from localchat.messages import Failure, Progress
 from localchat.prompt.builder import PromptBuilder
 from localchat.prompt.prefix import common_prefix
 
-_HEADROOM = 64  # tokens of reply that a job must have room for, to join others
-_LEAST_SHARED = 16  # tokens that are worth waiting for another job to read
-_LEAST_FREED = 16  # tokens that a cut in mid-reply must gain
-_DECODING = 40  # a job with at most this many unread tokens is not held to the prefill chunk
+_HEADROOM = 64  # tokens of reply that a request must have room for, to join others
+_MIN_SHARED = 16  # tokens that are worth waiting for another request to prefill
+_MAX_DECODE_TOKENS = MAX_STEP_TOKENS // PLAIN_SEQUENCES  # a reply that is further ahead of its cache is prefilled
+_REFIT_GRACE_SECONDS = 0.1  # most refits end within it, before another request can evict the slot
 
 
-class _Move(NamedTuple):
-    job: EngineRequest
+class _Scheduled(NamedTuple):
+    """One request's part of a step."""
+
+    req: EngineRequest
     slot: Slot
     step: Step
-    guesses: int = 0
+    draft_tokens: int = 0
 
 
 class Scheduler:
-    def __init__(self, loaded: Loaded, cache: PrefixCache, builder: PromptBuilder) -> None:
-        self._backend, self._engine, self._pace = loaded.backend, loaded.ready.engine, loaded.profile
-        self._cache, self._builder = cache, builder
-        self._jobs: list[EngineRequest] = []  # by rank, then by arrival
+    def __init__(self, loaded: Loaded, cache: PrefixCache, builder: PromptBuilder, wake: Callable[[], None]) -> None:
+        """`wake` is called, on any thread, when a blocked request can go on."""
+        self._backend, self._engine, self._profile = loaded.backend, loaded.ready.engine, loaded.profile
+        self._cache, self._builder, self._wake = cache, builder, wake
+        self._requests: list[EngineRequest] = []  # running and waiting: by priority, then by arrival
+        self._blocked: dict[EngineRequest, Future[None]] = {}
+        self._deficit = 0  # tokens that lower priorities have run beyond the highest
 
     @property
     def idle(self) -> bool:
-        return not self._jobs
+        return not self._requests and not any(work.done() for work in self._blocked.values())
 
-    def add(self, job: EngineRequest) -> None:
-        if self._jobs and not job.request.prefill_only:
-            job.emit(Progress("waiting for other requests"))
-        self._jobs.append(job)
-        self._jobs.sort(key=lambda other: (other.rank, other.id))
+    @property
+    def _running(self) -> list[EngineRequest]:
+        return [req for req in self._requests if req.slot]
 
-    def cancel(self, job_id: int) -> None:
-        for job in [job for job in self._jobs if job.id == job_id]:
-            self._remove(job)
+    def add(self, req: EngineRequest) -> None:
+        if req.setup:
+            setup, req.setup = req.setup, None
+            self._block(req, setup)
+        else:
+            self._enqueue(req)
+
+    def cancel(self, request_id: int) -> None:
+        for req in [req for req in (*self._requests, *self._blocked) if req.id == request_id]:
+            req.cancelled.set()
+            self._remove(req)
 
     def step(self, flush: Callable[[], None]) -> None:
         """`flush` is called before the wait for the backend, and at the end."""
+        self._unblock()
         self._admit()
         flush()
-        moves = self._plan()
-        while not self._cache.make_room(sum(len(move.step.tokens) for move in moves)):
-            self._pause([job for job in self._jobs if job.slot][-1])
-            moves = self._plan()
-        if not moves:
+        batch = self._schedule()
+        while not self._cache.make_room(_size(batch)):
+            self._preempt(self._running[-1])
+            batch = self._schedule()
+        if not batch:
             return
-        undo = {
-            move.job: self._backend.checkpoint(move.slot.sequence)
-            for move in moves
-            if move.guesses and not self._backend.can_rewind
+        lower = [part for part in batch if part.req.priority > batch[0].req.priority]
+        self._deficit = max(self._deficit + 2 * _size(lower) - _size(batch), 0)
+        checkpoints = {
+            part.req: self._backend.checkpoint(part.slot.sequence)
+            for part in batch
+            if part.draft_tokens and not self._backend.can_rewind
         }
-        for move, logits in zip(moves, self._backend.run([move.step for move in moves]), strict=True):
-            move.slot.tokens.extend(move.step.tokens)
-            if move.step.logits:
-                self._decode(move, logits, undo.get(move.job))
+        for part, logits in zip(batch, self._backend.run([part.step for part in batch]), strict=True):
+            part.slot.tokens.extend(part.step.tokens)
+            if part.step.logits:
+                self._decode(part, logits, checkpoints.get(part.req))
             else:
-                self._prefilled(move.job, move.slot)
+                self._after_prefill(part.req, part.slot)
         flush()
 
-    def _admit(self) -> None:
-        for job in [job for job in self._jobs if not job.slot]:
-            if not self._may_run(job):
-                return
-            if self._is_being_read(job):
-                continue
-            while not self._has_room_for(job):
-                lesser = [other for other in self._jobs if other.slot and other.background and other.rank > job.rank]
-                if not lesser:
-                    return  # those behind it wait too, or a long prompt would never get its turn
-                self._pause(lesser[-1])
-            held = self._cache.knows(job.request, job.prompt)
-            slot = self._cache.acquire(job.request, job.prompt, job.tokens)
-            job.start(slot, held, self._cache.can_shift)
-            if len(slot.tokens) < len(job.tokens):
-                self._report(job, slot)
-            elif slot.prompt_logits and not job.request.prefill_only:
-                self._advance(job, slot.prompt_logits[1])
-                self._settle(job)
+    def _enqueue(self, req: EngineRequest) -> None:
+        if req.generation.finish_reason:
+            req.emit(req.done(self._engine))
+            return
+        if self._requests and not req.request.prefill_only and not req.started:
+            req.emit(Progress("waiting for other requests"))
+        self._requests.append(req)
+        self._requests.sort(key=lambda other: (other.priority, other.id))
+
+    def _block(self, req: EngineRequest, work: Callable[[], None]) -> None:
+        """Until it ends, `work` has the request to itself."""
+        self._blocked[req] = in_background(work)
+        self._blocked[req].add_done_callback(lambda _: self._wake())
+
+    def _unblock(self) -> None:
+        for req in [req for req, work in self._blocked.items() if work.done()]:
+            try:
+                self._blocked.pop(req).result()
+            except LocalchatError as error:
+                req.emit(Failure.of(error))
+            except Exception as error:
+                traceback.print_tb(error.__traceback__)  # without the message, which may quote a prompt
+                req.emit(Failure.of(EngineError(f"The request could not be prepared: {first_line(error)[:300]}.")))
             else:
-                self._end(job)
+                req.unblocked()
+                self._enqueue(req)
 
-    def _may_run(self, job: EngineRequest) -> bool:
-        """Batches and reading ahead stand still while anything more urgent is there."""
-        return not job.background or job.rank == self._jobs[0].rank
+    def _admit(self) -> None:
+        for req in [req for req in self._requests if not req.slot]:
+            if not self._may_run(req):
+                return
+            if self._awaits_shared_prefix(req):
+                continue
+            while not self._has_room_for(req):
+                if (victim := self._running[-1]).priority <= req.priority:
+                    return  # those behind it wait too, or a long prompt would never get its turn
+                self._preempt(victim)
+            was_cached = self._cache.holds_chat(req.request, req.prompt)
+            slot = self._cache.acquire(req.request, req.prompt, req.tokens)
+            req.start(slot, was_cached, self._cache.can_shift)
+            if len(slot.tokens) < len(req.tokens):
+                self._report_progress(req, slot)
+            elif slot.prompt_logits and not req.request.prefill_only:
+                self._sample(req, slot.prompt_logits[1])
+                self._check_stop(req)
+            else:
+                self._finish(req)
 
-    def _has_room_for(self, job: EngineRequest) -> bool:
-        active = [other for other in self._jobs if other.slot]
-        needed = sum(len(one.tokens) + min(one.generation.room, _HEADROOM) for one in (*active, job))
-        return len(active) < self._backend.sequences and needed <= self._backend.window
+    def _may_run(self, req: EngineRequest) -> bool:
+        """Batches and background prefills pause while there is anything of a higher priority."""
+        return not req.background or req.priority == self._requests[0].priority
 
-    def _is_being_read(self, job: EngineRequest) -> bool:
-        """Whether another job is about to put much more of this prompt in the cache."""
+    def _has_room_for(self, req: EngineRequest) -> bool:
+        running = self._running
+        needed = sum(len(one.tokens) + min(one.generation.room, _HEADROOM) for one in (*running, req))
+        return not running or (len(running) < self._backend.sequences and needed <= self._backend.window)
+
+    def _awaits_shared_prefix(self, req: EngineRequest) -> bool:
+        """Whether another request is about to put much more of this prompt in the cache."""
         if not self._backend.can_rewind:
             return False
-        for other in self._jobs:
-            if other.slot and self._may_run(other) and other.request.origin == job.request.origin:
-                shared = common_prefix(other.tokens, job.tokens)
-                if shared >= len(other.slot.tokens) + _LEAST_SHARED:
-                    return shared >= self._cache.reusable(job.request, job.prompt, job.tokens) + _LEAST_SHARED
+        for other in self._requests:
+            if other.slot and self._may_run(other) and other.request.origin == req.request.origin:
+                shared = common_prefix(other.tokens, req.tokens)
+                if shared >= len(other.slot.tokens) + _MIN_SHARED:
+                    return shared >= self._cache.reusable(req.request, req.prompt, req.tokens) + _MIN_SHARED
         return False
 
-    def _plan(self) -> list[_Move]:
-        """A token, with any guesses, for each reply; then a chunk of prompt, to the first in line."""
-        running = [(job, job.slot) for job in self._jobs if job.slot and self._may_run(job)]
-        replying = [(j, s) for j, s in running if j.generation.generated and len(j.tokens) - len(s.tokens) <= _DECODING]
-        moves = [self._reply_move(job, slot, len(running)) for job, slot in replying]
-        chunk = self._pace.shared_chunk if replying or (running[:1] and running[0][0].background) else self._pace.chunk
-        chunk = min(chunk, MAX_STEP_TOKENS - sum(len(move.step.tokens) for move in moves))
-        for job, slot in running:
-            if chunk > 0 and (job, slot) not in replying:
-                moves.append(self._prompt_move(job, slot, chunk))
-                chunk -= len(moves[-1].step.tokens)
-        return moves
+    def _schedule(self) -> list[_Scheduled]:
+        """A token, with any draft tokens, for each reply, and a chunk of prefill for the first in line.
 
-    def _reply_move(self, job: EngineRequest, slot: Slot, running: int) -> _Move:
-        unread = job.tokens[len(slot.tokens) :]
-        # Without rewinding, a wrong guess undoes the whole step, so tokens that it gave back are first read alone.
-        may_guess = len(unread) == 1 and (running == 1 or not self._backend.can_batch)
-        guesses = job.generation.draft(slot, running == 1, MAX_STEP_LOGITS // running - 1) if may_guess else []
-        return _Move(job, slot, Step(slot.sequence, unread + guesses, len(slot.tokens), 1 + len(guesses)), len(guesses))
+        The highest priority gets at least half of the tokens: the others sit out until it has made up its deficit.
+        """
+        running = [(req, req.slot) for req in self._requests if req.slot and self._may_run(req)]
+        if not running:
+            return []
+        highest = [(req, slot) for req, slot in running if req.priority == running[0][0].priority]
+        running = highest if self._deficit else running
+        decoding = [pair for pair in running if _is_decoding(*pair)]
+        batch = [self._schedule_decode(req, slot, len(running)) for req, slot in decoding]
+        shares = highest[0][0].background or any(pair in decoding for pair in highest)
+        chunk = min(self._profile.shared_chunk if shares else self._profile.chunk, MAX_STEP_TOKENS - _size(batch))
+        for req, slot in [p for p in highest if p not in decoding] or [p for p in running if p not in decoding]:
+            if chunk > 0:
+                batch.append(self._schedule_prefill(req, slot, chunk))
+                chunk -= len(batch[-1].step.tokens)
+        return sorted(batch, key=lambda part: part.req.priority)
 
-    def _prompt_move(self, job: EngineRequest, slot: Slot, chunk: int) -> _Move:
+    def _schedule_decode(self, req: EngineRequest, slot: Slot, running: int) -> _Scheduled:
+        uncached = req.tokens[len(slot.tokens) :]
+        # Without rewinding, a rejected draft token undoes the whole step, whose accepted tokens then run alone.
+        may_draft = len(uncached) == 1 and (running == 1 or not self._backend.can_batch)
+        drafts = req.generation.draft(slot, running == 1, MAX_STEP_LOGITS // running - 1) if may_draft else []
+        step = Step(slot.sequence, uncached + drafts, len(slot.tokens), 1 + len(drafts))
+        return _Scheduled(req, slot, step, len(drafts))
+
+    def _schedule_prefill(self, req: EngineRequest, slot: Slot, chunk: int) -> _Scheduled:
         start = len(slot.tokens)
-        end = min(start + chunk, len(job.tokens), *(mark for mark in self._marks(job) if mark > start))
-        wanted = end == len(job.tokens) and not job.request.prefill_only
-        return _Move(job, slot, Step(slot.sequence, job.tokens[start:end], start, int(wanted)))
+        end = min(start + chunk, len(req.tokens), *(at for at in self._checkpoint_positions(req) if at > start))
+        needs_logits = end == len(req.tokens) and not req.request.prefill_only
+        return _Scheduled(req, slot, Step(slot.sequence, req.tokens[start:end], start, int(needs_logits)))
 
-    def _marks(self, job: EngineRequest) -> tuple[int, ...]:
-        """Where a cache that cannot be rewound takes its checkpoints."""
-        prompt = job.prompt
+    def _checkpoint_positions(self, req: EngineRequest) -> tuple[int, ...]:
+        prompt = req.prompt
         return () if self._backend.can_rewind else (prompt.system_end, prompt.history_end, prompt.reply_start)
 
-    def _prefilled(self, job: EngineRequest, slot: Slot) -> None:
-        finished = len(slot.tokens) == len(job.tokens)
-        if len(slot.tokens) in self._marks(job) or (finished and not self._backend.can_rewind):
+    def _after_prefill(self, req: EngineRequest, slot: Slot) -> None:
+        finished = len(slot.tokens) == len(req.tokens)
+        if len(slot.tokens) in self._checkpoint_positions(req) or (finished and not self._backend.can_rewind):
             self._cache.checkpoint(slot)
         if finished:
-            self._end(job)
+            self._finish(req)
         else:
-            self._report(job, slot)
+            self._report_progress(req, slot)
 
-    def _report(self, job: EngineRequest, slot: Slot) -> None:
-        if not job.generation.generated:
-            job.emit(Progress("reading the prompt", len(slot.tokens), len(job.tokens), "tokens"))
+    def _report_progress(self, req: EngineRequest, slot: Slot) -> None:
+        if not req.generation.generated:
+            req.emit(Progress("processing the prompt", len(slot.tokens), len(req.tokens), "tokens"))
 
-    def _decode(self, move: _Move, logits: Logits, undo: bytes | None) -> None:
-        """Each token is drawn from the model's own logits. A guess only decides whether the next row is of use."""
-        job, slot = move.job, move.slot
-        if not job.generation.generated:
-            slot.prompt_logits = len(job.tokens), logits[0].copy()
+    def _decode(self, part: _Scheduled, logits: Logits, checkpoint: bytes | None) -> None:
+        """Each token is sampled from the model's own logits. A draft token only decides if the next row is of use."""
+        req, slot = part.req, part.slot
+        if not req.generation.generated:
+            slot.prompt_logits = len(req.tokens), logits[0].copy()
         for row in logits:
-            known = len(job.tokens)
-            self._advance(job, row)
-            if job.generation.finish_reason or job.tokens[known:] != slot.tokens[known : known + 1]:
+            verified = len(req.tokens)
+            self._sample(req, row)
+            if req.generation.finish_reason or req.tokens[verified:] != slot.tokens[verified : verified + 1]:
                 break
-        if known < len(slot.tokens) and undo is None:
-            self._backend.rewind(slot.sequence, known)
-            del slot.tokens[known:]
-        elif known < len(slot.tokens) and undo is not None:
-            self._backend.restore(slot.sequence, undo, move.step.position)
-            del slot.tokens[move.step.position :]
-        self._settle(job)
+        if verified < len(slot.tokens) and checkpoint is None:
+            self._backend.rewind(slot.sequence, verified)
+            del slot.tokens[verified:]
+        elif verified < len(slot.tokens) and checkpoint is not None:
+            self._backend.restore(slot.sequence, checkpoint, part.step.position)
+            del slot.tokens[part.step.position :]
+        self._check_stop(req)
 
-    def _advance(self, job: EngineRequest, logits: Logits) -> None:
-        job.first_token = job.first_token or time.monotonic()
+    def _sample(self, req: EngineRequest, logits: Logits) -> None:
+        req.first_token = req.first_token or time.monotonic()
         try:
-            job.generation.advance(logits)
+            req.generation.advance(logits)
         except LocalchatError as error:
-            job.emit(Failure.of(error))
-            job.generation.finish_reason = "stop"  # its Done follows the Failure, and is not read
+            req.emit(Failure.of(error))
+            req.generation.finish_reason = "stop"  # its Done follows the Failure, and is ignored
 
-    def _settle(self, job: EngineRequest) -> None:
-        if not job.generation.finish_reason and job.generation.room <= 0 and not self._cut_again(job):
-            job.generation.finish("length")
-        if job.generation.finish_reason:
-            self._end(job)
+    def _check_stop(self, req: EngineRequest) -> None:
+        if req.generation.finish_reason:
+            self._finish(req)
+        elif req.generation.room <= 0:
+            self._remove(req)
+            self._block(req, partial(req.refit, self._builder))
+            wait([self._blocked[req]], _REFIT_GRACE_SECONDS)
 
-    def _cut_again(self, job: EngineRequest) -> bool:
-        """A reply that has reached the window's end goes on while old turns can be dropped."""
-        if job.request.truncation == "disabled" or job.request.prompt is not None:
-            return False
-        try:
-            prompt = self._builder.build(job.request, job.generation.generated)
-        except ContextLengthError:
-            return False
-        if len(prompt.tokens) > len(job.prompt.tokens) - _LEAST_FREED:
-            return False
-        job.prompt = prompt
-        job.generation.replace_prompt(prompt.tokens)
-        job.emit(prompt.context)
-        self._pause(job)
-        return True
+    def _preempt(self, req: EngineRequest) -> None:
+        """It waits again, and keeps its place in line. Its tokens stay in the cache for as long as there is room."""
+        if req.slot:
+            self._cache.release(req.slot)
+            req.slot = None
 
-    def _pause(self, job: EngineRequest) -> None:
-        """Back to the queue. What it has read stays in the cache for as long as there is room."""
-        if job.slot:
-            self._cache.release(job.slot)
-            job.slot = None
+    def _remove(self, req: EngineRequest) -> None:
+        self._preempt(req)
+        if self._blocked.pop(req, None) is None:
+            self._requests.remove(req)
 
-    def _remove(self, job: EngineRequest) -> None:
-        self._pause(job)
-        self._jobs.remove(job)
+    def _finish(self, req: EngineRequest) -> None:
+        self._remove(req)
+        req.emit(req.done(self._engine))
 
-    def _end(self, job: EngineRequest) -> None:
-        self._remove(job)
-        job.emit(job.done(self._engine))
+
+def _is_decoding(req: EngineRequest, slot: Slot) -> bool:
+    return req.generation.generated > 0 and len(req.tokens) - len(slot.tokens) <= _MAX_DECODE_TOKENS
+
+
+def _size(batch: list[_Scheduled]) -> int:
+    return sum(len(part.step.tokens) for part in batch)

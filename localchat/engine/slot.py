@@ -8,7 +8,7 @@ from localchat.messages import SavedChat
 from localchat.prompt.builder import Prompt
 from localchat.prompt.prefix import as_text, common_prefix
 
-_LEAST_MOVED = 16  # tokens
+_MIN_MOVED = 16  # tokens
 _MAX_CANDIDATES = 32
 
 
@@ -20,20 +20,20 @@ class Contents:
     checkpoints: dict[int, bytes] = field(default_factory=dict)  # by length
     head: bytes = b""  # the last of the message hashes of the request that wrote it
     opener: bytes = b""
-    # Tokens from `shifted_at` on were read beside text that is gone. Only a chat that had that text may use them.
+    # Tokens from `shifted_at` on were processed beside text that is gone. Only a chat that had that text may use them.
     trace: bytes = b""
     shifted_at: int = 0
 
 
 class Reuse(NamedTuple):
-    length: int  # of the prompt's start that needs no reading
+    length: int  # of the prompt's start that needs no prefill
     gaps: tuple[tuple[int, int], ...] = ()  # to shift out first, in order, each in the positions left by the last
 
 
 @dataclass(eq=False)
 class Slot:
     sequence: int
-    public: bool  # it holds text from the port, which never mixes with the user's own
+    from_api: bool  # it holds the API server's text, which never mixes with the user's own
     contents: Contents = field(default_factory=Contents)
     busy: bool = False
     chat: SavedChat | None = None
@@ -47,7 +47,7 @@ class Slot:
 
 
 def find_reuse(held: Contents, tokens: list[int], prompt: Prompt, can_rewind: bool, can_shift: bool) -> Reuse:
-    """`tokens` is the prompt, with the reply so far if it was interrupted. Its last is left to read, for the logits."""
+    """`tokens` is the prompt, with the reply so far if it was preempted. Its last is left to run, for the logits."""
     usable = held.tokens if not held.trace or held.trace in prompt.message_hashes else held.tokens[: held.shifted_at]
     wanted = tokens[:-1]
     length = common_prefix(usable, wanted)
@@ -61,7 +61,7 @@ def find_reuse(held: Contents, tokens: list[int], prompt: Prompt, can_rewind: bo
 def _with_gaps(held: str, wanted: str, length: int) -> Reuse:
     """Where the prompt goes on with a later part of what is held, what lies between can be shifted out."""
     gaps = []
-    while len(probe := wanted[length : length + _LEAST_MOVED]) == _LEAST_MOVED:
+    while len(probe := wanted[length : length + _MIN_MOVED]) == _MIN_MOVED:
         starts: list[int] = []
         while len(starts) < _MAX_CANDIDATES and (at := held.find(probe, (starts or [length])[-1] + 1)) >= 0:
             starts.append(at)

@@ -9,7 +9,7 @@ import pytest
 
 from localchat.backends.base import DraftContext, Step
 from localchat.engine.drafting.draft_model import DraftModel
-from localchat.engine.drafting.drafter import Drafter, DraftToken, Forecast
+from localchat.engine.drafting.drafter import Drafter, DraftEstimate, DraftToken
 from localchat.engine.sampler import log_softmax
 from localchat.errors import ModelError
 from localchat.messages import Request, Sampling
@@ -77,8 +77,8 @@ def test_speculate_false_loads_no_draft(with_draft):
 
 
 class Source:
-    def __init__(self, chances, forecast=None):
-        self.chances, self.drawn, self.forecast = chances, 0, lambda context: forecast
+    def __init__(self, chances, estimate=None):
+        self.chances, self.drawn, self.estimate = chances, 0, lambda context: estimate
 
     def draft(self, context):
         for chance in self.chances:
@@ -88,7 +88,7 @@ class Source:
 
 def test_drafting_stops_at_a_doubtful_token_and_goes_further_where_steps_are_cheap():
     def count(chances, step_cost, limit=31):
-        source = Source(chances, Forecast(0.75, 0.1))
+        source = Source(chances, DraftEstimate(0.75, 0.1))
         return len(Drafter([source], [1 + step_cost * n for n in range(32)], 0).draft(None, limit)), source.drawn
 
     assert count([0.98, 0.98, 0.05, 0.98], 0.05) == (2, 3)
@@ -97,7 +97,7 @@ def test_drafting_stops_at_a_doubtful_token_and_goes_further_where_steps_are_che
 
 
 def test_a_sure_lookup_spares_the_draft_model():
-    lookup, model = Source([0.99] * 20), Source([0.9] * 20, Forecast(0.75, 0.1))
+    lookup, model = Source([0.99] * 20), Source([0.9] * 20, DraftEstimate(0.75, 0.1))
     assert len(Drafter([lookup, model], [1 + n / 20 for n in range(32)], 0).draft(None, 31)) == 20
     assert not model.drawn
 

@@ -1,4 +1,4 @@
-"""The cache, guessing ahead and batching change nothing, on real kernels."""
+"""The cache, speculative decoding and batching change nothing, on real kernels."""
 
 import pytest
 import torch
@@ -58,7 +58,7 @@ def test_batching_changes_nothing(model):
 @pytest.mark.parametrize(
     "sampling", [Sampling(temperature=0), Sampling(temperature=0.7, seed=3)], ids=["greedy", "seeded"]
 )
-def test_guessing_changes_nothing(model, sampling):
+def test_speculative_decoding_changes_nothing(model, sampling):
     # With three tokens to choose from, the reply repeats itself often, and as often does not.
     request = chat("hi", max_tokens=60, logprobs=0, logit_bias={70: 50, 71: 50, 72: 50}, sampling=sampling)
     engine = Engine(model, costs=[1.0] * 32)

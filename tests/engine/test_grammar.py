@@ -1,11 +1,13 @@
 import json
 import random
+import threading
+from functools import cache
 
 import numpy as np
 import pytest
 
 from localchat.backends.folder_text import read_text
-from localchat.engine.grammar import Grammars
+from localchat.engine.grammar import GrammarCompiler
 from localchat.errors import UsageError
 from localchat.messages import Request, Tool, ToolCall
 from localchat.prompt import tool_syntax
@@ -30,8 +32,13 @@ def tokenizer(request, tmp_path_factory):
     return read_text(folder).tokenizer
 
 
+@cache
+def compiler(tokenizer):
+    return GrammarCompiler(tokenizer, tokenizer.size)
+
+
 def compiled(tokenizer, request, syntax=None):
-    return Grammars(tokenizer, tokenizer.size).compile(request, syntax)
+    return compiler(tokenizer).compile(request, syntax, threading.Event())
 
 
 def wander(tokenizer, request, syntax, seed):

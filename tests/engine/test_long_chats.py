@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from localchat.config import disk_cache_folder
-from localchat.messages import Context, SavedChat
+from localchat.messages import Context, Done, SavedChat
 from tests.engines import chat, words
 
 SAVED = SavedChat("abc", 0, 10**8)
@@ -21,7 +21,7 @@ def talk(engine, turns, **fields):
     return texts, replies
 
 
-def test_nothing_is_read_twice_after_a_cut(scripted_engine):
+def test_nothing_is_prefilled_twice_after_a_cut(scripted_engine):
     _, replies = talk(scripted_engine(window=1024), 25, truncation="middle")
     assert replies[-1].done.context.dropped
     assert max(reply.read for reply in replies[1:]) < 90
@@ -36,7 +36,7 @@ def test_without_shifting_cuts_are_deep_rare_and_explained(scripted_engine, how)
     assert all("cannot shift" in reply.done.timings.why[0] for reply in rereads)
 
 
-def test_reading_ahead_takes_the_reread_off_the_next_question(scripted_engine):
+def test_a_background_prefill_takes_the_reprocessing_off_the_next_question(scripted_engine):
     engine, texts = scripted_engine(window=1024, can_rewind=False), []
     for turn in range(20):
         texts.append(words(turn, 10))
@@ -47,12 +47,12 @@ def test_reading_ahead_takes_the_reread_off_the_next_question(scripted_engine):
     assert reply.done.context.dropped
 
 
-def test_a_changed_system_text_is_named_as_the_cause(scripted_engine):
+def test_a_changed_system_prompt_is_named_as_the_cause(scripted_engine):
     engine = scripted_engine()
     texts, _ = talk(engine, 4)
     [why] = engine.ask(*texts, "more", system="Be wordy.").done.timings.why
-    assert why.startswith("re-read")
-    assert why.endswith("tokens: the system text changed")
+    assert why.startswith("processed")
+    assert why.endswith("tokens again: the system prompt changed")
 
 
 def test_a_shifted_cache_is_not_lent_to_a_chat_that_never_had_the_dropped_text(scripted_engine):
@@ -99,7 +99,7 @@ def test_a_damaged_or_stale_entry_is_only_a_miss(scripted_engine, tmp_path, harm
 
 
 @pytest.mark.parametrize("fields", [{}, {"chat": SAVED, "origin": "api"}, {"chat": SavedChat("abc", 0, 0)}])
-def test_unsaved_chats_the_port_and_a_cap_of_zero_write_nothing(scripted_engine, fields):
+def test_unsaved_chats_the_api_server_and_a_cap_of_zero_write_nothing(scripted_engine, fields):
     talk(scripted_engine(), 2, **fields)
     assert not disk_cache_folder().exists()
 
@@ -128,3 +128,28 @@ def test_a_chat_deleted_while_in_memory_is_not_written_back(scripted_engine):
     shutil.rmtree(disk_cache_folder(SAVED.id))
     engine.run_until(lambda: reply.text)
     assert not list(disk_cache_folder().iterdir())
+
+
+@pytest.mark.parametrize("on_battery", [True, False])
+def test_on_battery_nothing_is_prefilled_in_the_background(scripted_engine, monkeypatch, on_battery):
+    monkeypatch.setattr("localchat.hardware.on_battery", lambda: on_battery)
+    engine = scripted_engine()
+    steps = engine.watch()
+    assert engine.ask(words(1, 50), "yes", prefill_only=True).done
+    assert bool(steps) != on_battery
+    assert engine.ask("say:still answers").text == "still answers"
+
+
+@pytest.mark.parametrize("can_rewind", [True, False])
+def test_on_battery_the_chat_is_still_saved_to_disk(scripted_engine, monkeypatch, can_rewind):
+    monkeypatch.setattr("localchat.hardware.on_battery", lambda: True)
+    engine, question = scripted_engine(can_rewind=can_rewind), words(1, 50)
+    reply, ahead = engine.submit(chat(question, chat=SAVED)), []
+
+    def prefill_after_the_reply():
+        if reply.of(Done) and not ahead:
+            ahead.append(engine.submit(chat(question, reply.text, chat=SAVED, prefill_only=True)))
+        return ahead and ahead[0].of(Done)
+
+    engine.run_until(prefill_after_the_reply)
+    assert scripted_engine().ask(question, reply.text, "next", chat=SAVED).done.usage.cached_tokens > 300

@@ -31,7 +31,7 @@ PHASES = {
     "starting": ("loading the model", "say:ok"),
     "loading": ("loading the model", "say:ok"),
     "queued": ("waiting for other requests", f"{FILLER}say:ok"),
-    "reading": ("reading the prompt", f"{FILLER}say:ok"),
+    "reading": ("processing the prompt", f"{FILLER}say:ok"),
     "replying": ("Text(", LONG),
     "idle": ("Done(", "say:ok"),
 }

@@ -97,8 +97,8 @@ def test_every_action_has_a_handler_and_is_in_the_manual():
 def test_reading_a_prompt_shows_the_time_left_and_a_way_round_a_long_wait(monkeypatch, done, total, left, advised):
     clock = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr("localchat.tui.pace.time", clock)
-    pace = ProgressRate(Progress("reading the prompt", 0, total, "tokens"))
+    pace = ProgressRate(Progress("processing the prompt", 0, total, "tokens"))
     clock.monotonic = lambda: 32
-    pace.note(Progress("reading the prompt", done, total, "tokens"))
+    pace.note(Progress("processing the prompt", done, total, "tokens"))
     shown = " ".join(line.plain for line in waiting_lines(pace))
     assert left in shown and ("/set window 4096" in shown) == advised

@@ -5,18 +5,18 @@ from typing import NamedTuple, Protocol
 
 from localchat.backends.base import DraftContext
 
-_LEAST_GAIN = 1.15  # over plain steps, which leaves a margin for the error in the costs
+_MIN_SPEEDUP = 1.15  # over plain steps, which leaves a margin for the error in the costs
 
 
 class DraftToken(NamedTuple):
     token: int
-    chance: float  # that it is accepted, if those before it are
+    acceptance: float  # the probability that it is accepted, if those before it are
 
 
-class Forecast(NamedTuple):
+class DraftEstimate(NamedTuple):
     """What a source expects of tokens that it has not drafted yet. Costs are in plain steps of the model."""
 
-    chance: float
+    acceptance: float
     token_cost: float
 
 
@@ -26,7 +26,7 @@ class DraftSource(Protocol):
     def add(self, token: int) -> None:
         """The reply's next token, whether or not it was drafted."""
 
-    def forecast(self, context: DraftContext) -> Forecast | None:
+    def estimate(self, context: DraftContext) -> DraftEstimate | None:
         """None if its drafts cost nothing, so that they can simply be looked at."""
 
     def draft(self, context: DraftContext) -> Iterator[DraftToken]:
@@ -34,9 +34,9 @@ class DraftSource(Protocol):
 
 
 class Drafter:
-    def __init__(self, sources: Sequence[DraftSource], costs: Sequence[float], miss_cost: float) -> None:
-        """costs[n] is that of a step with n draft tokens, and `miss_cost` that of undoing one, in plain steps."""
-        self._sources, self._costs, self._miss_cost = sources, costs, miss_cost
+    def __init__(self, sources: Sequence[DraftSource], costs: Sequence[float], rollback_cost: float) -> None:
+        """costs[n] is that of a step with n draft tokens, and `rollback_cost` that of undoing one, in plain steps."""
+        self._sources, self._costs, self._rollback_cost = sources, costs, rollback_cost
 
     def add(self, token: int) -> None:
         for source in self._sources:
@@ -46,46 +46,48 @@ class Drafter:
         """At most `limit` tokens, from the source that promises the most tokens for the time."""
         limit = min(limit, len(self._costs) - 1)
         best: list[DraftToken] = []
-        best_rate = _LEAST_GAIN
+        best_rate = _MIN_SPEEDUP
         for source in self._sources:
-            if (forecast := source.forecast(context)) is None:
+            if (estimate := source.estimate(context)) is None:
                 drafts = [draft for _, draft in zip(range(limit), source.draft(context), strict=False)]
-                count, rate = self._best_count((draft.chance for draft in drafts), 0)
+                count, rate = self._best_count((draft.acceptance for draft in drafts), 0)
                 if rate > best_rate:
                     best, best_rate = drafts[:count], rate
-            elif (rate := self._best_count([forecast.chance] * limit, forecast.token_cost)[1]) > best_rate:
-                best, best_rate = self._while_it_pays(source.draft(context), forecast, rate, limit), rate
+            elif (rate := self._best_count([estimate.acceptance] * limit, estimate.token_cost)[1]) > best_rate:
+                best, best_rate = self._draft_until_unprofitable(source.draft(context), estimate, rate, limit), rate
         return [draft.token for draft in best]
 
-    def _best_count(self, chances: Iterable[float], token_cost: float) -> tuple[int, float]:
+    def _best_count(self, acceptances: Iterable[float], token_cost: float) -> tuple[int, float]:
         """How many drafts give the most tokens for each plain step's time, and that rate."""
         best_count, best_rate = 0, 1.0
-        all_right = expected = 1.0
-        for count, chance in enumerate(chances, 1):
-            all_right *= chance
-            expected += all_right
-            undoing = (1 - all_right) * self._miss_cost * self._costs[int(expected) - 1]
-            rate = expected / (self._costs[count] + count * token_cost + undoing)
+        all_accepted = expected = 1.0
+        for count, acceptance in enumerate(acceptances, 1):
+            all_accepted *= acceptance
+            expected += all_accepted
+            rollback = (1 - all_accepted) * self._rollback_cost * self._costs[int(expected) - 1]
+            rate = expected / (self._costs[count] + count * token_cost + rollback)
             if rate > best_rate:
                 best_count, best_rate = count, rate
         return best_count, best_rate
 
-    def _while_it_pays(
-        self, drafts: Iterator[DraftToken], forecast: Forecast, rate: float, limit: int
+    def _draft_until_unprofitable(
+        self, drafts: Iterator[DraftToken], estimate: DraftEstimate, rate: float, limit: int
     ) -> list[DraftToken]:
         """Time is worth `rate` tokens a plain step. A source that is sure goes on, and one in doubt stops."""
         taken: list[DraftToken] = []
-        all_right = 1.0
+        all_accepted = 1.0
 
-        def pays(chance: float, cost: float) -> bool:
-            checking = self._costs[len(taken) + 1] - self._costs[len(taken)]
-            return all_right * chance > rate * (cost + checking + all_right * (1 - chance) * self._miss_cost)
+        def is_profitable(acceptance: float, cost: float) -> bool:
+            verifying = self._costs[len(taken) + 1] - self._costs[len(taken)]
+            return all_accepted * acceptance > rate * (
+                cost + verifying + all_accepted * (1 - acceptance) * self._rollback_cost
+            )
 
         for draft in drafts:
-            if not pays(draft.chance, 0):  # drafting it is paid for already
+            if not is_profitable(draft.acceptance, 0):  # drafting it is paid for already
                 break
             taken.append(draft)
-            all_right *= draft.chance
-            if len(taken) == limit or not pays(forecast.chance, forecast.token_cost):
+            all_accepted *= draft.acceptance
+            if len(taken) == limit or not is_profitable(estimate.acceptance, estimate.token_cost):
                 break
         return taken

@@ -6,20 +6,20 @@ from localchat.backends.base import DraftContext
 from localchat.engine.drafting.drafter import DraftToken
 from localchat.prompt.prefix import as_text
 
-# Lengths of match, longest first, each with the share of guesses that it gets right until this reply shows otherwise.
+# Lengths of match, longest first, each with the share of draft tokens accepted, until this reply shows otherwise.
 _PRIORS = {24: 0.99, 12: 0.96, 8: 0.9, 5: 0.75, 3: 0.45, 2: 0.25}
-_PRIOR_WEIGHT = 6  # in guesses
+_PRIOR_WEIGHT = 6  # in draft tokens
 _SHORT, _LIKELY, _LONG = 2, 5, 8
 _EDIT_TOKENS = 8
 
 
-class Lookup:
+class NgramLookup:
     """Learns from every token, drafted or not."""
 
     def __init__(self, tokens: Sequence[int]) -> None:
         self._text = as_text(tokens)
-        self._right = {length: share * _PRIOR_WEIGHT for length, share in _PRIORS.items()}
-        self._tried = dict.fromkeys(_PRIORS, float(_PRIOR_WEIGHT))
+        self._accepted = {length: share * _PRIOR_WEIGHT for length, share in _PRIORS.items()}
+        self._drafted = dict.fromkeys(_PRIORS, float(_PRIOR_WEIGHT))
         self._source = self._matched = 0  # the text's last `_matched` tokens also stand before `_source`
         self._left_at = 0  # where a long match last broke off
         self._prompt_length = len(tokens)
@@ -28,10 +28,10 @@ class Lookup:
         char = chr(token)
         self._text += char
         if self._matched:
-            right = self._text[self._source] == char
-            self._right[_bucket(self._matched)] += right
-            self._tried[_bucket(self._matched)] += 1
-            if right:
+            accepted = self._text[self._source] == char
+            self._accepted[_bucket(self._matched)] += accepted
+            self._drafted[_bucket(self._matched)] += 1
+            if accepted:
                 self._source, self._matched = self._source + 1, self._matched + 1
                 return
         if self._matched >= _LONG:
@@ -52,13 +52,13 @@ class Lookup:
             # template before an earlier reply, which says little.
             self._matched = _LIKELY if self._matched == _SHORT else _SHORT
 
-    def forecast(self, context: DraftContext) -> None:
+    def estimate(self, context: DraftContext) -> None:
         return None
 
     def draft(self, context: DraftContext) -> Iterator[DraftToken]:
         for at in range(self._source, len(self._text)) if self._matched else ():
             bucket = _bucket(self._matched + at - self._source)
-            yield DraftToken(ord(self._text[at]), self._right[bucket] / self._tried[bucket])
+            yield DraftToken(ord(self._text[at]), self._accepted[bucket] / self._drafted[bucket])
 
 
 def _bucket(matched: int) -> int:

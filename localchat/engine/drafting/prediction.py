@@ -9,13 +9,13 @@ import numpy as np
 
 from localchat.backends.base import Backend, DraftContext, DraftPredictor, Logits, Step
 from localchat.engine import selftest
-from localchat.engine.drafting.drafter import DraftToken, Forecast
+from localchat.engine.drafting.drafter import DraftEstimate, DraftToken
 
 # What is assumed until a reply shows otherwise: the share of drafts that is accepted, and that share over the
 # predictor's own probability for them. Both are SmolLM2-135M's for the 1.7B.
-_PRIOR_CHANCE, _PRIOR_TRUST, _PRIOR_WEIGHT = 0.75, 1.07, 6
-_MEMORY = 0.98  # what a verdict still counts for after each token. So a source that was dropped is tried again
-_MOST_CHANCE = 0.98
+_PRIOR_ACCEPTANCE, _PRIOR_CALIBRATION, _PRIOR_WEIGHT = 0.75, 1.07, 6
+_DECAY = 0.98  # what a verdict still counts for after each token. So a source that was dropped is tried again
+_MAX_ACCEPTANCE = 0.98
 _USUAL_REPLY = 100  # tokens, over which catching up with the prompt is taken to pay off
 _NEGLIGIBLE = 12.0  # nats under the best token
 
@@ -43,38 +43,40 @@ def measure(predictor: DraftPredictor, backend: Backend, step_seconds: float) ->
     )
 
 
-class Prediction:
-    def __init__(self, timed: ProfiledPredictor) -> None:
-        self._timed = timed
-        self._waiting: deque[tuple[int, float]] = deque()  # the last drafts, each with the predictor's probability
-        self._tried = self._right = self._expected = 0.0
+class PredictorSource:
+    def __init__(self, profiled: ProfiledPredictor) -> None:
+        self._profiled = profiled
+        self._unverified: deque[tuple[int, float]] = deque()  # the last drafts, each with the predictor's probability
+        self._drafted = self._accepted = self._expected = 0.0
 
     def add(self, token: int) -> None:
-        self._tried, self._right, self._expected = (_MEMORY * n for n in (self._tried, self._right, self._expected))
-        if self._waiting:
-            drafted, probability = self._waiting.popleft()
-            self._tried += 1
-            self._right += drafted == token
+        self._drafted, self._accepted, self._expected = (
+            _DECAY * n for n in (self._drafted, self._accepted, self._expected)
+        )
+        if self._unverified:
+            drafted, probability = self._unverified.popleft()
+            self._drafted += 1
+            self._accepted += drafted == token
             self._expected += probability
             if drafted != token:
-                self._waiting.clear()
+                self._unverified.clear()
 
-    def forecast(self, context: DraftContext) -> Forecast:
-        predictor, token_cost, backlog_cost = self._timed
+    def estimate(self, context: DraftContext) -> DraftEstimate:
+        predictor, token_cost, backlog_cost = self._profiled
         if not context.alone:  # it holds one reply's context, and would change that for every token
-            return Forecast(0, token_cost)
-        chance = (self._right + _PRIOR_CHANCE * _PRIOR_WEIGHT) / (self._tried + _PRIOR_WEIGHT)
+            return DraftEstimate(0, token_cost)
+        acceptance = (self._accepted + _PRIOR_ACCEPTANCE * _PRIOR_WEIGHT) / (self._drafted + _PRIOR_WEIGHT)
         catching_up = predictor.pending_tokens(context) * backlog_cost / min(context.room, _USUAL_REPLY)
-        return Forecast(min(chance, _MOST_CHANCE), token_cost + catching_up)
+        return DraftEstimate(min(acceptance, _MAX_ACCEPTANCE), token_cost + catching_up)
 
     def draft(self, context: DraftContext) -> Iterator[DraftToken]:
-        predictor = self._timed.predictor
-        trust = (self._right + _PRIOR_TRUST * _PRIOR_WEIGHT) / (self._expected + _PRIOR_WEIGHT)
-        self._waiting.clear()
+        predictor = self._profiled.predictor
+        calibration = (self._accepted + _PRIOR_CALIBRATION * _PRIOR_WEIGHT) / (self._expected + _PRIOR_WEIGHT)
+        self._unverified.clear()
         logits = predictor.start(context)
         while logits is not None and (likeliest := _likeliest(logits)):
-            self._waiting.append(likeliest)
-            yield DraftToken(likeliest[0], min(trust * likeliest[1], _MOST_CHANCE))
+            self._unverified.append(likeliest)
+            yield DraftToken(likeliest[0], min(calibration * likeliest[1], _MAX_ACCEPTANCE))
             logits = predictor.extend(likeliest[0])
 
 
