@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator, Iterator
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 
@@ -10,7 +10,17 @@ from localchat import __version__
 from localchat.engine.protocol import Generate, Tokenize
 from localchat.errors import EngineError
 from localchat.messages import Done, Event, Failure, LoadOptions, ModelSpec, Progress, Ready, Request, Tokens, Vectors
-from localchat.server.rpc import Describe, Run, ServiceConnection, Status, Stop, Unload, connect
+from localchat.server.rpc import (
+    Describe,
+    Run,
+    ServiceConnection,
+    Status,
+    Stop,
+    Unload,
+    UnresponsiveError,
+    connect,
+    read_address,
+)
 
 _RETRY_SECONDS = 0.03
 _decode_event = msgspec.json.Decoder(Event).decode
@@ -43,6 +53,13 @@ class Stream:
             self._connection.abort()
 
     def _run(self, call: Run) -> Iterator[Event]:
+        try:
+            yield from self._call(call)
+        except UnresponsiveError:
+            if not self._closed.is_set():
+                raise
+
+    def _call(self, call: Run) -> Iterator[Event]:
         self._connection = connection = yield from self._connect()
         if connection is None:
             return
@@ -61,17 +78,17 @@ class Stream:
 
     def _connect(self) -> Generator[Progress, None, ServiceConnection | None]:
         """A connection to a service that will take work, or None if the stream was closed first."""
-        launch, shown = None, ""
+        process, shown = None, ""
         while not self._closed.is_set():
             connection = connect()
             if connection and connection.hello.version == __version__ and not connection.hello.closing:
                 return connection
             if connection:
                 _drain_old_service(connection)
-            elif launch is None or not launch.running():
+            elif process is None or not process.running():
                 from localchat.server.launch import ServiceProcess
 
-                launch = ServiceProcess()
+                process = ServiceProcess()
             phase = "waiting for the previous service to finish its replies" if connection else "starting the service"
             if phase != shown:
                 yield Progress(shown := phase)
@@ -110,11 +127,18 @@ def tokenize(model: ModelSpec, options: LoadOptions, request: Request) -> Stream
 
 def status() -> Status | None:
     """None when no service runs. Like `unload` and `stop`, this never starts one."""
-    answer = _ask(Describe())
     try:
-        return msgspec.json.decode(answer, type=Status) if answer else None
+        if answer := _ask(Describe()):
+            return msgspec.json.decode(answer, type=Status)
     except msgspec.ValidationError:
         raise EngineError("The service runs another version of localchat.", "End it with `localchat stop`.") from None
+    except UnresponsiveError:
+        if address := read_address():
+            return Status(address.pid, address.version, address.url, [], responding=False)
+    from localchat.server.processes import suspended_lock_holder
+
+    process = suspended_lock_holder()
+    return Status(process.pid, None, None, [], responding=False) if process else None
 
 
 def unload(model_id: str) -> bool:
@@ -122,14 +146,27 @@ def unload(model_id: str) -> bool:
     return _ask(Unload(model_id)) == bytearray(b"true")
 
 
-def stop() -> bool:
-    """Cut off replies, and wait until the workers have saved their caches and gone. False if no service ran."""
-    if (connection := connect()) is None:
-        return False
-    with connection:
-        connection.send(Stop(drain=False))
-        connection.receive()
-    return True
+def stop() -> Literal["stopped", "killed"] | None:
+    """Cut off replies, and wait until the workers have saved their caches and gone. None if no service ran.
+
+    A service that does not answer is killed, with its workers.
+    """
+    from localchat.server.processes import kill_tree, service_process, suspended_lock_holder
+
+    address = read_address()
+    try:
+        if connection := connect():
+            with connection:
+                connection.send(Stop(drain=False))
+                connection.receive()
+            return "stopped"
+        process = suspended_lock_holder()
+    except UnresponsiveError:
+        process = (address and service_process(address.pid, address.port)) or suspended_lock_holder()
+    if process is None:
+        return None
+    kill_tree(process)
+    return "killed"
 
 
 def _ask(call: Describe | Unload) -> bytearray | None:

@@ -111,6 +111,7 @@ class ModelSpec(Struct, frozen=True):
     quant: str
     kind: Literal["chat", "embedding"] = "chat"
     remote: RemoteAccess | None = None
+    signature: str = ""  # in a worker: of its files, taken before they were loaded
 
 
 class LoadOptions(Struct, frozen=True, omit_defaults=True):

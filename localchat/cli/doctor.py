@@ -17,6 +17,7 @@ from localchat.cli.terminal import StatusLine, print_json, print_table
 from localchat.config import folder, load_settings
 from localchat.errors import LocalchatError
 from localchat.hardware import Machine
+from localchat.server.rpc import Status, UnresponsiveError
 from localchat.text import human_size, printable
 
 _TORCH = '"torch>=2.13,<2.14"'
@@ -39,7 +40,9 @@ def doctor(as_json: bool) -> None:
     with StatusLine() as status:
         probe = "localchat.backends.builds:find_builds"
         builds: dict[str, Build] = run_isolated(probe, phase="checking the engines", report=status.show)
-    problems = [*build_problems(machine, builds), *_storage_problems()]
+    problems, service = [*build_problems(machine, builds), *_storage_problems()], client.status()
+    if service and not service.responding:
+        problems.append(Finding(f"{UnresponsiveError.of(service.pid).cause} End it:", "localchat stop"))
     kernels, fallbacks = kernels_in_use(builds)
     if as_json:
         engines = {name: build._asdict() for name, build in builds.items()}
@@ -47,7 +50,7 @@ def doctor(as_json: bool) -> None:
         report = {"version": __version__, "machine": asdict(machine), "engines": engines, "problems": listed}
         print_json(report | {"kernels": kernels, "kernel_fallbacks": fallbacks})
     else:
-        print_table(_rows(machine, builds, kernels))
+        print_table(_rows(machine, builds, kernels, service))
         for fallback in fallbacks:
             print(printable(f"\n{fallback}"))
         for problem, command in problems or [Finding("No problems found.")]:
@@ -75,8 +78,10 @@ def kernels_in_use(builds: dict[str, Build]) -> tuple[str, list[str]]:
     return kernels, fallbacks
 
 
-def _rows(machine: Machine, builds: dict[str, Build], kernels: str) -> Iterator[tuple[str, str]]:
-    gpu, status = machine.gpu, client.status()
+def _rows(
+    machine: Machine, builds: dict[str, Build], kernels: str, service: Status | None
+) -> Iterator[tuple[str, str]]:
+    gpu = machine.gpu
     yield "localchat", f"{__version__}, Python {platform.python_version()}, {machine.system}"
     yield "CPU", f"{machine.cpu}, {machine.threads} threads"
     yield "Memory", f"{human_size(machine.free_memory)} free of {human_size(machine.total_memory)}"
@@ -86,7 +91,7 @@ def _rows(machine: Machine, builds: dict[str, Build], kernels: str) -> Iterator[
     if "llama.cpp" not in builds:
         yield "llama.cpp", f"not installed. For GGUF models: {install_command(LLAMA_CPP)}"
     yield "Kernels", kernels
-    yield "Service", f"process {status.pid}" if status else "not running; it starts when needed"
+    yield "Service", f"process {service.pid}" if service else "not running; it starts when needed"
     yield "Data", str(folder("data"))
     yield "Logs", str(folder("state"))
 

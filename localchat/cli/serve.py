@@ -1,4 +1,4 @@
-"""`serve`: the service in the foreground, with the public port open."""
+"""`serve`: the service in the foreground, with the API server."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="8000 by default; 0 picks one.")
 @click.option("--api-key", envvar=_KEY_VARIABLE, metavar="KEY", help=f"Clients must send it. Also {_KEY_VARIABLE}.")
 @click.option("--alias", "aliases", multiple=True, metavar="NAME=MODEL", help="Another name for a model.")
-@click.option("--allow-origin", "origins", multiple=True, metavar="URL", help="Let this web page use the port.")
+@click.option("--allow-origin", "origins", multiple=True, metavar="URL", help="Let this web page use the API.")
 @truncation_option
 @load_options
 def serve(
@@ -41,7 +41,9 @@ def serve(
     if api_key is not None and not re.fullmatch("[!-~]+", api_key):
         raise UsageError("--api-key takes letters, digits and punctuation, with no spaces.")
     if api_key is None and not is_loopback(host):
-        raise UsageError(f"--host {host} opens the port to other machines, so it needs --api-key KEY too.")
+        raise UsageError(
+            f"--host {host} opens the API server to other machines, so it needs a key.", "Add --api-key KEY."
+        )
     names, origins = dict(map(_alias, aliases)), tuple(map(_origin, origins))
     listening = listen(host, port)
 

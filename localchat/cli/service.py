@@ -8,7 +8,7 @@ from msgspec import structs
 from localchat import client
 from localchat.cli.options import json_option
 from localchat.cli.terminal import print_json, print_table, say
-from localchat.server.rpc import LoadedModel
+from localchat.server.rpc import LoadedModel, UnresponsiveError
 from localchat.text import human_size, human_time, plural
 
 
@@ -18,11 +18,19 @@ def ps(as_json: bool) -> None:
     """Show the service and the models that it has loaded."""
     status = client.status()
     if as_json:
-        service = status and {"pid": status.pid, "version": status.version, "url": status.url}
+        service = status and {
+            "pid": status.pid,
+            "version": status.version,
+            "url": status.url,
+            "responding": status.responding,
+        }
         print_json({"service": service, "models": [_as_json(model) for model in status.models] if status else []})
         return
     if status is None:
         say("The service is not running. It starts by itself when it is needed.")
+        return
+    if not status.responding:
+        say(str(UnresponsiveError.of(status.pid)))
         return
     say(f"The service is process {status.pid}" + (f", and serves {status.url}" if status.url else "."))
     if status.models:
@@ -50,4 +58,7 @@ def _row(model: LoadedModel) -> tuple[str, ...]:
 @click.command()
 def stop() -> None:
     """Unload every model and end the service."""
-    say("Stopped." if client.stop() else "The service is not running.")
+    if (outcome := client.stop()) == "killed":
+        say("The service did not answer, so it was killed, with its workers.")
+    else:
+        say("Stopped." if outcome else "The service is not running.")

@@ -11,26 +11,27 @@ from msgspec import Struct
 
 from localchat import __version__
 from localchat.backends.base import Backend
+from localchat.backends.signature import model_signature
 from localchat.config import disk_cache_folder
 from localchat.engine.slot import Contents
 from localchat.messages import ModelSpec, SavedChat
+from localchat.models.files import file_crc
 
-_LEAST_TOKENS = 32
+_MIN_TOKENS = 32
 
 
 class DiskCacheEntry(Struct):
     contents: Contents
     state_crc: int
+    signature: str  # of the model's files
 
 
 class DiskCache:
     def __init__(self, backend: Backend, model: ModelSpec, settings: str) -> None:
         """`settings` is whatever else the state depends on."""
         self._backend = backend
-        path = Path(model.path)
-        files = [*sorted(path.glob("*.safetensors")), path / "config.json"] if path.is_dir() else [path]
-        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        self._key = hashlib.sha256(ascii((__version__, model.path, stamps, settings)).encode()).hexdigest()[:24]
+        self._signature = model.signature or model_signature(model.path)
+        self._key = hashlib.sha256(ascii((__version__, model.path, settings)).encode()).hexdigest()[:24]
 
     @staticmethod
     def expect(chat: SavedChat) -> None:
@@ -43,27 +44,30 @@ class DiskCache:
         with suppress(OSError, ValueError):
             data = self._path(chat, "index").read_bytes()
             if zlib.crc32(data[4:]).to_bytes(4) == data[:4]:
-                return msgspec.msgpack.decode(data[4:], type=DiskCacheEntry)
+                entry = msgspec.msgpack.decode(data[4:], type=DiskCacheEntry)
+                if entry.signature == self._signature:
+                    return entry
+                _remove(self._path(chat, "state"))
         return None
 
     def load(self, chat: SavedChat, entry: DiskCacheEntry, sequence: int) -> bool:
         state = self._path(chat, "state")
         with suppress(OSError):
-            if _crc(state) == entry.state_crc:
+            if file_crc(state) == entry.state_crc:
                 state.touch()
                 return self._backend.load(sequence, state)
         return False
 
     def save(self, chat: SavedChat, contents: Contents, sequence: int) -> None:
         state, index = self._path(chat, "state"), self._path(chat, "index")
-        if len(contents.tokens) < _LEAST_TOKENS:
+        if len(contents.tokens) < _MIN_TOKENS:
             return
         try:
             for path in (index, state):
                 path.unlink(missing_ok=True)
                 path.touch(mode=0o600)
             self._backend.save(sequence, state)
-            data = msgspec.msgpack.encode(DiskCacheEntry(contents, _crc(state)))
+            data = msgspec.msgpack.encode(DiskCacheEntry(contents, file_crc(state), self._signature))
             index.write_bytes(zlib.crc32(data).to_bytes(4) + data)
         except OSError:
             _remove(state)
@@ -72,14 +76,6 @@ class DiskCache:
 
     def _path(self, chat: SavedChat, kind: str) -> Path:
         return disk_cache_folder(chat.id) / f"{self._key}.{kind}"
-
-
-def _crc(path: Path) -> int:
-    crc = 0
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            crc = zlib.crc32(block, crc)
-    return crc
 
 
 def _trim(cap: int) -> None:

@@ -8,16 +8,20 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 import msgspec
+from msgspec import structs
 
 from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate, Load, Shutdown, Tokenize
-from localchat.errors import EngineError, LocalchatError, first_line
-from localchat.messages import Event, Failure
+from localchat.errors import EngineError, LocalchatError, ModelError, first_line
+from localchat.messages import Event, Failure, ModelSpec
 
 _PREPARING_THREADS = 4  # so that one huge prompt does not hold up the small ones
-_OTHER_VERSION = "localchat was upgraded while its service ran. Restart `localchat serve`, or run `localchat stop`."
+_OTHER_VERSION = EngineError(
+    "localchat was upgraded while its service ran.", "Restart `localchat serve`, or run `localchat stop`."
+)
 
 
 class Channel:
@@ -36,7 +40,7 @@ class Channel:
             for line in source:
                 self.commands.put(decode(line))
         except msgspec.ValidationError:
-            self.send(0, Failure.of(EngineError(_OTHER_VERSION)))
+            self.send(0, Failure.of(_OTHER_VERSION))
         finally:
             os._exit(0)  # the service has gone, or is not understood
 
@@ -120,13 +124,37 @@ def _serve_embeddings(channel: Channel, load: Load) -> None:
             channel.answer(command.id, partial(embed, command.inputs))
 
 
+def _serve(channel: Channel, load: Load) -> None:
+    model, options = _as_on_disk(load.model), load.options
+    if options.draft_model:
+        options = structs.replace(options, draft=_as_on_disk(options.draft_model))
+    (_serve_embeddings if model.kind == "embedding" else _serve_chat)(channel, Load(model, options))
+
+
+def _as_on_disk(model: ModelSpec) -> ModelSpec:
+    """The API server and the chat app keep a model's spec for as long as they run, so its files may be newer."""
+    from localchat.backends.signature import model_signature
+    from localchat.models.weights import examine
+
+    signature = model_signature(model.path)
+    try:
+        weights = examine(Path(model.path))
+    except ModelError:  # the loader reports it, or goes on without a draft model
+        return model
+    if weights.kind != model.kind:
+        raise ModelError(
+            f"{model.path} now holds another kind of model ({weights.kind}).",
+            "Choose the model again, or restart `localchat serve`.",
+        )
+    return structs.replace(model, quant=weights.quant, signature=signature)
+
+
 def main() -> NoReturn:
     channel = Channel()
     load = channel.commands.get()
     assert isinstance(load, Load)
-    serve = _serve_embeddings if load.model.kind == "embedding" else _serve_chat
     try:
-        channel.answer(0, partial(serve, channel, load))
+        channel.answer(0, partial(_serve, channel, load))
     finally:
         os._exit(0)  # taking a model apart is slow, and the system does it anyway
 

@@ -108,6 +108,8 @@ class ModelJob(Job):
 
     def _check_health(self) -> None:
         """An engine that cannot even say one token is down, whatever else it claims."""
+        if self._aborted:  # or each thread would wait in turn for a service that does not answer
+            raise self._aborted
         try:
             if link := connect():
                 link.abort()

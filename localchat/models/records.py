@@ -2,15 +2,17 @@
 
 import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct, structs
 
+from localchat.backends.signature import model_files, model_signature
 from localchat.config import folder
 from localchat.errors import StorageError
-from localchat.models.files import children, write_atomically
+from localchat.models.files import children, file_crc, write_atomically
 
 VERSION = 1
 RECORD = "record.json"
@@ -36,6 +38,13 @@ class Record(Struct, frozen=True):
     @property
     def is_own(self) -> bool:
         return self.source in ("downloaded", "quantized")
+
+
+class _SeenFolder(Struct):
+    signature: str
+    checksum: str
+    first_checksum: str
+    first_sizes_and_dates: str
 
 
 class _Versioned(Struct):
@@ -78,7 +87,32 @@ def write_record(record: Record) -> None:
 
 
 def fingerprint(source: Path) -> str:
-    """Changes when a folder's weights, tokenizer or settings do."""
+    """A checksum of a folder's weights, tokenizer and settings. They are read only when their signature has changed.
+
+    Older records have a fingerprint of sizes and dates. While one does, it stands for the content that was first seen.
+    """
+    if not (signature := model_signature(source)):
+        return _sizes_and_dates(source)
+    note, seen = folder("state") / "fingerprints" / f"{zlib.crc32(bytes(source)):08x}.json", None
+    with suppress(OSError, ValueError):
+        seen = msgspec.json.decode(note.read_bytes(), type=_SeenFolder)
+    if seen is None or seen.signature != signature:
+        checksum = _checksum(source)
+        first = (seen.first_checksum, seen.first_sizes_and_dates) if seen else (checksum, _sizes_and_dates(source))
+        seen = _SeenFolder(signature, checksum, *first)
+        with suppress(OSError):
+            write_atomically(note, msgspec.json.encode(seen))
+    older = seen.first_sizes_and_dates
+    if seen.checksum == seen.first_checksum and any(record.origin == older for record in read_records()):
+        return older
+    return seen.checksum
+
+
+def _sizes_and_dates(source: Path) -> str:
     files = [child for child in children(source) if child.suffix in (".safetensors", ".json", ".jinja", ".model")]
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
     return f"{zlib.crc32(ascii(stamps).encode()):08x}"
+
+
+def _checksum(source: Path) -> str:
+    return f"{zlib.crc32(ascii([(file.name, file_crc(file)) for file in model_files(source)]).encode()):08x}"

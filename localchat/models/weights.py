@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from localchat import __version__
+from localchat.backends.signature import file_signature
 from localchat.config import folder
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
@@ -63,7 +64,7 @@ class _Tensor(Struct):
 _TENSOR = msgspec.json.Decoder(_Tensor)
 
 
-class _Remembered(Struct):
+class _CachedHeader(Struct):
     stamp: str
     header: Header
 
@@ -105,17 +106,16 @@ def _examine_gguf(path: Path) -> Weights:
 
 def _gguf_header(path: Path) -> Header:
     """Skipping a vocabulary takes tens of milliseconds, so a header is read once for each version of a file."""
-    memo = folder("cache") / "headers" / f"{zlib.crc32(bytes(path)):08x}.json"
-    with opened(path) as (file, size):
-        status = path.stat()
-        stamp = f"{__version__} {status.st_ino} {size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    cache_file = folder("cache") / "headers" / f"{zlib.crc32(bytes(path)):08x}.json"
+    with opened(path) as (file, _):
+        stamp = f"{__version__} {file_signature(path)}"
         with suppress(OSError, ValueError):
-            if (known := msgspec.json.decode(memo.read_bytes(), type=_Remembered)).stamp == stamp:
+            if (known := msgspec.json.decode(cache_file.read_bytes(), type=_CachedHeader)).stamp == stamp:
                 return known.header
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             header = read_header(data)
     with suppress(OSError):
-        write_atomically(memo, msgspec.json.encode(_Remembered(stamp, header)))
+        write_atomically(cache_file, msgspec.json.encode(_CachedHeader(stamp, header)))
     return header
 
 
@@ -156,9 +156,9 @@ def shard_names(index: Mapping[str, Any] | None, names: Container[str], label: s
         if SINGLE in names:
             return [SINGLE]
         raise ModelError(
-            f"{label} has no {SINGLE} and no {INDEX}.",
-            "localchat loads only safetensors and GGUF weights: pickled ones (.bin, .pt) can run code. Use a copy of "
-            "the model in one of those formats.",
+            f"{label} has no {SINGLE} and no {INDEX}. localchat loads only safetensors and GGUF weights: pickled "
+            "ones (.bin, .pt) can run code.",
+            "Use a copy of the model in one of those formats.",
         )
     shards = list(index["weight_map"].values()) if isinstance(index.get("weight_map"), dict) else []
     if not shards or not all(isinstance(s, str) and s.endswith(".safetensors") and is_inside(s) for s in shards):

@@ -1,1 +1,1 @@
-"""The per-user service: the pool of workers, the private port and the public one."""
+"""The per-user service: the pool of workers, its private port, and the API server."""

@@ -7,8 +7,9 @@ import sys
 
 from localchat.config import load_settings
 from localchat.errors import LocalchatError
-from localchat.messages import LoadOptions
+from localchat.messages import Failure, LoadOptions
 from localchat.server.pool import Pool
+from localchat.server.rpc import encode_line
 from localchat.server.service import Service, allow_many_connections
 from localchat.server.singleton import AlreadyRunningError
 
@@ -30,7 +31,7 @@ def main() -> None:
     except AlreadyRunningError:
         pass
     except LocalchatError as error:
-        sys.stdout.buffer.write(str(error).encode(errors="replace"))
+        sys.stdout.buffer.write(encode_line(Failure.of(error)))
         sys.exit(1)
 
 

@@ -1,5 +1,6 @@
 """Starting the service and its workers as processes of their own."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -7,9 +8,15 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from localchat.config import folder
 from localchat.errors import EngineError
+from localchat.messages import Failure
 from localchat.server.state import log_path, open_log
+from localchat.server.timer import AwakeTimer
+
+_START_SECONDS = 45.0  # longer than it waits for a silent holder of the lock
 
 
 def python_module(name: str) -> list[str]:
@@ -47,20 +54,23 @@ class ServiceProcess:
                 stderr=log,
                 **detached(),
             )
-        self._complaint = b""
+        self._output, self._age = b"", AwakeTimer()
         self._reaper = threading.Thread(target=self._reap, daemon=True)
         self._reaper.start()
 
     def _reap(self) -> None:
-        self._complaint = self._process.communicate()[0]
+        self._output = self._process.communicate()[0]
 
     def running(self) -> bool:
-        """Raises if the service could not start."""
+        """Poll this while no service answers. Raises if the service could not start."""
+        see_log = f"Try again, or see {log_path('service')}."
         if self._reaper.is_alive():
-            return True
+            if self._age.elapsed() < _START_SECONDS:
+                return True
+            self._process.kill()
+            raise EngineError(f"The localchat service did not start within {_START_SECONDS:.0f} s.", see_log)
         if self._process.returncode:
-            complaint = self._complaint.decode(errors="replace").strip()
-            raise EngineError(
-                complaint or f"The localchat service ended as it started. Try again, or see {log_path('service')}."
-            )
+            with contextlib.suppress(ValueError):
+                raise msgspec.json.decode(self._output, type=Failure).as_error()
+            raise EngineError("The localchat service ended as it started.", see_log)
         return False

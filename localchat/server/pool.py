@@ -26,7 +26,7 @@ from localchat.messages import (
 )
 from localchat.server import memory
 from localchat.server.rpc import STOPPED, LoadedModel
-from localchat.server.worker import Worker, WorkerLostError
+from localchat.server.worker import NOT_RESPONDING, Worker, WorkerLostError
 
 if TYPE_CHECKING:
     from localchat.server.remote.engine import RemoteEngine
@@ -61,6 +61,8 @@ class Pool:
         if model in self._remotes:
             return self._remotes[model].not_ready_reason
         worker = self._newest(model)
+        if any(not each.is_responding for each in self._workers if each.model.path == model.path):
+            return NOT_RESPONDING
         if worker and not worker.draining:
             return None if worker.ready else worker.progress.phase
         return self._failures.get(model.path)
@@ -84,7 +86,8 @@ class Pool:
                 return
             except WorkerLostError as error:
                 if replying or last_try:
-                    raise EngineError(f"{error} Try again: the model will be reloaded.") from None
+                    hint = f"Try again: the model will be reloaded. {error.hint}".rstrip()
+                    raise EngineError(error.cause, hint) from None
 
     def _run_remote(self, model: ModelSpec, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
         from localchat.server.remote.engine import RemoteEngine  # its HTTP library is slow to import
@@ -116,7 +119,8 @@ class Pool:
 
     def _worker_for(self, model: ModelSpec, options: LoadOptions) -> Worker:
         old = self._newest(model)
-        if old and old.matches(options, self._defaults):
+        is_stale = old is not None and old.files_changed()
+        if old and not is_stale and old.matches(options, self._defaults):
             return old
         worker = Worker(model, _with_defaults(options, self._defaults))
         reason = self._unload_reasons.pop(model.path, None)
@@ -125,7 +129,10 @@ class Pool:
         if reason:
             worker.broadcast(Notice(f"{reason} Loading it again."))
         if old and not old.draining:
-            worker.broadcast(Notice(f"Reloading {model.id} with {_describe_changes(old.options, worker.options)}."))
+            why = (
+                ", as its files have changed" if is_stale else f" with {_describe_changes(old.options, worker.options)}"
+            )
+            worker.broadcast(Notice(f"Reloading {model.id}{why}."))
             old.drain()
         self._workers[worker] = asyncio.create_task(self._supervise(worker, old))
         return worker
@@ -165,16 +172,16 @@ class Pool:
             yield
 
     async def evict_idle(self) -> None:
-        """Let go of what has been idle for long, or of the idlest model if memory has run short."""
+        """Unload what has been idle for long, or the idlest model if memory has run short."""
         self._evict_idle_workers()
         unused = [model for model, remote in self._remotes.items() if remote.idle_seconds > self.idle_seconds]
         await asyncio.gather(*(self._remotes.pop(model).stop() for model in unused))
 
     def _evict_idle_workers(self) -> None:
-        resting = [worker for worker in self._workers if worker.idle_seconds and not worker.draining]
-        if not resting:
+        idle = [worker for worker in self._workers if worker.idle_seconds and not worker.draining]
+        if not idle:
             return
-        idlest = max(resting, key=lambda worker: worker.idle_seconds)
+        idlest = max(idle, key=lambda worker: worker.idle_seconds)
         if idlest.idle_seconds > self.idle_seconds:
             log.info("%s: unloading, as it is idle", idlest.model.id)
             idlest.drain()

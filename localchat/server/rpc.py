@@ -2,26 +2,44 @@
 
 The caller sends the file's token, and the service answers with a Hello that holds the file's proof. So neither
 side gives anything to a stranger, even one that took the port after a crash. One call then follows, and closing
-the connection cancels it. Address, Hello and Stop must stay readable by every version: they replace an old service.
+the connection cancels it. Until the call ends the service sends a space every second, as a heartbeat.
+Address, Hello and Stop must stay readable by every version: they replace an old service.
 """
 
 import contextlib
 import socket
+from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from localchat.config import folder
 from localchat.engine.protocol import Work
+from localchat.errors import EngineError
 from localchat.messages import LoadOptions, ModelSpec, Ready
+from localchat.server.timer import AwakeTimer
 from localchat.text import well_formed
 
 TOKEN_CHARS = 32
 STOPPED = "The localchat service was stopped before this reply ended."
-_HANDSHAKE_SECONDS = 5.0
+HEARTBEAT_SECONDS = 1.0
+SILENCE_SECONDS = 20.0  # after which the service is taken not to answer
+_HANDSHAKE_SECONDS = 3.0  # after which the system is asked about its process
+_MAX_HELLO_BYTES = 4096
 _POLL_SECONDS = 0.2  # Windows delivers Ctrl-C only between socket calls
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+
+class UnresponsiveError(EngineError):
+    """The service is there, so no other can start, but it is suspended or hangs."""
+
+    @classmethod
+    def of(cls, pid: int) -> Self:
+        return cls(f"The localchat service (process {pid}) does not answer.", "End it with `localchat stop`.")
 
 
 class Address(Struct, frozen=True):
@@ -31,12 +49,15 @@ class Address(Struct, frozen=True):
     port: int
     token: str
     proof: str
+    # For `ps`, when the service cannot say them itself.
+    version: str | None = None
+    url: str | None = None
 
 
 class Hello(Struct, frozen=True):
     proof: str
     version: str
-    url: str | None  # of the public port, under `localchat serve`
+    url: str | None  # of the API server, under `localchat serve`
     closing: bool  # it takes no more work
 
 
@@ -69,7 +90,7 @@ Call = Run | Describe | Unload | Stop
 
 class LoadedModel(Struct, frozen=True):
     model: str
-    state: str  # "ready", "unloading", or what its load is doing
+    state: str  # "ready", "unloading", "not responding", or what its load is doing
     pid: int | None
     ready: Ready | None
     memory: int  # resident bytes
@@ -79,9 +100,10 @@ class LoadedModel(Struct, frozen=True):
 
 class Status(Struct, frozen=True):
     pid: int
-    version: str
+    version: str | None
     url: str | None
     models: list[LoadedModel]
+    responding: bool = True  # if not, its models are unknown
 
 
 def service_file() -> Path:
@@ -105,11 +127,11 @@ def encode_line(value: object) -> bytes:
 
 
 class ServiceConnection:
-    """A blocking connection to the service, good for one call."""
+    """A blocking connection to the service, good for one call. Raises UnresponsiveError if the service falls silent."""
 
-    def __init__(self, connection: socket.socket, hello: Hello) -> None:
+    def __init__(self, connection: socket.socket, pid: int, hello: Hello) -> None:
         self.hello = hello
-        self._socket = connection
+        self._socket, self._pid = connection, pid
         self._buffer = bytearray()
 
     def __enter__(self) -> Self:
@@ -120,10 +142,14 @@ class ServiceConnection:
 
     def send(self, call: Call) -> None:
         """A service that has gone shows in the next `receive`."""
-        self._socket.settimeout(None)
-        with contextlib.suppress(OSError):
-            self._socket.sendall(encode_line(call))
-        self._socket.settimeout(_POLL_SECONDS)
+        unsent = memoryview(encode_line(call))
+        try:
+            while unsent:
+                unsent = unsent[_within(SILENCE_SECONDS, self._socket.send, unsent) :]
+        except TimeoutError:
+            raise UnresponsiveError.of(self._pid) from None
+        except OSError:
+            pass
 
     def receive(self) -> bytearray | None:
         """The next line, or None once the connection has ended."""
@@ -131,15 +157,15 @@ class ServiceConnection:
         while (end := self._buffer.find(b"\n", searched)) < 0:
             searched = len(self._buffer)
             try:
-                data = self._socket.recv(2**16)
+                data = _within(SILENCE_SECONDS, self._socket.recv, 2**16)
             except TimeoutError:
-                continue
+                raise UnresponsiveError.of(self._pid) from None
             except OSError:
                 return None
             if not data:
                 return None
             self._buffer += data
-        line = self._buffer[:end]
+        line = self._buffer[:end].lstrip()
         del self._buffer[: end + 1]
         return line
 
@@ -150,18 +176,50 @@ class ServiceConnection:
 
 
 def connect() -> ServiceConnection | None:
-    """Connect to the service, if one answers."""
+    """None if no service runs. Raises UnresponsiveError if one runs but does not answer."""
     if (address := read_address()) is None:
         return None
-    with contextlib.ExitStack() as on_failure, contextlib.suppress(OSError, OverflowError, ValueError):
+    for seconds in (_HANDSHAKE_SECONDS, SILENCE_SECONDS - _HANDSHAKE_SECONDS):
+        try:
+            return _handshake(address, seconds)
+        except TimeoutError:
+            from localchat.server.processes import is_suspended, service_process
+
+            if (process := service_process(address.pid, address.port)) is None:
+                return None
+            if is_suspended(process):
+                break
+        except (OSError, OverflowError, ValueError):
+            return None
+    raise UnresponsiveError.of(address.pid)
+
+
+def _handshake(address: Address, seconds: float) -> ServiceConnection | None:
+    with contextlib.ExitStack() as on_failure:
         connection = on_failure.enter_context(socket.socket())
-        connection.settimeout(_HANDSHAKE_SECONDS)
+        connection.settimeout(seconds)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.connect(("127.0.0.1", address.port))
         connection.sendall(address.token.encode())
-        with connection.makefile("rb") as lines:
-            hello = msgspec.json.decode(lines.readline(4096), type=Hello)
-        if hello.proof == address.proof:
-            on_failure.pop_all()
-            return ServiceConnection(connection, hello)
-    return None
+        connection.settimeout(_POLL_SECONDS)
+        line = b""
+        while not line.endswith(b"\n"):
+            if not (data := _within(seconds, connection.recv, _MAX_HELLO_BYTES)) or len(line) > _MAX_HELLO_BYTES:
+                return None
+            line += data
+        hello = msgspec.json.decode(line, type=Hello)
+        if hello.proof != address.proof:
+            return None
+        on_failure.pop_all()
+        return ServiceConnection(connection, address.pid, hello)
+
+
+def _within(seconds: float, operation: Callable[[A], T], argument: A) -> T:
+    """Repeat a socket operation that times out, until this process has been awake for `seconds`."""
+    waited = AwakeTimer()
+    while True:
+        try:
+            return operation(argument)
+        except TimeoutError:
+            if waited.elapsed() > seconds:
+                raise

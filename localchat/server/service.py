@@ -17,6 +17,7 @@ from localchat.errors import LocalchatError, UsageError
 from localchat.messages import Failure
 from localchat.server.pool import Pool
 from localchat.server.rpc import (
+    HEARTBEAT_SECONDS,
     TOKEN_CHARS,
     Address,
     Call,
@@ -47,7 +48,7 @@ log = logging.getLogger("localchat")
 
 class Service:
     def __init__(self, pool: Pool, url: str | None = None) -> None:
-        """With the `url` of a public port, it stays up when idle."""
+        """With the `url` of an API server, it stays up when idle."""
         self.pool = pool
         self.closing = asyncio.Event()
         self._url = url
@@ -86,7 +87,9 @@ class Service:
     async def running(self, take_over: Callable[[], None] | None = None) -> AsyncIterator[None]:
         """Be the user's one service. On the way out, the workers are gone before another service can start."""
         server = await asyncio.start_server(self._connection, "127.0.0.1", 0, limit=MAX_LINE_BYTES)
-        address = Address(os.getpid(), server.sockets[0].getsockname()[1], self._token, self._proof)
+        address = Address(
+            os.getpid(), server.sockets[0].getsockname()[1], self._token, self._proof, __version__, self._url
+        )
         try:
             async with service_lock(address, take_over):
                 try:
@@ -104,7 +107,7 @@ class Service:
         await first_of(self._no_calls.wait(), asyncio.sleep(_FLUSH_SECONDS))
 
     async def until_stopped(self) -> None:
-        """Keep the pool tidy, and return once told to stop and drained."""
+        """Unload idle models, and return once told to stop and drained."""
         await first_of(self.closing.wait(), self._housekeeping_loop())
         await first_of(self._no_calls.wait(), self._stop_now.wait(), asyncio.sleep(DRAIN_SECONDS))
 
@@ -130,6 +133,7 @@ class Service:
             with self.busy():
                 writer.write(encode_line(Hello(self._proof, __version__, self._url, self.closing.is_set())))
                 if (call := await _read_call(reader, writer)) is not None:
+                    asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, _heartbeat, writer)
                     await first_of(self._answer(call, writer), reader.read(1))
         except (OSError, EOFError, asyncio.CancelledError):
             pass  # the caller has left, or the service is ending
@@ -164,13 +168,19 @@ class Service:
 
 
 def allow_many_connections() -> None:
-    """macOS starts a process with room for 256, which a job or a full port would use up."""
+    """macOS starts a process with room for 256, which a job or a busy API server would use up."""
     if sys.platform != "win32":
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _heartbeat(writer: asyncio.StreamWriter) -> None:
+    if not writer.is_closing():
+        writer.write(b" ")
+        asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, _heartbeat, writer)
 
 
 async def _read_call(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Call | None:

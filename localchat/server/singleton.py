@@ -1,18 +1,29 @@
-"""Becoming the one service. A lock that the system drops at its holder's death decides; the file only says where."""
+"""Keeps the service to one per user. A file lock decides which process it is; the service file gives its address."""
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from localchat.errors import EngineError
-from localchat.server.rpc import Address, Stop, connect, encode_line, read_address, service_file
+from localchat.server.processes import SERVICE_LOCK, START_LOCK, suspended_lock_holder
+from localchat.server.rpc import (
+    SILENCE_SECONDS,
+    Address,
+    ServiceConnection,
+    Stop,
+    UnresponsiveError,
+    connect,
+    encode_line,
+    read_address,
+    service_file,
+)
 from localchat.server.state import owner_only, writing_state
+from localchat.server.timer import AwakeTimer
 
 _RETRY_SECONDS = 0.03
-_PATIENCE_SECONDS = 20.0  # with a holder of the lock that does not answer
 
 
 class AlreadyRunningError(EngineError):
@@ -25,11 +36,10 @@ async def service_lock(address: Address, take_over: Callable[[], None] | None) -
     with contextlib.ExitStack() as held:
         with writing_state() as state:
             # Contenders pass one at a time, so a new background service cannot slip in ahead of a waiting `serve`.
-            turnstile, lock = (FileLock(state / name, mode=0o600) for name in ("start.lock", "service.lock"))
-            while not _try(turnstile):
-                await asyncio.sleep(_RETRY_SECONDS)
+            turnstile, lock = (FileLock(state / name, mode=0o600) for name in (START_LOCK, SERVICE_LOCK))
+            await _acquire(turnstile, lambda _: None)
             try:
-                await _win(lock, take_over)
+                await _acquire(lock, partial(_replace_or_yield, take_over))
                 held.callback(lock.release)
                 held.callback(_unpublish, address)
                 _publish(address)
@@ -39,7 +49,7 @@ async def service_lock(address: Address, take_over: Callable[[], None] | None) -
 
 
 def check_not_served() -> None:
-    """Lets a second `serve` end before it does anything slow. `service_lock` has the last word."""
+    """Lets a second `serve` end before it does anything slow. `service_lock` decides."""
     if connection := connect():
         with connection:
             if connection.hello.url and not connection.hello.closing:
@@ -52,7 +62,7 @@ def _already_running(url: str | None) -> AlreadyRunningError:
     )
 
 
-def _try(lock: BaseFileLock) -> bool:
+def _try_acquire(lock: BaseFileLock) -> bool:
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -60,23 +70,31 @@ def _try(lock: BaseFileLock) -> bool:
     return True
 
 
-async def _win(lock: BaseFileLock, take_over: Callable[[], None] | None) -> None:
-    heard = time.monotonic()
-    while not _try(lock):
+async def _acquire(lock: BaseFileLock, on_answer: Callable[[ServiceConnection], None]) -> None:
+    """Wait for as long as a service answers, and for a while when none does."""
+    silence = AwakeTimer()
+    while not _try_acquire(lock):
         if connection := await asyncio.to_thread(connect):
-            heard = time.monotonic()
+            silence.reset()
             with connection:
-                if not connection.hello.closing:
-                    if connection.hello.url or not take_over:
-                        raise _already_running(connection.hello.url)
-                    connection.send(Stop(drain=True))
-            if take_over:
-                take_over()
-        elif time.monotonic() - heard > _PATIENCE_SECONDS:
-            address = read_address()
-            process = f"process {address.pid}" if address else "its process, `python -m localchat.server`"
-            raise EngineError("The localchat service is running but does not answer.", f"End {process}, and try again.")
+                on_answer(connection)
+        elif silence.elapsed() > SILENCE_SECONDS:
+            if holder := suspended_lock_holder():
+                raise UnresponsiveError.of(holder.pid)
+            raise EngineError(
+                "A localchat service is running, but cannot be reached.",
+                "End its process, `localchat serve` or `python -m localchat.server`, and try again.",
+            )
         await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _replace_or_yield(take_over: Callable[[], None] | None, running: ServiceConnection) -> None:
+    if not running.hello.closing:
+        if running.hello.url or not take_over:
+            raise _already_running(running.hello.url)
+        running.send(Stop(drain=True))
+    if take_over:
+        take_over()
 
 
 def _publish(address: Address) -> None:

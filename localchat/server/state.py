@@ -21,7 +21,7 @@ def writing_state() -> Iterator[Path]:
     except OSError as error:
         raise StorageError(
             f"Cannot write in {folder('state')}: {error.strerror}.",
-            "Free some space or mend the permissions there, or set LOCALCHAT_HOME to another folder.",
+            "Free some space or fix the permissions there, or set LOCALCHAT_HOME to another folder.",
         ) from None
 
 

@@ -13,14 +13,31 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from localchat.engine.protocol import Cancel, Command, Envelope, Load, Shutdown
+from localchat.backends.signature import model_signature
+from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate, Load, Shutdown, Tokenize
 from localchat.errors import EngineError, LocalchatError
-from localchat.messages import MAX_INPUT_BYTES, Event, Failure, LoadOptions, ModelSpec, Notice, Progress, Ready
+from localchat.messages import (
+    MAX_INPUT_BYTES,
+    Context,
+    Done,
+    Event,
+    Failure,
+    LoadOptions,
+    ModelSpec,
+    Notice,
+    Progress,
+    Ready,
+    Tokens,
+    Vectors,
+)
 from localchat.server.launch import detached, python_module
 from localchat.server.rpc import LoadedModel, encode_line
 from localchat.server.state import log_path, open_log
+from localchat.server.timer import AwakeTimer
+from localchat.server.watchdog import POLL_SECONDS, Watchdog
 
 MAX_LINE_BYTES = 8 * MAX_INPUT_BYTES  # JSON spells a control character in six
+NOT_RESPONDING = "not responding"
 _LOADING = "loading the model"
 _SAVE_SECONDS = 30.0  # for the disk cache, after Shutdown
 
@@ -36,15 +53,15 @@ _CRASHES = {
     0xC00000FD: "a stack overflow",
     0xC0000409: "an abort",
 }
-_STOCK_FROM_NOW = " It was on localchat's own kernels, so it gets the stock ones from now on."
-_TRY_WITHOUT_DRAFTS = " If that happens again, set draft_model to none."
+_STOCK_FROM_NOW = " It was using localchat's own kernels, so it will use the stock ones from now on."
+_TRY_WITHOUT_DRAFTS = "If that happens again, set draft_model to none."
 
 # An error ends the request. Ready comes first, once the model is loaded.
 Inbox = asyncio.Queue[Event | LocalchatError]
 
 
 class WorkerLostError(EngineError):
-    """The worker died or its backend broke. A new one may well succeed."""
+    """The worker died or hung, or its backend broke. A new one may well succeed."""
 
 
 class Worker:
@@ -64,6 +81,9 @@ class Worker:
         self._used_at = time.monotonic()
         self._process: asyncio.subprocess.Process | None = None
         self._ending = False
+        self._signatures = self._read_signatures()  # before the load, so that a change during it is noticed
+        self._watchdog: Watchdog | None = None
+        self._unanswered: set[int] = set()  # an inbox outlasts its work when the caller is slow to read
 
     @property
     def requests(self) -> int:
@@ -72,6 +92,17 @@ class Worker:
     @property
     def idle_seconds(self) -> float:
         return 0 if self._inboxes or not self.ready else time.monotonic() - self._used_at
+
+    @property
+    def is_responding(self) -> bool:
+        return self._watchdog is None or self._watchdog.is_responding
+
+    def files_changed(self) -> bool:
+        """Of the model or its draft. Files that were only deleted have not changed: the loaded weights still serve."""
+        return any(now not in ("", then) for now, then in zip(self._read_signatures(), self._signatures, strict=True))
+
+    def _read_signatures(self) -> list[str]:
+        return [model_signature(model.path) for model in (self.model, self.options.draft_model) if model]
 
     def matches(self, wanted: LoadOptions, defaults: LoadOptions) -> bool:
         """An option that is left open takes what is loaded, but not a small window that an earlier caller left."""
@@ -96,6 +127,7 @@ class Worker:
                 process = psutil.Process(pid)  # in a Windows venv this only launches the real one
                 memory = sum(each.memory_info().rss for each in (process, *process.children()))
         state = self.progress.phase if not self.ready else "unloading" if self.draining else "ready"
+        state = state if self.is_responding else NOT_RESPONDING
         return LoadedModel(self.model.id, state, pid, self.ready, memory, self.requests, round(self.idle_seconds, 1))
 
     @contextlib.contextmanager
@@ -110,6 +142,7 @@ class Worker:
             yield request_id, inbox
         finally:
             del self._inboxes[request_id]
+            self._unanswered.discard(request_id)
             self._used_at = time.monotonic()
             if self.ready:
                 self.send(Cancel(request_id))
@@ -117,6 +150,9 @@ class Worker:
                 self.drain()
 
     def send(self, command: Command) -> None:
+        """Never waits: what the pipe cannot take is buffered."""
+        if isinstance(command, Generate | Tokenize | Embed):
+            self._unanswered.add(command.id)
         if not self._ending and self._process and self._process.stdin and not self._process.stdin.is_closing():
             self._process.stdin.write(encode_line(command))
 
@@ -150,7 +186,6 @@ class Worker:
     def _end(self) -> None:
         if self.ready and not self._ending:
             self.send(Shutdown())
-            asyncio.get_running_loop().call_later(_SAVE_SECONDS, self._kill)
         elif not self.ready:
             self._kill()
         self._ending = True
@@ -160,13 +195,29 @@ class Worker:
             with contextlib.suppress(ProcessLookupError):
                 self._process.kill()
 
-    async def run(self, turn: contextlib.AbstractAsyncContextManager[object]) -> None:
-        """Load during `turn`, then pass events on until the process has exited."""
+    async def _watch(self) -> None:
+        """Kill the process if it hangs, or takes too long to exit."""
+        assert self._watchdog
+        exiting = AwakeTimer()
+        while exiting.elapsed() < _SAVE_SECONDS:
+            await asyncio.sleep(POLL_SECONDS)
+            if not self._ending:
+                exiting.reset()
+            on_cpu = (self.ready.engine.device if self.ready else self.options.device) == "cpu"
+            if how := self._watchdog.poll(bool(self._unanswered) or not self.ready, on_cpu, self._ending):
+                self.fail(WorkerLostError(f"The process that ran {self.model.id} {how}, so localchat ended it."))
+                break
+        self._kill()
+
+    async def run(self, load_slot: contextlib.AbstractAsyncContextManager[object]) -> None:
+        """Load within `load_slot`, then pass events on until the process has exited."""
+        watching = None
         try:
-            async with turn:
+            async with load_slot:
                 if self._ending:
                     return
                 events = await self._spawn()
+                watching = asyncio.create_task(self._watch())
                 await self._load(events)
             async for envelope in events:
                 self._deliver(envelope)
@@ -177,6 +228,8 @@ class Worker:
             log.exception("The worker for %s failed", self.model.id)
             self.fail(EngineError(f"Cannot run {self.model.id}: {error}.", "Run `localchat stop`, then try again."))
         finally:
+            if watching:
+                watching.cancel()
             self._kill()
             if self._process:
                 await self._process.communicate()
@@ -192,6 +245,7 @@ class Worker:
                 **detached(**_HUGE_PAGES if self.model.backend == "gguf" else {}),
             )
         assert self._process.stdout
+        self._watchdog = Watchdog(self._process.pid)
         if self._ending:
             self._kill()
         # A line without its end was cut short by the worker's death.
@@ -208,7 +262,7 @@ class Worker:
                 raise event.as_error()
             if isinstance(event, Ready):
                 self.ready, self._used_at = event, time.monotonic()
-                place = f"{event.engine.device}, window {event.window:,}"
+                place = f"{event.engine.device}, context window {event.window:,}"
                 log.info("%s: loaded in %.1f s (%s)", self.model.id, self._used_at - started, place)
                 self.broadcast(event)
                 return
@@ -216,10 +270,14 @@ class Worker:
 
     def _deliver(self, envelope: Envelope) -> None:
         event = envelope.event
+        if self._watchdog and not isinstance(event, Context | Tokens | Failure):  # which other threads send too
+            self._watchdog.note_progress()
+        if isinstance(event, Done | Tokens | Vectors | Failure):
+            self._unanswered.discard(envelope.id)
         if inbox := self._inboxes.get(envelope.id):
             inbox.put_nowait(event)
         elif envelope.id == 0 and isinstance(event, Failure):
-            self.fail(WorkerLostError(event.message))
+            self.fail(WorkerLostError(event.cause, event.hint))
         elif envelope.id == 0 and isinstance(event, Progress | Notice):
             self.broadcast(event)
 
@@ -231,17 +289,22 @@ class Worker:
             fate = "was killed, perhaps because memory ran out"
         else:
             fate = f"ended with {'signal' if status < 0 else 'status'} {abs(status)} (see {log_path('worker')})"
-        advice = self._crash_hint(_CRASHES[status]) if status in _CRASHES else ""
-        self.fail(WorkerLostError(f"The process that ran {self.model.id} {fate}.{advice}"))
+        cause = f"The process that ran {self.model.id} {fate}."
+        if status not in _CRASHES:
+            self.fail(WorkerLostError(cause))
+        elif self.files_changed():  # weights that are mapped from a file do not survive its being overwritten
+            self.fail(WorkerLostError(f"{cause} The model's files changed while it ran."))
+        else:
+            self.fail(self._crash_error(cause, _CRASHES[status]))
 
-    def _crash_hint(self, how: str) -> str:
+    def _crash_error(self, cause: str, how: str) -> WorkerLostError:
         from localchat.backends.kernels.verdicts import note_crash
         from localchat.models.weights import examine
 
         draft, on_cpu = self.options.draft_model, not self.ready or self.ready.engine.device == "cpu"
         if self.options.kernels and on_cpu and note_crash(filter(None, (self.model, draft)), how):
-            return _STOCK_FROM_NOW
+            return WorkerLostError(cause + _STOCK_FROM_NOW)
         with contextlib.suppress(LocalchatError):  # the model has gone
             if draft or (self.options.draft == "auto" and examine(Path(self.model.path)).has_mtp_head):
-                return _TRY_WITHOUT_DRAFTS
-        return ""
+                return WorkerLostError(cause, _TRY_WITHOUT_DRAFTS)
+        return WorkerLostError(cause)

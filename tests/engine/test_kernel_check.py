@@ -64,7 +64,10 @@ def why():
 
 def test_they_are_checked_once_and_again_when_the_weights_change(model, slowdown):
     first, second = Engine(model), Engine(model)
-    os.utime(model.path, (0, 0))
+    weights = Path(examine(Path(model.path)).files[0])
+    before = weights.stat()
+    weights.write_bytes(weights.read_bytes())
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
     third = Engine(model)
     assert [CHECKING in engine.notices for engine in (first, second, third)] == [True, False, True]
     assert kernels_of(first) == kernels_of(second) == library.find_kernels().name

@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from localchat import __version__, hardware
 from localchat.backends.kernels.library import Kernels
+from localchat.backends.signature import model_signature
 from localchat.config import folder
 from localchat.messages import ModelSpec
 
@@ -23,7 +24,7 @@ class Verdict(Struct, frozen=True):
 
     @classmethod
     def pending(cls, model: ModelSpec, kernels: Kernels) -> "Verdict":
-        return cls(model.id, model.path, _stamp(model.path, kernels))
+        return cls(model.id, model.path, _stamp(model.signature or model_signature(model.path), kernels))
 
     def save(self) -> None:
         with suppress(OSError):
@@ -46,9 +47,9 @@ def failures(kernels: Kernels) -> list[Verdict]:
 
 
 def note_crash(models: Iterable[ModelSpec], how: str) -> bool:
-    """Keep the kernels from one of a crashed process's models: that being checked, or else the first that had them.
+    """Turn the kernels off for one of a crashed worker's models: the one being checked, or else the first to use them.
 
-    False if none had.
+    False if none used them.
     """
     in_use = [verdict for model in models if (verdict := _read(_file(model.path))) and not verdict.failure]
     if suspect := min(in_use, key=lambda verdict: verdict.checked, default=None):
@@ -67,12 +68,11 @@ def _read(file: Path) -> Verdict | None:
 
 
 def _current(file: Path, kernels: Kernels) -> Verdict | None:
-    with suppress(OSError):  # the model has gone
-        if (verdict := _read(file)) and verdict.stamp == _stamp(verdict.path, kernels):
+    with suppress(OSError):  # the kernels have gone
+        if (verdict := _read(file)) and verdict.stamp == _stamp(model_signature(verdict.path), kernels):
             return verdict
     return None
 
 
-def _stamp(model_path: str, kernels: Kernels) -> str:
-    weights, build = Path(model_path).stat(), zlib.crc32(kernels.path.read_bytes())
-    return f"{weights.st_size} {weights.st_mtime_ns} {__version__} {build} {hardware.cpu_name()}"
+def _stamp(signature: str, kernels: Kernels) -> str:
+    return f"{signature} {__version__} {zlib.crc32(kernels.path.read_bytes())} {hardware.cpu_name()}"

@@ -1,4 +1,4 @@
-"""Opening the port. It comes before anything slow: from here on a client waits, and is never refused."""
+"""Opening the API server's port. It comes before anything slow: from here on a client waits, and is never refused."""
 
 import errno
 import ipaddress

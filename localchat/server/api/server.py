@@ -1,4 +1,4 @@
-"""What the requests of the public port share."""
+"""What the requests of the API server share."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -31,8 +31,9 @@ class ApiServer:
 
     async def directory(self) -> ModelRegistry:
         await self._started.wait()
-        if not isinstance(self._outcome, ModelRegistry):
-            raise EngineError("`localchat serve` could not start.", f"{self._outcome}")
+        assert self._outcome
+        if isinstance(self._outcome, LocalchatError):
+            raise EngineError(f"`localchat serve` could not start. {self._outcome.cause}", self._outcome.hint)
         return self._outcome
 
     def check_open(self) -> None:

@@ -1,4 +1,4 @@
-"""The life of `localchat serve`: the port answers from the first moment, and "ready" follows a real generation."""
+"""The life of `localchat serve`: it answers from the first moment, and "ready" follows a real generation."""
 
 import asyncio
 import contextlib

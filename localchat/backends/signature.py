@@ -1,0 +1,52 @@
+"""Telling whether a model's files have changed, without reading them whole.
+
+Size and date are not enough, as `cp -p` keeps both. A signature also changes when the content has not, as with a new
+hard link or a restored backup, so nothing that is costly to make again may depend on it alone.
+"""
+
+import glob
+import os
+import re
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+_FOLDER_FILE = re.compile(
+    r".*(\.safetensors|\.index\.json|config\.json|\.model|\.jinja)"
+    r"|(tokenizer|special_tokens_map|added_tokens|chat_template|modules|vocab)\.json|(vocab|merges)\.txt"
+)
+_SPLIT_GGUF = re.compile(r"(.*-)\d{5}(-of-\d{5}\.gguf)", re.IGNORECASE)
+_NESTED_SHARD = re.compile(rb'"([^"]*/[^"]*\.safetensors)"')
+_SAMPLE_BYTES = 4096
+
+
+def file_signature(path: Path) -> str:
+    """A rename changes the inode, and a write the ctime. Windows and FAT keep no ctime, so the content is sampled."""
+    with path.open("rb", buffering=0) as file:
+        status, sample = os.fstat(file.fileno()), 0
+        for offset in (0, status.st_size // 2, max(0, status.st_size - _SAMPLE_BYTES)):
+            file.seek(offset)
+            sample = zlib.crc32(file.read(_SAMPLE_BYTES), sample)
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ino} {status.st_ctime_ns} {sample}"
+
+
+def model_signature(path: str | Path) -> str:
+    """Of all the files that a model is loaded from. Empty if they are gone or cannot be read."""
+    with suppress(OSError):
+        if files := [(file.name, file_signature(file)) for file in model_files(Path(path))]:
+            return f"{zlib.crc32(ascii(files).encode()):08x}"
+    return ""
+
+
+def model_files(path: Path) -> list[Path]:
+    """The parts of a GGUF file; or a folder's weights, config, tokenizer and template."""
+    if path.is_dir():
+        files = [file for file in path.iterdir() if _FOLDER_FILE.fullmatch(file.name)]
+        files += path.glob("[0-9]*_*/config.json")  # an embedding model's pooling
+        if (index := path / "model.safetensors.index.json").is_file() and b"/" in (listing := index.read_bytes()):
+            files += [path / os.fsdecode(name) for name in set(_NESTED_SHARD.findall(listing))]
+    elif part := _SPLIT_GGUF.fullmatch(path.name):
+        files = list(path.parent.glob(f"{glob.escape(part[1])}{'[0-9]' * 5}{part[2]}"))
+    else:
+        files = [path]
+    return sorted(file for file in files if file.is_file())  # opening a pipe would wait for ever
