@@ -121,7 +121,7 @@ def test_a_draft_model_processes_a_long_chat_about_twice_and_keeps_the_api_serve
 @pytest.mark.parametrize("backend", ["torch", "gguf"])
 @pytest.mark.parametrize(("family", "other"), [("llama", "mistral"), ("gemma", "gemma"), ("qwen3_5", "qwen3_5")])
 def test_drafts_change_no_reply(tiny, float32, monkeypatch, backend, family, other):
-    monkeypatch.setattr("localchat.engine.drafting.prediction._PRIOR_TRUST", 100)  # a random model is never sure
+    monkeypatch.setattr("localchat.engine.drafting.prediction._PRIOR_CALIBRATION", 100)  # a random model is never sure
     model = tiny(family, backend)
     plain, engine = Engine(model, speculate=False), Engine(model, draft=tiny(other, "gguf"), **FREE)
     steps = engine.watch()
