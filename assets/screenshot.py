@@ -14,6 +14,7 @@ from localchat import client
 from localchat.chats.store import ChatStore
 from localchat.config import folder, load_settings
 from localchat.tui.app import ChatApp
+from localchat.tui.widgets.prompt import PromptInput
 
 EARLIER = [
     "Rename a git branch",
@@ -32,10 +33,10 @@ async def screenshot(model: str, store: ChatStore) -> str:
     async with app.run_test(size=(128, 43)) as pilot:
 
         async def send(text: str) -> None:
-            app.chat.prompt.set_text(text)
+            app.query_one(PromptInput).set_text(text)
             await pilot.press("enter")
             await pilot.pause(1)
-            while app.chat.conversation.busy:
+            while app.controller.workspace.current.busy:
                 await pilot.pause(0.5)
 
         for question in EARLIER:

@@ -72,6 +72,7 @@ class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     speculate: bool = True
     draft_model: Annotated[str, Meta(min_length=1)] = "auto"
     kernels: bool = True
+    stop_loops: bool = True
     disk_cache_gb: Annotated[float, Meta(ge=0, le=1e6)] = 4
     idle_minutes: Annotated[float, Meta(gt=0, le=1e6)] = 15
     theme: str | None = None
@@ -103,7 +104,7 @@ class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
         return SavedChat(chat_id, started, int(self.disk_cache_gb * 1e9))
 
     def request(self, messages: tuple[Message, ...], origin: Origin = "user") -> Request:
-        """A request for `messages` as they are: the caller puts the system text among them."""
+        """A request for `messages` as they are: the caller puts the system prompt among them."""
         return Request(
             messages,
             sampling=Sampling(**{name: getattr(self, name) for name in Sampling.__struct_fields__}),
@@ -135,13 +136,13 @@ def _read_config(path: Path) -> Settings:
     except (FileNotFoundError, NotADirectoryError):
         return Settings()
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Mend or remove it.") from None
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Fix or remove it.") from None
     if len(data) > MAX_CONFIG_BYTES:
-        raise UsageError(f"{path} is over 1 MiB, too large for a settings file.", "Mend or remove it.")
+        raise UsageError(f"{path} is over 1 MiB, too large for a settings file.", "Fix or remove it.")
     try:
         source = decode(data) + "\n"
     except UnreadableError as refusal:
-        raise UsageError(f"Cannot read {path}: {refusal.cause}.", "Mend or remove it.") from None
+        raise UsageError(f"Cannot read {path}: {refusal.cause}.", "Fix or remove it.") from None
     try:
         return _parse(source)
     except msgspec.ValidationError as error:

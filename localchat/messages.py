@@ -14,7 +14,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 Truncation = Literal["auto", "middle", "disabled"]
 Device = Literal["auto", "mps", "cuda", "cpu"]
 FinishReason = Literal["stop", "length", "tool_calls"]
-# "user" is a person waiting in the TUI or `ask`; "api" is another program, and never shares the user's cache.
+# "user" is a person waiting in the TUI or `ask`; "api" is an API client, which never shares the user's cache.
 Origin = Literal["user", "api", "batch"]
 Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]  # how many come with each token's logprob
@@ -80,6 +80,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     logprobs: Alternatives | None = None
     max_tokens: Positive | None = None
     stop: tuple[str, ...] = ()
+    stop_loops: bool = False  # end a reply that keeps repeating itself
     think: bool = False
     think_budget: Positive | None = None
     truncation: Truncation = "auto"
@@ -172,6 +173,7 @@ class Notice(Struct, frozen=True, tag=True):
     """Something that the user should be told, such as a fallback to another device."""
 
     text: str
+    once: bool = False  # it comes with every call to this model, and need be shown only the first time
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -200,7 +202,7 @@ class Context(Struct, frozen=True, tag=True):
         return bool(self.dropped or self.shortened)
 
     def summary(self) -> dict[str, int]:
-        """The `context` object of `ask --json` and the port."""
+        """The `context` object of `ask --json` and the API server."""
         return {
             "window": self.window,
             "dropped_messages": len(self.dropped),
@@ -213,9 +215,9 @@ class Context(Struct, frozen=True, tag=True):
         cuts = [f"dropped {plural(len(self.dropped), 'old message')}"] if self.dropped else []
         if self.shortened:
             cuts.append(f"shortened {plural(len(self.shortened), 'message')}")
-        recall = f"; quoted back from {plural(len(self.recalled), 'message')}" if self.recalled else ""
+        recall = f"; recalled passages from {plural(len(self.recalled), 'message')}" if self.recalled else ""
         return (
-            f"To fit the {self.window:,}-token window, {' and '.join(cuts)} "
+            f"To fit the {self.window:,}-token context window, {' and '.join(cuts)} "
             f"({plural(self.dropped_chars, 'character')} left out){recall}."
         )
 
@@ -247,6 +249,7 @@ class Done(Struct, frozen=True, tag=True):
     engine: EngineInfo
     context: Context
     stop: str | None = None  # the stop string that ended the reply
+    looped: bool = False  # with "length": it was ended because it kept repeating itself
 
 
 class Tokens(Struct, frozen=True, tag=True):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, structs
 
 from localchat.config import Preset
-from localchat.messages import Context, EngineInfo, FinishReason, Message, Role, Timings, ToolCall, Usage
+from localchat.messages import Context, Done, EngineInfo, FinishReason, Message, Role, Timings, ToolCall, Usage
 
 # "partial": still streaming, or its process was killed.
 Status = Literal["done", "partial", "stopped", "failed"]
@@ -34,13 +34,21 @@ class Stats(Struct, frozen=True, omit_defaults=True):
     usage: Usage | None = None
     timings: Timings | None = None
     engine: EngineInfo | None = None
+    looped: bool = False
+    system_messages: int | None = None  # how many came before the chat's own in the request, which the indexes count
 
     @classmethod
-    def of(cls, context: Context) -> "Stats":
+    def of(cls, event: Context | Done, system_messages: int = 0) -> "Stats":
+        context = event.context if isinstance(event, Done) else event
         dropped = set(context.dropped)
         starts = sorted(index for index in dropped if index - 1 not in dropped)
         ends = sorted(index + 1 for index in dropped if index + 1 not in dropped)
-        return cls(structs.replace(context, dropped=()), tuple(zip(starts, ends, strict=True)))
+        fit, ranges = structs.replace(context, dropped=()), tuple(zip(starts, ends, strict=True))
+        if isinstance(event, Context):
+            return cls(fit, ranges, system_messages=system_messages)
+        return cls(
+            fit, ranges, event.finish_reason, event.usage, event.timings, event.engine, event.looped, system_messages
+        )
 
     @property
     def context(self) -> Context:
@@ -88,7 +96,7 @@ def chat_settings(settings: Preset) -> Preset:
 
 
 def conversation(branch: Iterable[SavedMessage], system: str | None = None) -> tuple[Message, ...]:
-    """A request's messages: the system text, if any, then exactly one for each of `branch`."""
+    """A request's messages: the system prompt, if any, then exactly one for each of `branch`."""
     opening = (Message("system", system),) if system else ()
     return opening + tuple(
         Message(saved.role, saved.content, saved.tool_calls, saved.tool_call_id, saved.pinned) for saved in branch

@@ -169,6 +169,11 @@ class ChatStore:
                 wanted = message.parent
         return path[::-1]
 
+    def children(self, chat_id: str, parent: int | None) -> tuple[int, ...]:
+        """Oldest first."""
+        query = f"SELECT id FROM messages WHERE chat = {_NUMBER} AND id > ? AND parent IS ? ORDER BY id"
+        return tuple(child for (child,) in self._rows(list[tuple[int]], query, chat_id, parent or 0, parent))
+
     def switch(self, chat_id: str, message_id: int) -> list[SavedMessage]:
         """Go to the newest branch through a message, and return it."""
         with self.transaction(write=True) as sql:

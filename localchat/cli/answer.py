@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Self
 
 from localchat.cli.streams import is_screen
 from localchat.cli.terminal import StatusLine, print_json, say
-from localchat.messages import Context, Done, Event, Notice, Progress, Reasoning, Text
+from localchat.messages import Context, Done, Notice, Progress, Reasoning, Text
+from localchat.session.turn import Accepted, TurnEvent
 from localchat.text import printable
 
 if TYPE_CHECKING:
@@ -13,13 +14,14 @@ if TYPE_CHECKING:
 
 
 class AnswerView:
-    def __init__(self, as_json: bool, question_index: int) -> None:
-        self._as_json, self._question_index = as_json, question_index
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._question_index = 0
         self._status = StatusLine()
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._cut = ""
-        self._open_line = False
+        self._open_line = self._ended = False
         self._markdown: LiveMarkdown | None = None
         self._rendered, self._shows_reasoning = is_screen(sys.stdout), is_screen(sys.stderr)
 
@@ -27,15 +29,17 @@ class AnswerView:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._make_way()
-        if self._text and not (self._as_json or self._markdown or self._text[-1].endswith("\n")):
-            print()
+        self._end()
 
-    def show(self, event: Event) -> None:
+    def show(self, event: TurnEvent) -> None:
         match event:
+            case Accepted(_, index, warnings):
+                self._question_index = index
+                for warning in warnings:
+                    self._tell(warning)
             case Text(text):
                 if not self._text:
-                    self._make_way()
+                    self._end_output_block()
                 self._text.append(text)
                 if not self._as_json:
                     self._answer(printable(text))
@@ -52,10 +56,20 @@ class AnswerView:
             case Context() if event.cut and event.describe() != self._cut:
                 self._cut = event.describe()
                 partly_read = self._question_index in event.shortened
-                self._tell(self._cut + " Use --read-all to have all of it read." * partly_read)
-            case Done() if self._as_json:
-                self._make_way()
-                print_json(self._summary(event))
+                self._tell(self._cut + " Add --read-all to have the model read all of it." * partly_read)
+            case Done():
+                self._end()
+                if self._as_json:
+                    print_json(self._summary(event))
+                elif sys.stderr.isatty() and event.timings.why:
+                    say(f"({'; '.join(event.timings.why)})")
+
+    def _end(self) -> None:
+        """End the answer's last line, once."""
+        self._end_output_block()
+        if self._text and not (self._ended or self._as_json or self._markdown or self._text[-1].endswith("\n")):
+            print(flush=True)
+        self._ended = True
 
     def _summary(self, done: Done) -> dict[str, object]:
         from localchat.wire.openai.chunks import write_usage
@@ -65,6 +79,7 @@ class AnswerView:
             **({"reasoning": "".join(self._reasoning)} if self._reasoning else {}),
             "finish_reason": done.finish_reason,
             "usage": write_usage(done.usage),
+            **({"looped": True} if done.looped else {}),
             "context": done.context.summary(),
             "timings": done.timings,
             "engine": done.engine,
@@ -81,10 +96,10 @@ class AnswerView:
             print(text, end="", flush=True)
 
     def _tell(self, text: str) -> None:
-        self._make_way()
+        self._end_output_block()
         say(text)
 
-    def _make_way(self) -> None:
+    def _end_output_block(self) -> None:
         self._status.clear()
         if self._markdown:
             self._markdown.end_block()

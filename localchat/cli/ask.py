@@ -3,32 +3,27 @@
 import os
 import sys
 import threading
-from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
 import click
-from msgspec import structs
 
-from localchat import client
-from localchat.chats.recorder import ReplyRecorder
-from localchat.chats.records import Chat, SavedMessage, conversation
+from localchat.chats.records import Chat
 from localchat.chats.store import ChatStore
 from localchat.cli.answer import AnswerView
 from localchat.cli.first_model import model_to_use
 from localchat.cli.options import json_option, load_options, model_option, reply_options, truncation_option
-from localchat.cli.terminal import StatusLine, say
+from localchat.cli.terminal import say
 from localchat.config import Preset, Settings, load_settings
 from localchat.documents.read import Document, compose, read_path, read_paths, read_stream
 from localchat.errors import InputError, StorageError, UsageError
-from localchat.messages import Done, Event, LoadOptions, ModelSpec, Request
-from localchat.models.drafts import options_for
-from localchat.models.resolve import remember
-from localchat.text import plural, well_formed
+from localchat.session.session import Session
+from localchat.session.settings import for_one_turn
+from localchat.session.turn import Rewrite, Send, Turn
+from localchat.text import well_formed
 
 _STDIN_HINT = f"Reading stdin until it closes. To skip it, add < {os.devnull}"
 _STDIN_HINT_SECONDS = 2.0
-_FOR_ONE_ANSWER = ("max_tokens", "seed", "device", "threads")  # these leave the saved chat as it was
 
 
 @click.command()
@@ -60,28 +55,36 @@ def ask(
     **flags: Any,
 ) -> None:
     """Answer one question. Piped text joins it."""
+    defaults = load_settings()
+    given = Settings(presets=defaults.presets).with_preset(preset).updated(**flags)
+    json_schema = _read_schema(schema)
+    typed, documents = well_formed(" ".join(prompt)), _read_inputs(files)
+    if not (typed.strip() or documents):
+        raise UsageError("There is no question.", 'Try: localchat ask "Why is the sky blue?"')
+    rewrite = _read_all(typed, documents) if read_all else None
     with ExitStack() as stack:
-        store = stack.enter_context(ChatStore()) if resume else None
-        chat = _latest(store) if store else None
-        settings = load_settings().updated(**(structs.asdict(chat.settings) if chat else {}))
-        settings = settings.with_preset(preset).updated(**flags)
-        wanted = structs.replace(settings.request(()), schema=_read_schema(schema), stop=stop)
-        typed, documents = well_formed(" ".join(prompt)), _read_inputs(files)
-        question = _question(typed, documents)
-        model = model_to_use(settings.model)
-        options = options_for(model, settings)
-        history = store.branch(chat.id) if store and chat else []
-        request = structs.replace(wanted, messages=conversation([*history, question], settings.system))
-        recorder = None
-        if not no_save and (saved := _save(stack, store, chat, _kept(settings, model, chat), question)):
-            chat, recorder = saved
-            request = structs.replace(request, chat=settings.saved_chat(chat.id, chat.created))
-        if read_all:
-            request = _after_reading_all(model, options, request, typed, documents)
-        done = _show(client.generate(model, options, request), request, recorder, as_json)
-    remember(model)
-    if done and not as_json:
-        _explain(done, request)
+        # Only now that stdin has closed: in a pipeline, the `ask` before this one has then saved its turn.
+        store = _open_store(stack, required=resume) if resume or not no_save else None
+        chat = _latest(store) if store and resume else None
+        saved, overrides = for_one_turn(defaults, chat.settings if chat else Preset(), given)
+        session = Session(store, defaults, saved, chat, overrides, model_to_use)
+        if no_save:
+            session.stop_saving()
+        view = stack.enter_context(AnswerView(as_json))
+        intent = Send(typed, documents, must_save=False, schema=json_schema, stop=stop, rewrite=rewrite)
+        Turn(session).run(intent, view.show)
+    if session.state.error:
+        raise session.state.error
+
+
+def _open_store(stack: ExitStack, required: bool) -> ChatStore | None:
+    try:
+        return stack.enter_context(ChatStore())
+    except StorageError as error:
+        if required:
+            raise
+        say(f"This chat is not saved. {error}")
+        return None
 
 
 def _latest(store: ChatStore) -> Chat:
@@ -98,7 +101,7 @@ def _read_schema(path: str | None) -> dict[str, Any] | None:
     try:
         schema = json.loads(read_path(path).text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.", "Mend that line.") from None
+        raise InputError(f"{path} is not valid JSON: {error}.", "Fix that line.") from None
     if not isinstance(schema, dict):
         raise InputError(f"{path} is not a JSON Schema.", 'It should be an object, such as {"type": "string"}.')
     return schema
@@ -115,64 +118,11 @@ def _read_inputs(files: tuple[str, ...]) -> list[Document]:
         finally:
             hint.cancel()
         documents += [piped] if piped.text.strip() else []
-    for note in (note for document in documents for note in document.notes):
-        say(note)
     return documents
 
 
-def _question(typed: str, documents: list[Document]) -> SavedMessage:
-    content = compose(documents, typed)
-    if not content.strip():
-        raise UsageError("There is no question.", 'Try: localchat ask "Why is the sky blue?"')
-    if not typed and not any(document.name for document in documents):
-        return SavedMessage("user", content)
-    names = tuple(document.name or "stdin" for document in documents)
-    return SavedMessage("user", content, typed if documents else None, names)
-
-
-def _kept(settings: Settings, model: ModelSpec, chat: Chat | None) -> Settings:
-    before = chat.settings if chat else Preset()
-    return structs.replace(settings, model=model.id, **{name: getattr(before, name) for name in _FOR_ONE_ANSWER})
-
-
-def _save(
-    stack: ExitStack, store: ChatStore | None, chat: Chat | None, settings: Settings, question: SavedMessage
-) -> tuple[Chat, ReplyRecorder] | None:
-    """Save the question. A store that cannot be written costs a notice, not the answer."""
-    try:
-        store = store or stack.enter_context(ChatStore())
-        with store.transaction(write=True):
-            chat = chat or store.create()
-            store.configure(chat.id, settings)
-            saved = store.add(chat.id, chat.leaf, question)
-    except StorageError as error:
-        say(f"This chat is not saved. {error}")
-        return None
-    return chat, stack.enter_context(ReplyRecorder(store, chat.id, saved.id))
-
-
-def _after_reading_all(
-    model: ModelSpec, options: LoadOptions, request: Request, typed: str, documents: list[Document]
-) -> Request:
+def _read_all(typed: str, documents: list[Document]) -> Rewrite:
     from localchat.jobs.read_all import MapReduce
 
-    with StatusLine() as status:
-        reader = MapReduce(model, options, request, status.show)
-        return reader.condensed(compose(documents, "") if documents else typed, typed if documents else "")
-
-
-def _show(events: Iterable[Event], request: Request, recorder: ReplyRecorder | None, as_json: bool) -> Done | None:
-    event = None
-    with AnswerView(as_json, len(request.messages) - 1) as view:
-        for event in events:
-            if recorder:
-                recorder.feed(event)
-            view.show(event)
-    return event if isinstance(event, Done) else None
-
-
-def _explain(done: Done, request: Request) -> None:
-    if done.finish_reason == "length" and done.usage.completion_tokens != request.max_tokens:
-        say(f"The reply reached the end of the window after {plural(done.usage.completion_tokens, 'token')}.")
-    if sys.stderr.isatty() and done.timings.why:
-        say(f"({'; '.join(done.timings.why)})")
+    text, question = (compose(documents, ""), typed) if documents else (typed, "")
+    return lambda *call: MapReduce(*call).condensed(text, question)

@@ -10,8 +10,8 @@ import msgspec
 
 from localchat.cli.streams import is_screen
 from localchat.messages import Notice, Progress
+from localchat.progress import ProgressRate
 from localchat.text import human_size, human_time, printable
-from localchat.tui.pace import ProgressRate
 
 _REDRAW_SECONDS = 0.1
 _LOG_SECONDS = 10.0
@@ -44,7 +44,7 @@ class StatusLine:
         self._live = is_screen(sys.stderr)
         self._drawn = False
         self._shown_at = time.monotonic()
-        self._pace = ProgressRate(Progress(""))
+        self._rate = ProgressRate(Progress(""))
 
     def __enter__(self) -> Self:
         return self
@@ -58,15 +58,15 @@ class StatusLine:
             say(event.text)
             return
         now = time.monotonic()
-        new_phase = event.phase != self._pace.progress.phase
-        self._pace.note(event)
+        new_phase = event.phase != self._rate.progress.phase
+        self._rate.update(event)
         if self._live and (new_phase or now - self._shown_at > _REDRAW_SECONDS):
             columns = os.get_terminal_size(sys.stderr.fileno()).columns or _USUAL_COLUMNS
-            line = printable(_describe(self._pace)).replace("\n", " ")[: columns - 1]
+            line = printable(_describe(self._rate)).replace("\n", " ")[: columns - 1]
             print(f"\r\x1b[2m{line}\x1b[0m\x1b[K", end="", file=sys.stderr, flush=True)
             self._drawn, self._shown_at = True, now
         elif now - self._shown_at > _LOG_SECONDS:
-            say(_describe(self._pace))
+            say(_describe(self._rate))
             self._shown_at = now
 
     def clear(self) -> None:
@@ -75,14 +75,14 @@ class StatusLine:
             self._drawn = False
 
 
-def _describe(pace: ProgressRate) -> str:
-    event, rate, left = pace.progress, pace.per_second, pace.seconds_left
+def _describe(rate: ProgressRate) -> str:
+    event, speed, left = rate.progress, rate.per_second, rate.seconds_left
     if not event.total:
         return f"{event.phase}..."
     if event.unit == "bytes":
         amount = f"{human_size(event.done)} of {human_size(event.total)}"
     else:
         amount = f"{event.done:,} of {event.total:,} {event.unit}".rstrip()
-    if rate and event.unit == "rows":
-        amount += f", {rate:,.1f} a second" if rate >= 1 else f", {60 * rate:.1f} a minute"
+    if speed and event.unit == "rows":
+        amount += f", {speed:,.1f} a second" if speed >= 1 else f", {60 * speed:.1f} a minute"
     return f"{event.phase}: {amount}" + ("" if left is None else f", {human_time(left)} left")

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from textual.binding import Binding, BindingType
+from textual.message import Message
 
 from localchat.config import config_path
 from localchat.errors import UsageError
@@ -22,21 +24,25 @@ class Action(NamedTuple):
         return f"/{self.id}"
 
 
-class Call(NamedTuple):
+@dataclass
+class Perform(Message):
+    """Asks for an action, from a key, a click or a slash command."""
+
+    action: str
     argument: str = ""
     at: int | None = None  # the index of the message that is selected or was clicked
 
 
 GROUPS = {
     "Replies": (
-        Action("stop", "Stop the reply", "escape"),
+        Action("stop", "Stop the reply and keep its text", "escape"),
         Action("retry", "Retry the reply, as a new branch", "ctrl+r", "r"),
         Action("edit", "Edit the question, as a new branch", "ctrl+up", "e"),
         Action("previous", "Show the previous branch", turn_keys="left"),
         Action("next", "Show the next branch", turn_keys="right"),
         Action("copy", "Copy the reply", "ctrl+y", "c"),
         Action("code", "Copy a code block", "ctrl+t", "b", "[NUMBER]"),
-        Action("pin", "Pin or unpin the turn", turn_keys="p"),
+        Action("pin", "Pin the turn, so it is never dropped", turn_keys="p"),
         Action("fold", "Fold or unfold reasoning and long text", turn_keys="space,enter"),
     ),
     "Writing": (
@@ -53,8 +59,8 @@ GROUPS = {
     ),
     "Model": (
         Action("model", "Switch, download or remove models", "ctrl+o", argument="[MODEL]"),
-        Action("settings", "System text and sampling of this chat", "ctrl+s"),
-        Action("system", "Set the system text", argument="[TEXT]"),
+        Action("settings", "Edit the system prompt and sampling", "ctrl+s"),
+        Action("system", "Set the system prompt", argument="[TEXT]"),
         Action("set", "Set one option of this chat", argument="[NAME VALUE]"),
         Action("preset", "Apply a preset from config.toml", argument="[NAME]"),
         Action("think", "Turn reasoning on or off"),
@@ -119,21 +125,21 @@ def _normalized(keys: str) -> str:
 def screen_bindings() -> list[BindingType]:
     """An action without a key is bound to one that no keyboard has, so that it can be remapped too."""
     return [
-        Binding(action.keys or f"no_key_{action.id}", f"perform({action.id!r})", priority=True, id=action.id)
+        Binding(action.keys or f"no_key_{action.id}", f"app.perform({action.id!r})", priority=True, id=action.id)
         for action in ACTIONS
     ]
 
 
 def turn_bindings() -> list[BindingType]:
     return [
-        Binding(action.turn_keys, f"screen.perform({action.id!r})", id=f"turn_{action.id}")
+        Binding(action.turn_keys, f"app.perform({action.id!r})", id=f"turn_{action.id}")
         for action in ACTIONS
         if action.turn_keys
     ]
 
 
-def parse_command(text: str) -> tuple[Action, str] | None:
-    """The slash command in `text` and its argument, or None for a message such as "/etc/hosts is what?"."""
+def parse_command(text: str) -> Perform | None:
+    """The slash command in `text`, or None for a message such as "/etc/hosts is what?"."""
     match = re.fullmatch(r"(/[a-z-]+)(?:\s+(.*))?", text, re.DOTALL)
     if not match:
         return None
@@ -142,4 +148,4 @@ def parse_command(text: str) -> tuple[Action, str] | None:
     if action is None or (argument and not action.argument):
         problem = "is not a command" if action is None else "takes nothing after it"
         raise UsageError(f"{match[1]} {problem}.", "Type / for the list, or start with a space to send this as it is.")
-    return action, argument
+    return Perform(action.id, argument)

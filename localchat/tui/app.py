@@ -17,11 +17,14 @@ from localchat.config import Settings
 from localchat.errors import UsageError
 from localchat.text import plural, printable
 from localchat.threads import in_thread
-from localchat.tui.actions import DEFAULT_KEYS, Keys
+from localchat.tui.actions import DEFAULT_KEYS, Keys, Perform
+from localchat.tui.controller import Controller
 from localchat.tui.desktop import copy_natively
-from localchat.tui.library import Library
 from localchat.tui.screens.chat import ChatScreen
 from localchat.tui.themes import DARK, LIGHT, last_theme
+from localchat.tui.widgets.prompt import PromptInput
+from localchat.tui.widgets.sidebar import Sidebar
+from localchat.tui.widgets.transcript import Transcript
 
 _AGAIN_SECONDS = 2.0
 _READ_CHARS_PER_SECOND = 15
@@ -43,8 +46,7 @@ class ChatApp(App[None], inherit_bindings=False):
         super().__init__()
         self.animation_level = "none"  # frames cost the model CPU time
         self._keys = Keys(settings.keys)
-        self._library = Library(store, settings, flags or {})
-        self._first = self._library.first(chat)
+        self._opening = store, settings, chat, flags or {}
         self._interrupted_at = -_AGAIN_SECONDS
         self.register_theme(DARK)
         self.register_theme(LIGHT)
@@ -56,18 +58,44 @@ class ChatApp(App[None], inherit_bindings=False):
         self.theme = wanted if wanted in self.available_themes else DARK.name
 
     def get_default_screen(self) -> ChatScreen:
-        self.chat = ChatScreen(self._library, self._first, self._keys)
-        return self.chat
+        widgets = Sidebar(), Transcript(self._keys), PromptInput(self._keys)
+        screen = ChatScreen(self._keys, *widgets)
+        self.controller = Controller(self, self._keys, widgets, screen.show, *self._opening)
+        return screen
 
     def on_mount(self) -> None:
         self.set_keymap(self._keys.remapped)
+        self.controller.refresh()
+        self.call_after_refresh(lambda: self.controller.tasks.spawn(self.controller.start()))  # typing comes first
         if sys.platform != "win32" and not self.is_headless:  # so that `kill` leaves the terminal usable
             soon = asyncio.get_running_loop().call_soon_threadsafe  # its own handlers would hear an editor's Ctrl-C
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: soon(self.call_later, self.action_quit))
 
+    def on_unmount(self) -> None:
+        self.controller.tasks.cancel_all()
+
     def on_app_focus(self) -> None:
-        self.chat.list_chats()  # another terminal may have added some
+        self.controller.list_chats()  # another terminal may have added some
+
+    def on_sidebar_list_wanted(self) -> None:
+        self.controller.list_chats()
+
+    def on_sidebar_chosen(self, event: Sidebar.Chosen) -> None:
+        self.controller.open(event.hit)
+
+    def on_prompt_input_submitted(self, event: PromptInput.Submitted) -> None:
+        self.controller.submit(event.text)
+
+    def on_text_area_changed(self, event: PromptInput.Changed) -> None:
+        if isinstance(event.text_area, PromptInput):
+            self.controller.composer.text_changed()
+
+    def on_perform(self, event: Perform) -> None:
+        self.controller.perform(event)
+
+    def action_perform(self, action: str) -> None:
+        self.controller.perform(Perform(action))
 
     def notify(
         self,
@@ -91,8 +119,8 @@ class ChatApp(App[None], inherit_bindings=False):
         self.notify(f"Copied {plural(len(text), 'character')}.")
 
     async def action_interrupt(self) -> None:
-        if self.chat.conversation.busy:
-            self.chat.conversation.stop()
+        if (chat := self.controller.workspace.current).busy:
+            chat.stop()
         elif time.monotonic() - self._interrupted_at < _AGAIN_SECONDS:
             await self.action_quit()
         else:
@@ -100,7 +128,7 @@ class ChatApp(App[None], inherit_bindings=False):
             self.notify("Press ctrl+c again to quit.", timeout=_AGAIN_SECONDS)
 
     async def action_quit(self) -> None:
-        await self.chat.wind_up()
+        await self.controller.composer.save_all()
         self.exit()
 
     def _fatal_error(self) -> None:

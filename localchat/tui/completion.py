@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from localchat.tui.actions import ACTIONS
-from localchat.tui.mentions import complete_path, mention, unfinished_mention
+from localchat.tui.paths import complete_path, mention, unfinished_mention
 
 _MAX_SUGGESTIONS = 50
 

@@ -1,32 +1,43 @@
-"""A model's download, which goes on while the user chats."""
+"""Downloads a model while the user chats, one at a time."""
 
 import asyncio
 from collections.abc import Callable
 
 from localchat.messages import ModelSpec, Notice, Progress
-from localchat.tui.pace import ProgressRate
+from localchat.progress import ProgressRate
 from localchat.tui.relay import relay
 
 
-class Download:
-    def __init__(self, name: str | None) -> None:
+class Downloader:
+    def __init__(self, changed: Callable[[], object], notify: Callable[[str], object]) -> None:
+        self.progress: ProgressRate | None = None  # while a download runs
+        self._changed, self._notify = changed, notify
+        self._task: asyncio.Task[object] | None = None
+
+    async def pull(self, name: str | None) -> ModelSpec:
         """None is the model that is recommended for this machine."""
-        self.name = name
-        self.pace = ProgressRate(Progress("starting the download"))
-        self.task = asyncio.current_task()
+        self.progress, self._task = ProgressRate(Progress("starting the download")), asyncio.current_task()
+        self._changed()
+        try:
+            return await relay(lambda report: _pull(name, report), self._show)
+        finally:
+            self.progress = self._task = None
+            self._changed()
 
-    async def run(self, changed: Callable[[], object], notice: Callable[[str], object]) -> ModelSpec:
-        def show(events: list[Progress | Notice]) -> None:
-            for event in events:
-                if isinstance(event, Notice):
-                    notice(event.text)
-                else:
-                    self.pace.note(event)
-            changed()
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
 
-        return await relay(self._pull, show)
+    def _show(self, events: list[Progress | Notice]) -> None:
+        for event in events:
+            if isinstance(event, Notice):
+                self._notify(event.text)
+            elif self.progress:
+                self.progress.update(event)
+        self._changed()
 
-    def _pull(self, report: Callable[[Progress | Notice], None]) -> ModelSpec:
-        from localchat.models import pull
 
-        return (pull.pull(self.name, report) if self.name else pull.pull_recommended(report)).spec
+def _pull(name: str | None, report: Callable[[Progress | Notice], None]) -> ModelSpec:
+    from localchat.models import pull
+
+    return (pull.pull(name, report) if name else pull.pull_recommended(report)).spec

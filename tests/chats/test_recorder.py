@@ -1,8 +1,9 @@
+from contextlib import closing
+
 import pytest
 
 from localchat.chats.recorder import ReplyRecorder
 from localchat.chats.records import SavedMessage
-from localchat.errors import EngineError
 from localchat.messages import Context, Done, EngineInfo, Reasoning, Text, Timings, Usage
 from tests.conftest import wait_for
 
@@ -16,7 +17,7 @@ def recording(store):
 
 def test_text_is_saved_while_the_stream_stalls_and_again_at_its_end(recording, store):
     recorder, replies = recording
-    with recorder:
+    with closing(recorder):
         recorder.feed(Reasoning("hm"))
         recorder.feed(Text("Half"))
         assert wait_for(lambda: [reply.status for reply in replies() if reply.content == "Half"]) == ["partial"]
@@ -32,13 +33,12 @@ def test_text_is_saved_while_the_stream_stalls_and_again_at_its_end(recording, s
     assert store.search("whole")[0].message_id == reply.id
 
 
-@pytest.mark.parametrize(("error", "status"), [(EngineError("It died."), "failed"), (KeyboardInterrupt(), "stopped")])
+@pytest.mark.parametrize(("error", "status"), [("It died.", "failed"), ("", "stopped")])
 def test_an_unfinished_reply_is_kept(recording, error, status):
     recorder, replies = recording
-    with pytest.raises(type(error)), recorder:
-        recorder.feed(Text("Half"))
-        raise error
-    assert [(reply.content, reply.status, reply.error) for reply in replies()] == [("Half", status, str(error))]
+    recorder.feed(Text("Half"))
+    recorder.close(error)
+    assert [(reply.content, reply.status, reply.error) for reply in replies()] == [("Half", status, error)]
 
 
 def test_a_reply_that_said_nothing_is_not_saved(recording):

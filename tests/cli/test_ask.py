@@ -69,6 +69,15 @@ def test_a_chat_goes_on_with_its_own_settings_and_from_disk_after_stop(scripted)
     assert not list(disk_cache_folder().iterdir())
 
 
+def test_in_a_pipeline_each_question_follows_the_one_before(scripted):
+    run("ask", "say:first")
+    with start("-c", "say:third", stdin=subprocess.PIPE) as third:
+        assert b"Reading stdin" in third.stderr.readline()
+        run("ask", "say:another chat")
+        third.communicate(run("ask", "-c", "say:second").stdout.encode())
+    assert [text for text, _ in saved()[1::2]] == ["another chat", "second", "third"]
+
+
 def test_going_on_keeps_the_limit_that_a_chat_has_saved(scripted):
     with ChatStore() as store:
         chat = store.create(Preset(max_tokens=2))

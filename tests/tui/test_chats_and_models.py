@@ -64,7 +64,7 @@ async def test_a_long_chat_lays_out_only_what_is_near_the_view(start, store, scr
         await user.sees("message 1999")
         await user.press("shift+tab", "home")
         await user.sees("message 0", "message 3")
-        assert sum(map(bool, user.screen.transcript._laid)) < 100
+        assert sum(map(bool, user.transcript._laid)) < 100
 
 
 async def test_a_chat_whose_model_is_gone_opens_and_offers_another(start, store, scripted):
@@ -140,6 +140,17 @@ async def test_removing_a_model_asks_first(start, scripted):
         assert not record_folder(model_id).exists()
 
 
+async def test_a_remote_says_once_that_it_is_remote_and_that_its_window_is_assumed(start, start_remote, monkeypatch):
+    start_remote("other", window=8192)
+    async with start(model="@box") as user:
+        told = []
+        monkeypatch.setattr(user.app, "notify", lambda text, **_: told.append(text))
+        await user.until(lambda: user.chat.state.engine)
+        for text in "one", "two":
+            assert (await user.ask(text)).content == f"echo: {text}"
+    assert ["is remote" in text for text in told] == [True, False] and "is assumed" in told[1]
+
+
 async def test_a_remote_is_always_marked_and_gets_nothing_before_it_is_sent(
     start, store, scripted, requests, monkeypatch
 ):
@@ -151,7 +162,7 @@ async def test_a_remote_is_always_marked_and_gets_nothing_before_it_is_sent(
         await user.sees("sent to gpu-box.invalid:8000")
         await user.paste("@secret.txt ")
         await user.sees("+ secret.txt")
-        await user.until(lambda: user.screen.conversation.engine)
+        await user.until(lambda: user.chat.state.engine)
         await user.press("ctrl+o")
         await user.sees("Remote: your text leaves this machine", "@box", "sent to gpu-box.invalid:8000")
         assert set(loaded) == {"@box"} and requests == []

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from localchat.messages import Progress
+from localchat.progress import ProgressRate
+from localchat.session.mentions import find_mentions
 from localchat.tui.actions import ACTIONS
-from localchat.tui.handlers import handler_for
-from localchat.tui.mentions import dropped_paths, find_mentions
-from localchat.tui.pace import ProgressRate
+from localchat.tui.commands import Commands
+from localchat.tui.paths import dropped_paths
 from localchat.tui.render.markdown import StreamedMarkdown, code_blocks
 from localchat.tui.render.status import waiting_lines
 from tests.conftest import ROOT
@@ -87,7 +88,8 @@ def test_dragged_paths_as_terminals_write_them(tmp_path):
 
 def test_every_action_has_a_handler_and_is_in_the_manual():
     manual = (ROOT / "docs/tui.md").read_text(encoding="utf-8")
-    assert [action.id for action in ACTIONS if not handler_for(action.id) or f"`{action.slash}" not in manual] == []
+    handler = Commands(*Commands.__annotations__.values()).handler
+    assert [action.id for action in ACTIONS if not handler(action.id) or f"`{action.slash}" not in manual] == []
 
 
 @pytest.mark.parametrize(
@@ -96,9 +98,9 @@ def test_every_action_has_a_handler_and_is_in_the_manual():
 )
 def test_reading_a_prompt_shows_the_time_left_and_a_way_round_a_long_wait(monkeypatch, done, total, left, advised):
     clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr("localchat.tui.pace.time", clock)
+    monkeypatch.setattr("localchat.progress.time", clock)
     pace = ProgressRate(Progress("processing the prompt", 0, total, "tokens"))
     clock.monotonic = lambda: 32
-    pace.note(Progress("processing the prompt", done, total, "tokens"))
+    pace.update(Progress("processing the prompt", done, total, "tokens"))
     shown = " ".join(line.plain for line in waiting_lines(pace))
     assert left in shown and ("/set window 4096" in shown) == advised

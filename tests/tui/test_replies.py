@@ -95,16 +95,16 @@ async def test_a_chat_that_was_left_keeps_its_draft_apart_from_what_is_queued(st
     async with start() as user:
         await user.send("long")
         await user.sees("row 0")
-        left = user.screen.conversation
+        left = user.chat
         await user.send("say:queued")
         await user.press("o", "k")
-        await user.screen.open(user.screen.library.new())
-        await user.screen.open(user.screen.library.open(left.id))
+        await user.controller.composer.switch_to(user.controller.workspace.new())
+        await user.controller.composer.switch_to(await user.controller.workspace.get(left.state.chat_id))
         assert user.typed == "ok"
-        await user.screen.open(user.screen.library.new())
+        await user.controller.composer.switch_to(user.controller.workspace.new())
         set_script(scripted.path, {"long": LONG})
-        await user.until(lambda: not left.busy and store.draft(left.id) == "ok")
-        assert said(left.branch)[2:] == ["say:queued", "queued"]
+        await user.until(lambda: not left.busy and store.draft(left.state.chat_id) == "ok")
+        assert said(left.state.branch)[2:] == ["say:queued", "queued"]
 
 
 async def test_escape_closes_a_list_or_leaves_the_messages_before_it_stops_a_reply(start, scripted):
@@ -118,7 +118,7 @@ async def test_escape_closes_a_list_or_leaves_the_messages_before_it_stops_a_rep
         await user.sees("esc back")
         await user.press("escape")
         await user.sees("esc stop")
-        assert not user.screen.conversation.stopped
+        assert user.chat.busy and not user.chat._turn.cancelled
 
 
 async def test_quitting_saves_the_reply_so_far_and_the_draft(start, store, scripted):
@@ -144,7 +144,7 @@ async def test_retry_and_edit_make_branches_to_switch_between(start, scripted):
         await user.press("x", "ctrl+up")
         await user.until(lambda: user.typed == "one")
         await user.ask("two")
-        assert said(user.screen.conversation.branch) == ["two", "You said: two"] and user.typed == "x"
+        assert said(user.chat.state.branch) == ["two", "You said: two"] and user.typed == "x"
         await user.press("shift+tab", "up", "left")
         await user.sees("Yet another answer")
 
@@ -197,8 +197,8 @@ async def test_the_cut_is_marked_a_pinned_turn_stays_and_a_dropped_one_is_recall
         dropped = [index - bool(system) for index in reply.stats.context.dropped]
         assert dropped[0] == 2
         await user.sees(f"{len(dropped)} earlier messages dropped", "↑ recalled The vault code is zebra42")
-        divider = next(y for y, row in enumerate(user.rows) if "view starts here" in row)
-        assert user.screen.conversation.branch[dropped[-1] + 1].content.strip() in user.rows[divider + 2]
+        divider = next(y for y, row in enumerate(user.rows) if "context window starts here" in row)
+        assert user.chat.state.branch[dropped[-1] + 1].content.strip() in user.rows[divider + 2]
         await user.until(lambda: requests[-1].prefill_only and requests[-1].messages[-1].content == reply.content)
 
 

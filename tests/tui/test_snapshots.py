@@ -39,7 +39,7 @@ async def test_snapshot(start, chat, name, size, keys):
     path = Path(__file__).parent / "snapshots" / f"{name}.txt"
     async with start(chat, size) as user:
         await user.sees("cpu · torch")
-        await user.until(lambda: not user.screen._tasks)
+        await user.until(lambda: not user.controller.tasks.running)
         await user.press(*keys)
         await user.sees("esc close" if keys else "ctrl+j")
         if os.environ.get("UPDATE_SNAPSHOTS"):

@@ -24,7 +24,7 @@ async def test_history_outlives_the_app_and_spares_the_draft(start):
     async with start() as user:
         await user.ask("first")
     async with start() as user:
-        await user.until(lambda: user.screen.prompt.sent)
+        await user.until(lambda: user.prompt.sent)
         await user.press("x", "up")
         assert user.typed == "first"
         await user.press("down")
@@ -36,13 +36,13 @@ async def test_deleting_a_chat_while_going_through_its_history(start, store):
     for text in "one", "two":
         store.remember_prompt(text, chat.id)
     async with start(size=(120, 30)) as user:
-        await user.until(lambda: user.screen.prompt.sent)
+        await user.until(lambda: user.prompt.sent)
         await user.press("up", "up", "ctrl+l")
         await user.sees("d delete")
         await user.press("down", "d")
         await user.sees("Delete “old”")
         await user.press("y")
-        await user.until(lambda: not user.screen.prompt.sent)
+        await user.until(lambda: not user.prompt.sent)
         await user.press("escape")
         await user.sees("enter send")
         await user.press("down")
@@ -55,7 +55,7 @@ async def test_an_edit_never_costs_the_draft(start, store):
         await user.press("o", "k", "ctrl+up")
         await user.until(lambda: user.typed == "old")
         await user.press("ctrl+r")
-        await user.is_told("Send the edited question first")
+        await user.is_told("A question is being edited")
         Path("a.png").write_bytes(b"\x89PNG\r\n")
         await user.send("see @a.png now")
         await user.is_told("it is an image")
@@ -68,9 +68,9 @@ async def test_what_was_sent_is_no_longer_a_draft(start, store, monkeypatch):
     create, may_save = store.create, threading.Event()
     monkeypatch.setattr(store, "create", lambda: may_save.wait(60) and create())
     async with start() as user:
-        await user.until(lambda: user.screen.conversation.engine)
+        await user.until(lambda: user.chat.state.engine)
         await user.send("slow to save")
-        saving = asyncio.create_task(user.screen.writer.save_draft())
+        saving = asyncio.create_task(user.chat.save_draft())
         await user.pilot.pause()
         may_save.set()
         await saving
@@ -83,14 +83,14 @@ async def test_slash_commands_complete_and_a_wrong_one_is_kept(start):
         await user.press("/", "t", "h", "i")
         await user.sees("Turn reasoning on or off")
         await user.press("enter")
-        await user.until(lambda: user.screen.conversation.settings.think)
+        await user.until(lambda: user.chat.session.settings.think)
         await user.send("/nonsense")
         await user.is_told("/nonsense is not a command")
         assert user.typed == "/nonsense"
         assert (await user.ask("/etc/hosts is what?")).content == "You said: /etc/hosts is what?"
 
 
-async def test_a_mentioned_file_is_read_ahead_and_attached(start, requests):
+async def test_a_mentioned_file_is_prefilled_and_attached(start, requests):
     Path("my notes.txt").write_bytes("café at noon\r\n".encode("utf-16"))
     async with start() as user:
         await user.press("@", "m")
@@ -99,7 +99,7 @@ async def test_a_mentioned_file_is_read_ahead_and_attached(start, requests):
         await user.sees("+ my notes.txt")
         [ahead] = await user.until(lambda: requests)
         await user.ask(user.typed + "when?")
-        question = user.screen.conversation.branch[0]
+        question = user.chat.state.branch[0]
     assert question.content == '<file name="my notes.txt">\ncafé at noon\n</file>\n\n@"my notes.txt" when?'
     assert (
         ahead.prefill_only
@@ -144,7 +144,7 @@ async def test_editing_a_question_from_ask_keeps_its_input(start, store):
         await user.press("ctrl+up")
         await user.sees("Editing")
         await user.ask("when?")
-        assert user.screen.conversation.branch[0].content == "piped log\n\nwhen?"
+        assert user.chat.state.branch[0].content == "piped log\n\nwhen?"
 
 
 async def test_the_editor_writes_the_message(start, monkeypatch):
@@ -169,7 +169,7 @@ def test_ctrl_c_in_the_editor_is_the_editors(tmp_path, monkeypatch):
     assert edit_in_editor("and ") == "and more"
 
 
-async def test_options_system_text_and_presets_belong_to_one_chat(start, store, home, requests):
+async def test_options_system_prompt_and_presets_belong_to_one_chat(start, store, home, requests):
     (home / "config.toml").write_text('[presets.terse]\nsystem = "Be terse."\ntop_k = 3\n')
     async with start() as user:
         await user.send("/set temperature hot")
@@ -205,7 +205,7 @@ async def test_keys_can_be_remapped(start, home):
     async with start() as user:
         await user.press("a", "enter", "b", "f5", "f1", "ctrl+j")
         await user.sees("You said: a", "ctrl+j send", "f9 help")
-        assert user.screen.conversation.branch[0].content == "a\nb" and user.screen.conversation.settings.think
+        assert user.chat.state.branch[0].content == "a\nb" and user.chat.session.settings.think
 
 
 async def test_the_palette_runs_an_action_and_the_theme_is_remembered(start):

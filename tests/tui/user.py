@@ -6,12 +6,19 @@ import time
 from textual import events
 
 from localchat.chats.records import SavedMessage
+from localchat.tui.widgets.prompt import PromptInput
+from localchat.tui.widgets.transcript import Transcript
 
 
 class User:
     def __init__(self, pilot):
         self.pilot, self.app, self.press = pilot, pilot.app, pilot.press
-        self.screen = pilot.app.chat
+        self.controller = pilot.app.controller
+        self.prompt, self.transcript = pilot.app.query_one(PromptInput), pilot.app.query_one(Transcript)
+
+    @property
+    def chat(self):
+        return self.controller.workspace.current
 
     @property
     def rows(self):
@@ -23,7 +30,7 @@ class User:
 
     @property
     def typed(self):
-        return self.screen.prompt.text
+        return self.prompt.text
 
     async def until(self, condition, seconds=40):
         deadline = time.monotonic() + seconds
@@ -44,17 +51,17 @@ class User:
         await self.pilot.pause()
 
     async def send(self, text):
-        self.screen.prompt.set_text(text)
+        self.prompt.set_text(text)
         text = self.typed
         await self.press("enter")
-        await self.until(lambda: self.screen.prompt.sent[-1:] == [text])
+        await self.until(lambda: self.prompt.sent[-1:] == [text])
         await self.pilot.pause()
 
     async def replied(self):
         """The current branch, once the reply has ended."""
-        await self.until(lambda: not self.screen.conversation.busy)
+        await self.until(lambda: not self.chat.busy)
         await self.pilot.pause()
-        return self.screen.conversation.branch
+        return self.chat.state.branch
 
     async def ask(self, text):
         await self.send(text)

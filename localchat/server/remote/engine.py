@@ -87,13 +87,14 @@ class RemoteEngine:
             emit(context)
             emit(Done("stop", Usage(), Timings(), self._info, context))
             return
-        emit(Notice(self._privacy_notice()))
+        emit(Notice(self._privacy_notice(), once=True))
         if work is None or self._fitter is None or time.monotonic() - self._checked_at > _FRESH_SECONDS:
             await self._check(emit)
         fitter, window = self._fitter, self._window(options)
         assert fitter
         if not (fitter.served.window or options.window or self._connection.access.window):
-            emit(Notice(f"{self._info.model} reports no context window, so {window:,} is assumed. --window sets it."))
+            assumed = f"{self._info.model} reports no context window, so {window:,} is assumed. --window sets it."
+            emit(Notice(assumed, once=True))
         if work is None:
             emit(Ready(self._info, window, 0, served=fitter.served.model))
             return
@@ -199,6 +200,8 @@ class RemoteEngine:
                     raise connection.error_for(code if isinstance(code, int) and code >= 400 else 500, data)
                 for event in reply.feed(chunk):
                     forward(event)
+                if reply.looped:
+                    break
         if reply.finish_reason in (None, "abort", "error"):
             raise TransientError(f"{connection.host} did not finish its reply", "See the server's log, then try again.")
         return reply

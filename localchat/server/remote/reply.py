@@ -6,7 +6,20 @@ from collections.abc import Iterator
 
 import msgspec
 
-from localchat.messages import Context, Done, EngineInfo, Event, Reasoning, Request, Text, Timings, ToolCall, Usage
+from localchat.messages import (
+    Context,
+    Done,
+    EngineInfo,
+    Event,
+    FinishReason,
+    Reasoning,
+    Request,
+    Text,
+    Timings,
+    ToolCall,
+    Usage,
+)
+from localchat.prompt.repetition import LoopDetector
 from localchat.prompt.reply import THINK_TAGS, ReplyFormat, ReplyParser
 from localchat.server.remote.estimate import estimate_tokens
 from localchat.wire.openai.chunks import CallDelta, Chunk, Delta
@@ -18,6 +31,8 @@ class RemoteReply:
         self.usage = Usage()  # as the server reports it
         # A server that was not told how its model reasons leaves the tags in the text.
         self._parser = ReplyParser(None, ReplyFormat(thinking=THINK_TAGS if request.prompt is None else None))
+        self.looped = False
+        self._loops = LoopDetector() if request.stop_loops else None
         self._calls: list[CallDelta] = []
         self._stop: str | None = None
         self._output: list[str] = []
@@ -33,6 +48,8 @@ class RemoteReply:
             if delta.content or reasoning or delta.tool_calls:
                 self._first_at = self._first_at or time.monotonic()
                 self._output.append((reasoning or "") + (delta.content or ""))
+                if self._loops and self._loops.feed(self._output[-1]):
+                    self.looped, self.finish_reason = True, "length"
             if reasoning:
                 yield Reasoning(reasoning)
             if choice.logprobs and not reasoning:
@@ -78,9 +95,8 @@ class RemoteReply:
             reply_tok_s=Timings.rate(usage.completion_tokens - 1, reply_s),
         )
         context = msgspec.structs.replace(context, prompt_tokens=usage.prompt_tokens)
-        yield Done(
-            "length" if cut_short else "tool_calls" if called else "stop", usage, timings, engine, context, self._stop
-        )
+        reason: FinishReason = "length" if cut_short else "tool_calls" if called else "stop"
+        yield Done(reason, usage, timings, engine, context, self._stop, self.looped)
 
 
 def _is_object(text: str) -> bool:

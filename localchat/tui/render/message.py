@@ -16,53 +16,53 @@ _QUOTE_CHARS = 200
 _STATUS = {"partial": "unfinished", "stopped": "stopped", "failed": "failed"}
 
 
-class Shown(NamedTuple):
+class MessageView(NamedTuple):
     """All that decides how a message looks."""
 
     message: SavedMessage
     live: bool = False
     waiting: tuple[Content, ...] = ()
     dropped: bool = False
-    out_of_view: int = 0  # on the first message after the cut: how many were dropped
+    dropped_before: int = 0  # on the first message after the cut: how many were dropped
     quotes: tuple[tuple[int, str], ...] = ()  # the index and the text of each message that this reply recalled
     unfolded: bool = False
     selected: bool = False
 
 
 class MessageBlock:
-    def __init__(self, shown: Shown) -> None:
-        self.shown = shown
+    def __init__(self, view: MessageView) -> None:
+        self.view = view
         self._markdown = StreamedMarkdown()
-        self._laid_for: tuple[Shown, int] | None = None
+        self._laid_for: tuple[MessageView, int] | None = None
         self._lines: list[Line] = []
 
     def lines(self, width: int) -> list[Line]:
-        if self._laid_for != (self.shown, width):
-            self._laid_for = self.shown, width
+        if self._laid_for != (self.view, width):
+            self._laid_for = self.view, width
             self._lines = self._lay_out(width - 1)
         return self._lines
 
     def _lay_out(self, width: int) -> list[Line]:
-        shown = self.shown
-        if shown.message.role == "assistant":
+        view = self.view
+        if view.message.role == "assistant":
             body = self._reply(width - 4)
-            body = indent(body, plain(" ▎ ", "$accent") if shown.selected else Content("   "))
+            body = indent(body, plain(" ▎ ", "$accent") if view.selected else Content("   "))
         else:
-            color = "$accent" if shown.selected else "$foreground" if shown.dropped else "$primary"
-            body = panel(_question(shown, width - 4), width - 2, f"on {color} {20 if shown.selected else 10}%")
-            body = indent(body, " " + plain("▎", f"{color} on {color} {20 if shown.selected else 10}%"))
-        return [Line(), *_divider(shown.out_of_view, width), *body]
+            color = "$accent" if view.selected else "$foreground" if view.dropped else "$primary"
+            body = panel(_question(view, width - 4), width - 2, f"on {color} {20 if view.selected else 10}%")
+            body = indent(body, " " + plain("▎", f"{color} on {color} {20 if view.selected else 10}%"))
+        return [Line(), *_divider(view.dropped_before, width), *body]
 
     def _reply(self, width: int) -> list[Line]:
-        shown, message = self.shown, self.shown.message
-        lines = _reasoning(shown, width)
+        view, message = self.view, self.view.message
+        lines = _reasoning(view, width)
         if text := message.content.strip("\n"):
             lines += self._markdown.lines(_capped(text), width)
         for call in message.tool_calls:
             lines += wrap(plain(_capped(f"{call.name}({call.arguments})"), "$text-secondary"), width)
-        if shown.live:
-            return [*lines, *(_decoration(row, width) for row in shown.waiting)]
-        return [*lines, *_cuts(shown, width), _decoration(_footer(message, width), width)]
+        if view.live:
+            return [*lines, *(_decoration(row, width) for row in view.waiting)]
+        return [*lines, *_cuts(view, width), _decoration(_footer(message, width), width)]
 
 
 def _decoration(content: Content, width: int) -> Line:
@@ -79,18 +79,18 @@ def _capped(text: str) -> str:
 def _divider(dropped: int, width: int) -> list[Line]:
     if not dropped:
         return []
-    label = f" The model's view starts here · {plural(dropped, 'earlier message')} dropped "
+    label = f" The context window starts here · {plural(dropped, 'earlier message')} dropped "
     return [_decoration(" " + plain(label.center(width - 1, "─"), "$text-warning"), width), Line()]
 
 
-def _question(shown: Shown, width: int) -> list[Line]:
-    message, text = shown.message, shown.message.shown.strip("\n")
-    start = _capped(text) if shown.unfolded else text[:_FOLDED_CHARS]
-    lines = wrap(plain(start, MUTED if shown.dropped else ""), width) if text else []
+def _question(view: MessageView, width: int) -> list[Line]:
+    message, text = view.message, view.message.shown.strip("\n")
+    start = _capped(text) if view.unfolded else text[:_FOLDED_CHARS]
+    lines = wrap(plain(start, MUTED if view.dropped else ""), width) if text else []
     notes = [one_line(f"+ {name}", "$text-secondary") for name in message.files]
     if len(lines) > _FOLDED_LINES or len(text) > _FOLDED_CHARS:
-        lines = lines if shown.unfolded else lines[:_FOLDED_LINES]
-        notes.append(button("▾ fold" if shown.unfolded else f"▸ show all {len(text):,} characters", "fold"))
+        lines = lines if view.unfolded else lines[:_FOLDED_LINES]
+        notes.append(button("▾ fold" if view.unfolded else f"▸ show all {len(text):,} characters", "fold"))
     if not message.files and (piped := len(message.content) - len(message.shown)):
         notes.append(plain(f"+ {plural(piped, 'character')} of input", "$text-secondary"))
     if message.role != "user":
@@ -102,28 +102,28 @@ def _question(shown: Shown, width: int) -> list[Line]:
     return lines or [Line()]
 
 
-def _reasoning(shown: Shown, width: int) -> list[Line]:
-    message = shown.message
+def _reasoning(view: MessageView, width: int) -> list[Line]:
+    message = view.message
     if not (thoughts := message.reasoning.strip()):
         return []
-    thinking = shown.live and not message.content
-    label = f"{'▾' if shown.unfolded else '▸'} {'Thinking…' if thinking else 'Reasoning'}"
+    thinking = view.live and not message.content
+    label = f"{'▾' if view.unfolded else '▸'} {'Thinking…' if thinking else 'Reasoning'}"
     head = dotted([button(label, "fold", style="$text-accent"), plain(plural(len(thoughts.split()), "word"), MUTED)])
-    text = _capped(thoughts) if shown.unfolded else " ".join(thoughts[-width // 2 :].split()) * thinking
+    text = _capped(thoughts) if view.unfolded else " ".join(thoughts[-width // 2 :].split()) * thinking
     body = indent(wrap(plain(text, f"{MUTED} italic"), width - 2), plain("│ ", FAINT)) if text else []
     return [_decoration(head, width), *body, *[Line()] * bool(message.content)]
 
 
-def _cuts(shown: Shown, width: int) -> list[Line]:
+def _cuts(view: MessageView, width: int) -> list[Line]:
     lines = [
         _decoration(
             button("↑ recalled ", "reveal", str(index), "$text-secondary")
             + button(" ".join(text[:_QUOTE_CHARS].split()), "reveal", str(index), f"{MUTED} italic"),
             width,
         )
-        for index, text in shown.quotes
+        for index, text in view.quotes
     ]
-    stats = shown.message.stats
+    stats = view.message.stats
     if stats and stats.fit.shortened:
         lines += wrap(plain(stats.context.describe(), "$text-warning"), width)
     if stats and stats.timings and stats.timings.why:
@@ -141,7 +141,9 @@ def _footer(message: SavedMessage, width: int) -> Content:
             f"first in {first_token:.1f} s",
             short_name(stats.engine.model),
         ]
-    ending = "cut at the token limit" if stats and stats.finish_reason == "length" else _STATUS.get(message.status, "")
+    ending = _STATUS.get(message.status, "")
+    if stats and stats.finish_reason == "length":
+        ending = "ended: it kept repeating" if stats.looped else "cut at the token limit"
     left = [_branches(message), plain(ending, "$text-warning")]
     right = button("copy", "copy") + "  " + button("retry", "retry")
     for fact in facts:

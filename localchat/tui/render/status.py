@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 from textual.content import Content
 
 from localchat.messages import ModelSpec
+from localchat.progress import ProgressRate
 from localchat.text import human_size, human_time
-from localchat.tui.pace import ProgressRate
 from localchat.tui.render.lines import FAINT, MUTED, button, dotted, one_line, plain
 
 _BAR_CELLS = 10
@@ -33,8 +33,8 @@ def gauge(used: int, window: int) -> Content:
     return meter(used / window, color) + plain(f" {used:,} / {window:,}", MUTED)
 
 
-def progress_line(pace: ProgressRate, cells: int = _BAR_CELLS) -> Content:
-    progress, seconds_left = pace.progress, pace.seconds_left
+def progress_line(rate: ProgressRate, cells: int = _BAR_CELLS) -> Content:
+    progress, seconds_left = rate.progress, rate.seconds_left
     if not progress.total:
         return one_line(f"{progress.phase}…", MUTED)
     share = progress.done / progress.total
@@ -43,15 +43,15 @@ def progress_line(pace: ProgressRate, cells: int = _BAR_CELLS) -> Content:
     return meter(share, "$accent", cells) + " " + dotted(one_line(part, MUTED) for part in parts)
 
 
-def waiting_lines(pace: ProgressRate | None) -> tuple[Content, ...]:
+def waiting_lines(rate: ProgressRate | None) -> tuple[Content, ...]:
     """What ends a reply that is not finished."""
-    if pace is None:
+    if rate is None:
         return (plain("●", "$accent"),)
-    many_tokens = pace.progress.unit == "tokens" and pace.progress.total > _QUICK_WINDOW
-    if many_tokens and (pace.seconds_left or 0) > _LONG_WAIT_SECONDS:
-        advice = f"To read only what matches: stop, /set window {_QUICK_WINDOW}, /retry"
-        return progress_line(pace), plain(advice, MUTED)
-    return (progress_line(pace),)
+    many_tokens = rate.progress.unit == "tokens" and rate.progress.total > _QUICK_WINDOW
+    if many_tokens and (rate.seconds_left or 0) > _LONG_WAIT_SECONDS:
+        advice = f"For a quicker answer from the matching parts: esc, /set window {_QUICK_WINDOW}, /retry"
+        return progress_line(rate), plain(advice, MUTED)
+    return (progress_line(rate),)
 
 
 def hints(entries: Iterable[tuple[str, str, str]], width: int) -> Content:

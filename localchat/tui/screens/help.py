@@ -29,10 +29,10 @@ class Help(Dialog[None]):
         yield plain("Basics", "bold $text-accent")
         yield _row(label("send"), "Send the message")
         yield _row(label("newline"), "Start a new line")
-        yield _row("↑ ↓", "Go through what you sent before")
+        yield _row("↑ ↓", "Bring back a message that you sent before")
         yield _row("@", "Attach a file or folder, or drag one in")
         yield _row("pgup pgdn", "Scroll the chat")
-        yield _row("shift+tab", "Select a message; the keys in (brackets) act on it")
+        yield _row("shift+tab", "Select a message. Keys in (brackets) then apply to it")
         for group, actions in GROUPS.items():
             yield plain(f"\n{group}", "bold $text-accent")
             for action in actions:

@@ -16,58 +16,64 @@ from localchat.tui.render.lines import MUTED, dotted, one_line, plain
 from localchat.tui.screens.dialogs import Choice, Picker
 
 _INSTALLED = "Installed"
-_WELCOME = "localchat runs a language model on this machine. Enter downloads the one that suits it best."
+_WELCOME = "localchat runs a language model on this machine. Enter downloads the one that fits it best."
 
 
-class Wish(NamedTuple):
+class ModelAction(NamedTuple):
     verb: Literal["use", "pull", "remove"]
     name: str | None  # None pulls the recommended model, or the next best if the hub refuses it
 
 
-class Survey(NamedTuple):
+class ModelList(NamedTuple):
     machine: hardware.Machine
-    choices: list[Choice[Wish]]
+    choices: list[Choice[ModelAction]]
     first_run: bool
 
 
-def usable_models() -> list[Choice[Wish]]:
-    """This blocks, as `survey` does."""
+def usable_models() -> list[Choice[ModelAction]]:
+    """This blocks, as `list_models` does."""
     local = [
-        Choice(Wish("use", model.spec.id), short_name(model.spec.id), model.source, human_size(model.size), _INSTALLED)
+        Choice(
+            ModelAction("use", model.spec.id),
+            short_name(model.spec.id),
+            model.source,
+            human_size(model.size),
+            _INSTALLED,
+        )
         for model in installed()
         if model.spec.kind == "chat"
     ]
     return local + [
-        Choice(Wish("use", remote.id), remote.id, remote.url, "", "Remote: your text leaves this machine")
+        Choice(ModelAction("use", remote.id), remote.id, remote.url, "", "Remote: your text leaves this machine")
         for remote in list_remotes()
     ]
 
 
-def survey() -> Survey:
+def list_models() -> ModelList:
     machine, choices = hardware.detect(), usable_models()
     have = {choice.value.name for choice in choices}
     best = catalog.recommend(machine)[0]
     first_run = not choices
     if first_run:
-        choices.append(_offer(best, "Recommended")._replace(value=Wish("pull", None)))
+        choices.append(_offer(best, "Recommended")._replace(value=ModelAction("pull", None)))
         have.add(best.model)
     others = [pick for pick in catalog.variants(machine) if pick.entry.kind == "chat" and pick.model not in have]
     choices += [_offer(pick, "Download") for pick in others if pick.is_comfortable]
     choices += [_offer(pick, "Slow or too large on this machine") for pick in others if not pick.is_comfortable]
-    return Survey(machine, choices, first_run)
+    return ModelList(machine, choices, first_run)
 
 
-def _offer(pick: catalog.CatalogVariant, group: str) -> Choice[Wish]:
-    return Choice(Wish("pull", pick.model), pick.entry.name, pick.entry.about, human_size(pick.download), group)
+def _offer(pick: catalog.CatalogVariant, group: str) -> Choice[ModelAction]:
+    return Choice(ModelAction("pull", pick.model), pick.entry.name, pick.entry.about, human_size(pick.download), group)
 
 
-class ModelPicker(Picker[Wish]):
+class ModelPicker(Picker[ModelAction]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+d", "remove", priority=True)]
     KEYS: ClassVar[dict[str, str]] = {"enter": "use or download", "ctrl+d": "remove"}
 
-    def __init__(self, found: Survey, current: ModelSpec | None) -> None:
+    def __init__(self, found: ModelList, current: ModelSpec | None) -> None:
         self._machine, self._welcomes = found.machine, found.first_run and current is None
-        in_use = Wish("use", current.id) if current else None
+        in_use = ModelAction("use", current.id) if current else None
         choices = [choice._replace(detail="in use") if choice.value == in_use else choice for choice in found.choices]
         if current and in_use and all(choice.value != in_use for choice in choices):  # it was named by its path
             choices.insert(0, Choice(in_use, short_name(current.id), "in use", group=_INSTALLED))
@@ -83,11 +89,11 @@ class ModelPicker(Picker[Wish]):
         yield Static(dotted(one_line(fact, MUTED) for fact in facts), id="machine")
         yield from super().body()
 
-    def matching(self, typed: str) -> list[Choice[Wish]]:
+    def matching(self, typed: str) -> list[Choice[ModelAction]]:
         name = typed.strip()
-        as_typed = [Choice(Wish("use", name), name, "use or download", group="As typed")] if name else []
+        as_typed = [Choice(ModelAction("use", name), name, "use or download", group="As typed")] if name else []
         return super().matching(typed) + as_typed
 
     def action_remove(self) -> None:
-        if (wish := self.highlighted) and wish.verb == "use" and not (wish.name or "").startswith("@"):
-            self.action_answer(wish._replace(verb="remove"))
+        if (action := self.highlighted) and action.verb == "use" and not (action.name or "").startswith("@"):
+            self.action_answer(action._replace(verb="remove"))

@@ -5,9 +5,9 @@ from textual.widget import Widget
 
 from localchat.errors import ModelNotFoundError
 from localchat.text import short_name
-from localchat.tui.conversation import Conversation
 from localchat.tui.render.lines import MUTED, button, dotted, one_line, plain, spread
 from localchat.tui.render.status import gauge, host_of, progress_line
+from localchat.tui.view import ChatView
 
 
 class Bar(Widget):
@@ -30,19 +30,19 @@ class Bar(Widget):
 
 
 class StatusBar(Bar):
-    def describe(self, conversation: Conversation) -> None:
-        model, engine, problem = conversation.model, conversation.engine, conversation.problem
-        name = short_name(model.id if model else conversation.settings.model or "no model")
-        color = "$error" if problem else "$success" if engine else "$warning"
+    def describe(self, view: ChatView) -> None:
+        model, engine, error = view.state.model, view.state.engine, view.state.error
+        name = short_name(model.id if model else view.settings.model or "no model")
+        color = "$error" if error else "$success" if engine else "$warning"
         parts = [plain("● ", color) + button(" ".join(name.split()), "model", style="bold")]
-        if isinstance(problem, ModelNotFoundError) and conversation.settings.model:
+        if isinstance(error, ModelNotFoundError) and view.settings.model:
             parts.append(plain("not installed", "$text-error"))
-        if conversation.pace and not conversation.live:
-            parts.append(progress_line(conversation.pace))
+        if view.progress and not view.state.streaming:
+            parts.append(progress_line(view.progress))
         elif engine and not host_of(model):
             parts += one_line(engine.device, MUTED), one_line(engine.backend, MUTED)
         line = dotted(parts)
         if host := host_of(model):  # first, where a narrow screen cannot cut it off
             line = plain(f" ↗ sent to {host} ", "bold $background on $warning") + " " + line
         self.set_class(bool(host), "remote")
-        self.show(line, gauge(*conversation.fill))
+        self.show(line, gauge(*view.state.context_use))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from textual import events
+from textual.content import Content
 from textual.message import Message
 from textual.timer import Timer
 from textual.widgets import OptionList, TextArea
@@ -12,7 +13,7 @@ from localchat.text import printable
 from localchat.threads import in_thread
 from localchat.tui.actions import Keys
 from localchat.tui.completion import Suggestion, suggest
-from localchat.tui.mentions import dropped_paths, mention
+from localchat.tui.paths import dropped_paths, mention
 from localchat.tui.render.lines import MUTED, plain
 
 # Keys closer together than this were not typed: they are a paste that the terminal did not mark as one.
@@ -40,7 +41,7 @@ class SafeTextArea(TextArea):
 
 
 class Suggestions(OptionList, can_focus=False):
-    """Steered from the prompt, which keeps the focus."""
+    """Navigated from the prompt, which keeps the focus."""
 
     def __init__(self) -> None:
         super().__init__(markup=False)
@@ -66,14 +67,15 @@ class PromptInput(SafeTextArea):
     class Submitted(Message):
         text: str
 
-    def __init__(self, keys: Keys, suggestions: Suggestions) -> None:
+    def __init__(self, keys: Keys) -> None:
         super().__init__(placeholder="Ask anything.  / for commands, @ for files")
         self.sent: list[str] = []  # oldest first
         self.choices: Mapping[str, Sequence[str]] = {}
         self._keys = keys
-        self._suggestions = suggestions
+        self.suggestions = Suggestions()  # the screen places it
+        self._title = Content()
         self._suggested_for = ""
-        self._recalled = 0  # how far back in `sent`
+        self._history_index = 0  # how far back in `sent`
         self._unsent = ""
         self._held_enter: Timer | None = None
         self._last_key_at = 0.0
@@ -83,11 +85,16 @@ class PromptInput(SafeTextArea):
         """Replace the text as one step that can be undone, and suggest nothing for it."""
         self.select_all()
         self.write(text)
-        self._suggested_for, self._recalled = self.text, 0
-        self._suggestions.offer(())
+        self._suggested_for, self._history_index = self.text, 0
+        self.suggestions.offer(())
+
+    def show_frame(self, title: Content, remote: bool) -> None:
+        if not title.is_same(self._title):
+            self.border_title = self._title = title
+        self.set_class(remote, "remote")
 
     def set_history(self, sent: list[str]) -> None:
-        self.sent, self._recalled = sent, 0
+        self.sent, self._history_index = sent, 0
 
     @property
     def before_cursor(self) -> str:
@@ -108,7 +115,7 @@ class PromptInput(SafeTextArea):
             self.write("\t")
         elif event.key in self._keys.of("send"):
             self._held_enter = self.set_timer(_PASTE_GAP_SECONDS, self._send)
-        elif not (self._steer_suggestions(event.key) or self._recall(event.key)):
+        elif not (self._navigate_suggestions(event.key) or self._browse_history(event.key)):
             return
         event.prevent_default().stop()
 
@@ -128,7 +135,7 @@ class PromptInput(SafeTextArea):
             return
         self._held_enter = None
         await self._suggest()
-        if (chosen := self._suggestions.chosen) and self._wants(chosen):
+        if (chosen := self.suggestions.chosen) and self._enter_accepts(chosen):
             self.accept()
             if not chosen.runs:
                 return
@@ -138,40 +145,40 @@ class PromptInput(SafeTextArea):
                 self.sent.append(text)
             self.post_message(self.Submitted(text))
 
-    def _wants(self, chosen: Suggestion) -> bool:
+    def _enter_accepts(self, chosen: Suggestion) -> bool:
         """Whether Enter means the suggestion. What was typed in full, a folder too, is sent as it is."""
         typed = self.before_cursor[chosen.start :]
-        moved = bool(self._suggestions.highlighted)
+        moved = bool(self.suggestions.highlighted)
         whole = chosen.text.rstrip() == typed or not typed or (typed.endswith("/") and typed != "/")
         return moved or not whole
 
-    def _steer_suggestions(self, key: str) -> bool:
-        steps = {"up": self._suggestions.action_cursor_up, "down": self._suggestions.action_cursor_down}
-        step = {**steps, "tab": self.accept}.get(key) if self._suggestions.chosen else None
+    def _navigate_suggestions(self, key: str) -> bool:
+        steps = {"up": self.suggestions.action_cursor_up, "down": self.suggestions.action_cursor_down}
+        step = {**steps, "tab": self.accept}.get(key) if self.suggestions.chosen else None
         if step:
             step()
         return step is not None
 
     def accept(self) -> None:
-        if chosen := self._suggestions.chosen:
+        if chosen := self.suggestions.chosen:
             rows = self.before_cursor[: chosen.start].split("\n")
             self.move_cursor((len(rows) - 1, len(rows[-1])), select=True)
             self.write(chosen.text)
-            self._suggestions.offer(())
+            self.suggestions.offer(())
 
-    def _recall(self, key: str) -> bool:
+    def _browse_history(self, key: str) -> bool:
         """Up from the first row and down from the last walk through what was sent."""
         here = self.cursor_location
-        if key == "up" and self._recalled < len(self.sent) and self.navigator.is_first_wrapped_line(here):
-            if not self._recalled:
+        if key == "up" and self._history_index < len(self.sent) and self.navigator.is_first_wrapped_line(here):
+            if not self._history_index:
                 self._unsent = self.text
-            back = self._recalled + 1
-        elif key == "down" and self._recalled and self.navigator.is_last_wrapped_line(here):
-            back = self._recalled - 1
+            back = self._history_index + 1
+        elif key == "down" and self._history_index and self.navigator.is_last_wrapped_line(here):
+            back = self._history_index - 1
         else:
             return False
         self.set_text(self.sent[-back] if back else self._unsent)
-        self._recalled = back
+        self._history_index = back
         return True
 
     async def on_text_area_selection_changed(self) -> None:
@@ -182,4 +189,4 @@ class PromptInput(SafeTextArea):
         if typed != self._suggested_for:
             self._suggested_for = typed
             may_complete = typed.startswith("/") or "@" in typed.rpartition("\n")[2]
-            self._suggestions.offer(await in_thread(suggest, typed, self.choices) if may_complete else ())
+            self.suggestions.offer(await in_thread(suggest, typed, self.choices) if may_complete else ())

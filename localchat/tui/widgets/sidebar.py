@@ -19,12 +19,13 @@ from localchat.tui.widgets.fields import SafeInput
 
 _AGES = ((1, "Today"), (2, "Yesterday"), (7, "This week"), (30, "This month"))
 _DAY = 86_400
+_WIDE = 110  # columns, from which the sidebar stays open
 
 
 class ChatList(OptionList):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("r,f2", "screen.perform('rename')"),
-        Binding("d,delete", "screen.perform('delete')"),
+        Binding("r,f2", "app.perform('rename')"),
+        Binding("d,delete", "app.perform('delete')"),
     ]
 
 
@@ -35,8 +36,12 @@ class Sidebar(Vertical):
     class Chosen(Message):
         hit: Hit
 
+    class ListWanted(Message):
+        """Answered by a call to `show`."""
+
     def __init__(self) -> None:
         super().__init__()
+        self.wanted = True  # where there is room
         self.rows = ChatList(markup=False)
         self.search = SafeInput(placeholder="Search", steers=self.rows)
         self._hits: dict[str, Hit] = {}
@@ -44,6 +49,27 @@ class Sidebar(Vertical):
     def compose(self) -> ComposeResult:
         yield self.search
         yield self.rows
+
+    def place(self) -> None:
+        """On a narrow screen it is open only while it has the focus."""
+        self.set_shown(self.has_focus_within or (self.wanted and self.app.size.width >= _WIDE))
+
+    def set_shown(self, shown: bool) -> None:
+        if shown != self.display:
+            self.display = shown
+            self.request_list()
+
+    def start_search(self, text: str) -> None:
+        self.set_shown(True)
+        self.search.clear()
+        self.search.insert_text_at_cursor(text)
+        self.search.focus()
+
+    def request_list(self) -> None:
+        self.post_message(self.ListWanted())
+
+    def on_input_changed(self) -> None:
+        self.request_list()
 
     @property
     def highlighted(self) -> Hit | None:

@@ -80,7 +80,9 @@ async def test_another_host_is_named_as_such_before_it_is_contacted(pool, monkey
     monkeypatch.setattr(engine, "probe", no_network)
     add_remote("far", f"{scheme}://far.example")
     async with contextlib.aclosing(pool.run(resolve("@far"), LoadOptions(), asking())) as events:
-        assert await anext(events) == Notice(f"@far is remote: your text leaves this machine for far.example{ending}")
+        assert await anext(events) == Notice(
+            f"@far is remote: your text leaves this machine for far.example{ending}", True
+        )
 
 
 @pytest.mark.parametrize("flavor", FLAVORS)
@@ -139,6 +141,14 @@ async def test_a_prompt_that_filled_ollamas_window_is_not_passed_over_in_silence
     server = start_remote("ollama")
     server.script = lambda body: [chunk("stop", content="ok"), {"usage": {"prompt_tokens": 512}}]
     assert "may have cut it" in text_of(await run(pool, asking()), Notice)
+
+
+@pytest.mark.parametrize("stop_loops", [True, False])
+async def test_a_loop_is_ended_only_when_that_is_asked_for(pool, start_remote, stop_loops):
+    start_remote().script = lambda body: [*[chunk(content="So it goes, again. ")] * 200, chunk("stop")]
+    events = await run(pool, asking(stop_loops=stop_loops))
+    assert (events[-1].looped, events[-1].finish_reason) == ((True, "length") if stop_loops else (False, "stop"))
+    assert (text_of(events).count("again") == 200) != stop_loops
 
 
 async def test_text_that_is_still_being_typed_is_never_sent(pool, start_remote):

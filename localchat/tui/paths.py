@@ -1,37 +1,17 @@
-"""`@path` in a message: finding, writing and completing it. Those that look at the disk block."""
+"""Paths in the prompt: writing, completing and dropping them in. Those that look at the disk block."""
 
 import os
 import re
 from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from localchat.session.mentions import expanded
 from localchat.text import printable
 from localchat.tui.desktop import shell_words
 
-_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s"]+))')
 _UNFINISHED = re.compile(r'(?<![^\s(])@(?:"([^"\n]*)|([^\s"]*))\Z')
-_PUNCTUATION = ".,;:!?)'"
 _MAX_PATH_CHARS = 4096
 _MAX_LISTED = 20_000
-
-
-class Mention(NamedTuple):
-    name: str
-    end: int
-
-
-def find_mentions(text: str) -> list[Mention]:
-    return [Mention(match[1] or match[2], match.end()) for match in _MENTION.finditer(text)]
-
-
-def locate(name: str) -> Path | None:
-    """The file that a mention names. One that names none, such as @property, is only text."""
-    for candidate in name, name.rstrip(_PUNCTUATION):
-        if candidate and os.path.exists(path := expanded(candidate)):  # noqa: PTH110 - Path.exists may raise
-            return path
-    return None
 
 
 def mention(path: str, finished: bool = True) -> str:
@@ -96,7 +76,3 @@ def _from_url(word: str) -> str:
     from urllib.request import url2pathname
 
     return url2pathname(urlsplit(word).path)
-
-
-def expanded(path: str) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for an unknown user

@@ -1,4 +1,4 @@
-"""How fast work is going. The command line uses this too, so it imports nothing slow."""
+"""How fast work is going, and how long it has left."""
 
 import time
 
@@ -12,7 +12,7 @@ class ProgressRate:
         self.progress = self._first = progress
         self._started = time.monotonic()
 
-    def note(self, progress: Progress) -> None:
+    def update(self, progress: Progress) -> None:
         if progress.phase != self.progress.phase:
             self._first, self._started = progress, time.monotonic()
         self.progress = progress

@@ -1,0 +1,24 @@
+"""Which messages of a branch were dropped from a reply's prompt, or recalled into it."""
+
+from collections.abc import Sequence
+
+from localchat.chats.records import SavedMessage, Stats
+
+
+def dropped(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> set[int]:
+    offset = _system_messages(stats, branch, has_system)
+    return {index - offset for index in stats.context.dropped}
+
+
+def recalled(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> list[int]:
+    offset = _system_messages(stats, branch, has_system)
+    return [index - offset for index in stats.fit.recalled if 0 <= index - offset < len(branch)]
+
+
+def _system_messages(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> int:
+    """Version 0.1 did not save the number. But a cut starts at a question, and it is questions that are too long."""
+    if stats.system_messages is not None:
+        return stats.system_messages
+    first = stats.dropped_ranges[0][0] if stats.dropped_ranges else max(stats.fit.shortened, default=-1)
+    likely = int(has_system), int(not has_system)
+    return next((n for n in likely if 0 <= first - n < len(branch) and branch[first - n].role == "user"), likely[0])

@@ -1,0 +1,30 @@
+"""`@path` in a message."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s"]+))')
+_PUNCTUATION = ".,;:!?)'"
+
+
+class Mention(NamedTuple):
+    name: str
+    end: int
+
+
+def find_mentions(text: str) -> list[Mention]:
+    return [Mention(match[1] or match[2], match.end()) for match in _MENTION.finditer(text)]
+
+
+def locate(name: str) -> Path | None:
+    """The file that a mention names. One that names none, such as @property, is only text."""
+    for candidate in name, name.rstrip(_PUNCTUATION):
+        if candidate and os.path.exists(path := expanded(candidate)):  # noqa: PTH110 - Path.exists may raise
+            return path
+    return None
+
+
+def expanded(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for an unknown user

@@ -1,0 +1,159 @@
+"""One open chat: its branch, its settings and its model."""
+
+import threading
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any
+
+from msgspec import structs
+
+from localchat.chats.records import Chat, SavedMessage, chat_settings, conversation
+from localchat.chats.store import ChatStore
+from localchat.config import Preset, Settings
+from localchat.messages import LoadOptions, ModelSpec, Notice, Request
+from localchat.session.settings import layered
+from localchat.session.state import SessionState
+
+
+def _resolve(name: str | None) -> ModelSpec:
+    from localchat.models.resolve import resolve  # `models` is imported late, so that the chat app opens sooner
+
+    return resolve(name)
+
+
+def make_default(model: ModelSpec) -> None:
+    from localchat.models.resolve import remember
+
+    remember(model)
+
+
+class Session:
+    """Its methods may be called from any thread. Those that touch the store or look for a model block."""
+
+    def __init__(
+        self,
+        store: ChatStore | None,
+        defaults: Settings,
+        saved_settings: Preset,
+        chat: Chat | None = None,
+        overrides: Preset | None = None,
+        resolve: Callable[[str | None], ModelSpec] = _resolve,
+    ) -> None:
+        """With no store, nothing is saved. `overrides` are never saved. `resolve` finds a model by its name."""
+        self.store = store
+        self.state = SessionState(saved_settings, chat, store.branch(chat.id) if store and chat else [])
+        self._defaults, self._overrides, self._resolve = defaults, overrides or Preset(), resolve
+        self._told: set[str] = set()
+        self._lock = threading.RLock()
+
+    def update(self, **changes: Any) -> None:
+        with self._lock:
+            self.state = structs.replace(self.state, **changes)
+
+    @property
+    def settings(self) -> Settings:
+        return layered(self._defaults, self.state.saved_settings, self._overrides)
+
+    def configure(self, saved_settings: Preset) -> None:
+        if self.store and self.state.chat:
+            self.store.configure(self.state.chat_id, saved_settings)
+        with self._lock:
+            before = self.settings
+            self.update(saved_settings=chat_settings(saved_settings))
+            if before.model != self.settings.model:
+                self._told.clear()
+            if (before.model, before.load_options()) != (self.settings.model, self.settings.load_options()):
+                self.forget_model()
+
+    def forget_model(self) -> None:
+        self.update(model=None, engine=None, window=0, error=None)
+
+    def find_model(self) -> tuple[ModelSpec, LoadOptions]:
+        from localchat.models.drafts import options_for
+
+        while (model := self.state.model) is None:
+            name = self.settings.model
+            found = self._resolve(name)
+            with self._lock:
+                if name == self.settings.model:  # else the user has chosen another meanwhile
+                    self.update(model=found, saved_settings=structs.replace(self.state.saved_settings, model=found.id))
+        return model, options_for(model, self.settings)
+
+    def request(self, messages: list[SavedMessage]) -> Request:
+        """Only the KV cache of a saved chat may go to disk."""
+        settings, chat = self.settings, self.state.chat
+        saved = settings.saved_chat(chat.id, chat.created) if chat else None
+        request = settings.request(conversation(messages, settings.system))
+        return structs.replace(request, chat=saved, stop_loops=settings.stop_loops)
+
+    def is_news(self, notice: Notice) -> bool:
+        """One that comes with every call, or to each call that waits for the same load, is shown once a model."""
+        with self._lock:
+            known = notice.text in self._told
+            if notice.once or self.state.engine is None:
+                self._told.add(notice.text)
+        return not known
+
+    def stop_saving(self) -> None:
+        """The chat goes on in memory, and what was saved of it stays as it is."""
+        self.store = None
+        self.update(chat=None)
+
+    def add_question(self, question: SavedMessage, replaces: SavedMessage | None) -> None:
+        """At the end of the chat, or as a new branch beside the question that it replaces."""
+        store, state = self.store, self.state
+        before = list(takewhile(lambda message: not replaces or message.id != replaces.id, state.branch))
+        if store is None:
+            self.update(branch=[*before, question])
+            return
+        with store.transaction(write=True):
+            chat = state.chat or store.create()
+            store.configure(chat.id, state.saved_settings)
+            before = [message for message in before if message.id]
+            before = before if replaces else _with_newer_turns(store, chat.id, before)
+            saved = store.add(chat.id, before[-1].id if before else None, question)
+            chat, branch = _read(store, chat.id, before, saved)
+        self.update(chat=chat, branch=branch)
+
+    def add_reply(self, reply: SavedMessage | None) -> None:
+        """The one that was streaming, as the recorder has saved it."""
+        chat, branch = self.state.chat, self.state.branch
+        if self.store and chat:
+            chat, branch = _read(self.store, chat.id, branch, reply)
+        elif reply:
+            branch = [*branch, reply]
+        self.update(chat=chat, branch=branch, streaming=None)
+
+    def switch_branch(self, message_id: int) -> None:
+        self._edit(lambda store: store.switch(self.state.chat_id, message_id))
+
+    def pin(self, question: SavedMessage, pinned: bool) -> None:
+        self._edit(lambda store: store.pin(question.id, pinned))
+
+    def _edit(self, change: Callable[[ChatStore], object]) -> None:
+        assert self.store
+        change(self.store)
+        chat, branch = _read(self.store, self.state.chat_id, [], None)
+        self.update(chat=chat, branch=branch)
+
+
+def _with_newer_turns(store: ChatStore, chat_id: str, branch: list[SavedMessage]) -> list[SavedMessage]:
+    """The branch, and any turns that another program has finished after it since it was read."""
+    last = branch[-1].id if branch else None
+    if store.get(chat_id).leaf == last:
+        return branch
+    newest = store.branch(chat_id)
+    while len(newest) > len(branch) and (newest[-1].role != "assistant" or newest[-1].status == "partial"):
+        newest.pop()
+    return newest if len(newest) > len(branch) and newest[len(branch)].parent == last else branch
+
+
+def _read(
+    store: ChatStore, chat_id: str, before: list[SavedMessage], added: SavedMessage | None
+) -> tuple[Chat, list[SavedMessage]]:
+    """A long chat is slow to read, so its branch is read again only if it does not end in `added`."""
+    with store.transaction():
+        chat = store.get(chat_id)
+        if added and chat.leaf == added.id:
+            return chat, [*before, structs.replace(added, siblings=store.children(chat_id, added.parent))]
+        return chat, store.branch(chat_id)

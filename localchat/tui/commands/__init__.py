@@ -1,0 +1,22 @@
+"""What each action does. The handler of the action `retry` is the method `do_retry`."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+from localchat.tui.actions import Perform
+from localchat.tui.commands.chats import ChatCommands
+from localchat.tui.commands.general import GeneralCommands
+from localchat.tui.commands.messages import MessageCommands
+from localchat.tui.commands.models import ModelCommands
+
+__all__ = ["ChatCommands", "Commands", "GeneralCommands", "MessageCommands", "ModelCommands"]
+
+
+class Commands(NamedTuple):
+    messages: MessageCommands
+    chats: ChatCommands
+    models: ModelCommands
+    general: GeneralCommands
+
+    def handler(self, action: str) -> Callable[[Perform], Coroutine[Any, Any, None]] | None:
+        return next(filter(None, (getattr(group, f"do_{action}", None) for group in self)), None)

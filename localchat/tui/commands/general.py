@@ -1,0 +1,100 @@
+"""Commands on the prompt and on the app itself."""
+
+from dataclasses import dataclass
+
+from textual.app import App, SuspendNotSupported
+
+from localchat.errors import InputError, UsageError
+from localchat.session.mentions import locate
+from localchat.threads import in_thread
+from localchat.tui.actions import GROUPS, Keys, Perform
+from localchat.tui.composer import Composer
+from localchat.tui.desktop import edit_in_editor
+from localchat.tui.download import Downloader
+from localchat.tui.paths import mention, typed_path
+from localchat.tui.screens.dialogs import Choice, Picker
+from localchat.tui.screens.help import Help
+from localchat.tui.themes import remember_theme
+from localchat.tui.widgets.prompt import PromptInput
+from localchat.tui.widgets.sidebar import Sidebar
+from localchat.tui.widgets.transcript import Transcript
+from localchat.tui.workspace import Workspace
+
+
+@dataclass
+class GeneralCommands:
+    app: App[None]
+    keys: Keys
+    workspace: Workspace
+    composer: Composer
+    downloader: Downloader
+    sidebar: Sidebar
+    transcript: Transcript
+    prompt: PromptInput
+
+    async def do_stop(self, _command: Perform) -> None:
+        """One thing at a time, the nearest first."""
+        if self.prompt.suggestions.chosen:
+            self.prompt.suggestions.offer(())
+        elif not self.prompt.has_focus:
+            self.sidebar.search.clear()
+            self.prompt.focus()
+        elif self.workspace.current.busy:
+            self.workspace.current.stop()
+        elif self.composer.editing:
+            self.composer.edit(None)
+        elif self.downloader.progress:
+            self.downloader.cancel()
+            self.app.notify("Download stopped. It resumes when you choose that model again.")
+        else:
+            self.transcript.follow()
+
+    async def do_attach(self, command: Perform) -> None:
+        name = await in_thread(typed_path, command.argument)
+        if name and not await in_thread(locate, name):
+            raise InputError(f"There is no file or folder {name}.", "Type @ to see what is here.")
+        self.prompt.focus()
+        gap = " " if self.prompt.before_cursor[-1:].strip() else ""
+        self.prompt.write(gap + (f"{mention(name)} " if name else "@"))
+
+    async def do_editor(self, _command: Perform) -> None:
+        text, failure = self.prompt.text, None
+        try:
+            with self.app.suspend():
+                try:
+                    text = edit_in_editor(text)
+                except (InputError, OSError) as error:  # one that left this block would leave the app suspended
+                    failure = error
+        except SuspendNotSupported:
+            raise UsageError("This terminal cannot hand over to an editor.") from None
+        if failure:
+            raise failure
+        self.prompt.set_text(text)
+        self.prompt.focus()
+
+    async def do_palette(self, command: Perform) -> None:
+        choices = [
+            Choice(action.id, action.title, action.slash, self.keys.label(action.id), group)
+            for group, actions in GROUPS.items()
+            for action in actions
+            if action.id != "palette"
+        ]
+        if action_id := await Picker("Commands", choices).ask(self.app):
+            self.app.post_message(Perform(action_id, at=command.at))
+
+    async def do_theme(self, command: Perform) -> None:
+        app, before = self.app, self.app.theme
+        themes = sorted(app.available_themes.values(), key=lambda one: (not one.name.startswith("local"), one.name))
+        choices = [Choice(theme.name, theme.name, "dark" if theme.dark else "light") for theme in themes]
+        name = command.argument or await Picker("Theme", choices, before, lambda n: setattr(app, "theme", n)).ask(app)
+        if name and name not in app.available_themes:
+            raise UsageError(f"There is no theme {name!r}.", "/theme lists them.")
+        app.theme = name or before
+        if name:
+            await in_thread(remember_theme, name)
+
+    async def do_help(self, _command: Perform) -> None:
+        await Help(self.keys).ask(self.app)
+
+    async def do_quit(self, _command: Perform) -> None:
+        await self.app.action_quit()
