@@ -6,13 +6,13 @@ Between steps, these hold:
 2. A slot is busy just while one running request has it, and its tokens are then a prefix of that request's.
    No other request rewinds, shifts or evicts it.
 3. After `make_room`, the slots and the step together hold at most a context window of tokens. A forked prefix counts
-   for each slot. Idle slots are evicted for that, the least recently used first.
+   for each slot. Idle slots are trimmed or evicted for that, the least recently used first.
 4. Tokens of the API server's requests serve only the API server's, and the others only the others.
 5. Forks may share KV cells, so a slot is shifted only once no other slot shares the tokens that move.
 6. Tokens from `shifted_at` on serve only a request that had the dropped text: `trace` is in its `message_hashes`.
 7. No checkpoint lies past its slot's end. Without `can_rewind`, a slot goes back only to a checkpoint or to 0.
 8. At most one slot belongs to a saved chat, and it is never the API server's. It is written to disk before it is
-   evicted or passes to another chat.
+   trimmed, is evicted or passes to another chat.
 """
 
 from collections.abc import Iterator
@@ -70,18 +70,24 @@ class PrefixCache:
         slot.busy, slot.chat = True, chat
         return slot
 
-    def release(self, slot: Slot) -> None:
+    def release(self, slot: Slot, resumes: bool = False) -> None:
+        """If its request `resumes`, the slot gives up room from its end before it is evicted."""
         slot.busy, slot.unsaved = False, slot.chat is not None
+        # No further than by half, as a backend may keep the memory of what it rewinds.
+        slot.trim_floor = len(slot.tokens) // 2 if resumes and self._backend.can_rewind else 0
         self._slots.append(self._slots.pop(self._slots.index(slot)))
         if not slot.tokens:
             self._evict(slot)
 
     def make_room(self, tokens: int) -> bool:
         """For `tokens` more. False if the busy slots alone leave too little."""
-        while sum(len(slot.tokens) for slot in self._slots) + tokens > self._backend.window:
+        while (excess := sum(len(slot.tokens) for slot in self._slots) + tokens - self._backend.window) > 0:
             if (idle := next((slot for slot in self._slots if not slot.busy), None)) is None:
                 return False
-            self._evict(idle)
+            if 0 < idle.trim_floor <= len(idle.tokens) - excess:
+                self._trim(idle, len(idle.tokens) - excess)
+            else:
+                self._evict(idle)
         return True
 
     def checkpoint(self, slot: Slot) -> None:
@@ -164,6 +170,12 @@ class PrefixCache:
         sequence = min(set(range(self._backend.sequences)) - {slot.sequence for slot in self._slots})
         self._slots.append(Slot(sequence, from_api))
         return self._slots[-1]
+
+    def _trim(self, slot: Slot, length: int) -> None:
+        self._save(slot)
+        self._backend.rewind(slot.sequence, length)
+        del slot.tokens[length:]
+        slot.chat = slot.prompt_logits = None  # so that the chat's longer copy on disk is looked for
 
     def _evict(self, slot: Slot) -> None:
         self._save(slot)

@@ -26,7 +26,7 @@ from localchat.prompt.prefix import common_prefix
 _HEADROOM = 64  # tokens of reply that a request must have room for, to join others
 _MIN_SHARED = 16  # tokens that are worth waiting for another request to prefill
 _MAX_DECODE_TOKENS = MAX_STEP_TOKENS // PLAIN_SEQUENCES  # a reply that is further ahead of its cache is prefilled
-_REFIT_GRACE_SECONDS = 0.1  # most refits end within it, before another request can evict the slot
+_REFIT_GRACE_SECONDS = 0.1  # most refits end within it, before another request can take the slot's room
 
 
 class _Scheduled(NamedTuple):
@@ -242,6 +242,7 @@ class Scheduler:
         if req.generation.finish_reason:
             self._finish(req)
         elif req.generation.room <= 0:
+            self._preempt(req)
             self._remove(req)
             self._block(req, partial(req.refit, self._builder))
             wait([self._blocked[req]], _REFIT_GRACE_SECONDS)
@@ -249,11 +250,13 @@ class Scheduler:
     def _preempt(self, req: EngineRequest) -> None:
         """It waits again, and keeps its place in line. Its tokens stay in the cache for as long as there is room."""
         if req.slot:
-            self._cache.release(req.slot)
+            self._cache.release(req.slot, resumes=True)
             req.slot = None
 
     def _remove(self, req: EngineRequest) -> None:
-        self._preempt(req)
+        if req.slot:
+            self._cache.release(req.slot)
+            req.slot = None
         if self._blocked.pop(req, None) is None:
             self._requests.remove(req)
 

@@ -38,6 +38,7 @@ class Slot:
     busy: bool = False
     chat: SavedChat | None = None
     unsaved: bool = False
+    trim_floor: int = 0  # while idle, it may be trimmed down to this many tokens to make room; 0 for not at all
     # The logits after a whole prompt. With them, the same prompt gets the same first token to the last bit.
     prompt_logits: tuple[int, Logits] | None = None
 

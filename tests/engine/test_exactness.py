@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from localchat.messages import Sampling, SavedChat
+from localchat.messages import Done, Sampling, SavedChat
 from tests.engines import Engine, chat, words
 
 # llama.cpp keeps its cache in float16, and sums in another order for another batch.
@@ -52,6 +52,18 @@ def test_a_state_from_disk_equals_uncached(model):
 def test_batching_changes_nothing(model):
     requests = [chat(words(n, 3 + 5 * n), system=words(9, 9), **FIELDS) for n in range(6)]
     for reply, request in zip(Engine(model).together(*requests), requests, strict=True):
+        assert_same(reply, cold(model, request), model)
+
+
+def test_preemption_changes_nothing(model):
+    requests = [chat(words(n, 8), origin="api", **FIELDS) for n in range(4)]
+    engine = Engine(model, window=512, speculate=False)
+    replies = [engine.submit(request) for request in requests]
+    engine.run_until(lambda: len(replies[1].tokens) > 3)
+    engine.ask(words(9, 60), max_tokens=1)
+    assert not replies[-1].of(Done)
+    engine.run_until(lambda: all(reply.of(Done) for reply in replies))
+    for reply, request in zip(replies, requests, strict=True):
         assert_same(reply, cold(model, request), model)
 
 

@@ -63,7 +63,9 @@ def test_others_go_on_during_a_refit(held_refit):
     assert engine.ask("say:meanwhile", origin="api").text == "meanwhile"
     assert not story.of(Done | Failure)
     go_on.set()
+    steps = engine.watch()
     engine.run_until(lambda: story.of(Done | Failure))
+    assert max(len(step.tokens) for step in steps) < 100, "it kept most of its KV cache"
     assert (story.text, story.done.finish_reason) == (words(99, 80), "stop")
     assert [context.cut for context in story.of(Context)] == [False, True]
 

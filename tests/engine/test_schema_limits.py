@@ -55,7 +55,7 @@ def refusal(engine, **fields):
     return failure.as_error().cause
 
 
-SLOW = record(40_000, required=True)
+SLOW = {"allOf": [TEXT | {"pattern": f"a{n}"} for n in range(5000)]}
 REFUSED = {
     **{f"chain by {link}": (chain(1000, link), "500 levels") for link in LINKS},
     **{f"chain of {naming}": (chain(1000, naming=naming), "500 levels") for naming in NAMINGS},
