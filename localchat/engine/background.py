@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
-_STACK_BYTES = 64 << 20  # llguidance recurses. This is several times the stack that `schema_trial` lets a schema use
+_STACK_BYTES = 16 << 20  # llguidance recurses. This is twice the stack that `schema_trial` lets a schema use
 
 
 def in_background(work: Callable[[], None]) -> Future[None]:

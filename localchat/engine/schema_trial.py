@@ -13,7 +13,7 @@ from concurrent.futures import CancelledError
 
 MAX_CPU_SECONDS = 5
 MAX_MEMORY_BYTES = 1 << 30
-_STACK_BYTES = 16 << 20
+_STACK_BYTES = 8 << 20
 _POLL_SECONDS = 0.05
 _TOO_SLOW, _TOO_LARGE = 101, 102  # exit statuses
 
