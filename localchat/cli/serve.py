@@ -39,7 +39,7 @@ def serve(
 
     settings, host = load_settings().updated(**flags), host.strip("[]")
     if api_key is not None and not re.fullmatch("[!-~]+", api_key):
-        raise UsageError("--api-key takes letters, digits and punctuation, with no spaces.")
+        raise UsageError("The API key is not valid.", "Give --api-key letters, digits and punctuation, with no spaces.")
     if api_key is None and not is_loopback(host):
         raise UsageError(
             f"--host {host} opens the API server to other machines, so it needs a key.", "Add --api-key KEY."
@@ -55,14 +55,16 @@ def serve(
 def _alias(text: str) -> tuple[str, str]:
     name, _, model = (part.strip() for part in text.partition("="))
     if not name or not model:
-        raise UsageError(f"--alias takes NAME=MODEL, such as gpt-4o=smollm3, and not {text!r}.")
+        raise UsageError(f"{text!r} is not an alias.", "Give --alias NAME=MODEL, such as gpt-4o=smollm3.")
     return name, model
 
 
 def _origin(text: str) -> str:
     origin = text.lower().removesuffix("/")
     if not _ORIGIN.fullmatch(origin):
-        raise UsageError(f"--allow-origin takes a scheme and a host, such as http://localhost:3000, and not {text!r}.")
+        raise UsageError(
+            f"{text!r} is not an origin.", "Give --allow-origin a scheme and a host, such as http://localhost:3000."
+        )
     return origin
 
 

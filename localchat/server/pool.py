@@ -60,9 +60,9 @@ class Pool:
         """What a request for `model` would now wait for, or why it last failed to load."""
         if model in self._remotes:
             return self._remotes[model].not_ready_reason
-        worker = self._newest(model)
         if any(not each.is_responding for each in self._workers if each.model.path == model.path):
             return NOT_RESPONDING
+        worker = self._newest(model)
         if worker and not worker.draining:
             return None if worker.ready else worker.progress.phase
         return self._failures.get(model.path)
@@ -129,9 +129,8 @@ class Pool:
         if reason:
             worker.broadcast(Notice(f"{reason} Loading it again."))
         if old and not old.draining:
-            why = (
-                ", as its files have changed" if is_stale else f" with {_describe_changes(old.options, worker.options)}"
-            )
+            changes = _describe_changes(old.options, worker.options)
+            why = ", as its files have changed" if is_stale else f" with {changes}"
             worker.broadcast(Notice(f"Reloading {model.id}{why}."))
             old.drain()
         self._workers[worker] = asyncio.create_task(self._supervise(worker, old))
@@ -188,9 +187,8 @@ class Pool:
         elif (len(self._workers) > 1 or idlest.idle_seconds > _GRACE_SECONDS) and memory.is_short():
             if any(worker.draining for worker in self._workers if worker.ready and not worker.requests):
                 return  # its memory is on the way back
-            reason = self._unload_reasons[idlest.model.path] = (
-                f"Memory ran short, so the idle {idlest.model.id} was unloaded."
-            )
+            reason = f"Memory ran short, so the idle {idlest.model.id} was unloaded."
+            self._unload_reasons[idlest.model.path] = reason
             idlest.broadcast(Notice(reason))
             idlest.drain()
             for worker in self._workers:

@@ -64,8 +64,8 @@ def test_a_key_guards_all_but_health(home, scripted):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        (["--host", "0.0.0.0"], "needs --api-key"),
-        (["--api-key", ""], "--api-key takes"),
+        (["--host", "0.0.0.0"], "Add --api-key"),
+        (["--api-key", ""], "API key is not valid"),
         (["--alias", "gpt"], "NAME=MODEL"),
         (["--allow-origin", "localhost:3000"], "a scheme and a host"),
     ],
