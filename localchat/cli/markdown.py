@@ -3,47 +3,60 @@
 import sys
 import time
 
-from markdown_it.token import Token
 from rich.console import Console
 from rich.markdown import Markdown
 
 from localchat.prompt.prefix import common_prefix
-from localchat.tui.render.parsing import parse_growing
+from localchat.tui.render.parsing import quick_to_highlight
+from localchat.tui.render.streaming import Chunk, StreamParser
 
 _REDRAW_SECONDS = 0.05
+_PAUSE_PER_WORK = 4
+_MAX_PAUSE_SECONDS = 0.3
 
 
 class LiveMarkdown:
     def __init__(self) -> None:
         self._console = Console()
-        self._tail = ""  # what more text may still change
-        self._rows: list[str] = []  # of the tail, as on the screen
-        self._drawn_at = 0.0
+        self._parser = StreamParser()
+        self._pending = ""  # not drawn yet
+        self._rows: list[str] = []  # that more text may still change, as on the screen
+        self._next_draw = 0.0
 
     def write(self, text: str) -> None:
-        self._tail += text
-        if time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
+        self._pending += text
+        if time.monotonic() >= self._next_draw:
             self.flush()
 
     def flush(self) -> None:
-        settled, settled_chars, rest = parse_growing(self._tail)
-        if settled:
-            self._draw([*self._render(settled), ""])
-            self._tail, self._rows = self._tail[settled_chars:], []
-        self._draw(self._render(rest))
-        self._drawn_at = time.monotonic()
+        started = time.thread_time()
+        final, unfinished = self._parser.feed(self._pending)
+        self._pending = ""
+        rows = [row for chunk in final for row in self._render(chunk)]
+        self._draw(rows + self._render(unfinished))
+        del self._rows[: len(rows)]
+        # A costly frame is drawn less often, which leaves the CPU to the model.
+        pause = min(_PAUSE_PER_WORK * (time.thread_time() - started), _MAX_PAUSE_SECONDS)
+        self._next_draw = time.monotonic() + max(pause, _REDRAW_SECONDS)
 
     def end_block(self) -> None:
         """Leave what is shown, so that something else can be printed under it."""
         self.flush()
-        self._tail, self._rows = "", []
+        self._parser, self._rows = StreamParser(), []
 
-    def _render(self, tokens: list[Token]) -> list[str]:
+    def _render(self, chunk: Chunk) -> list[str]:
+        if not chunk.tokens:
+            return []
+        for token in chunk.tokens:
+            if token.type == "fence" and not quick_to_highlight(token.content):
+                token.info = ""
         markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
-        markdown.parsed = tokens
+        markdown.parsed = chunk.tokens
         with self._console.capture() as captured:
             self._console.print(markdown)
-        return [row.rstrip(" ") for row in captured.get().strip("\n").split("\n")] if tokens else []
+        rows = [row.rstrip(" ") for row in captured.get().strip("\n").split("\n")]
+        # Code has a row of padding above and below, which must not show where a block is split.
+        return rows[chunk.continues_code : len(rows) - chunk.code_goes_on] + [""] * chunk.gap
 
     def _draw(self, rows: list[str]) -> None:
         scrolled_away = len(self._rows) - self._console.height + 1

@@ -8,6 +8,7 @@ from textual.highlight import HighlightTheme, highlight
 
 from localchat.text import printable
 from localchat.tui.render.lines import MUTED, Line, button, one_line, panel, plain, spread, wrap
+from localchat.tui.render.parsing import quick_to_highlight
 
 _BACKGROUND = "on $surface"
 _MAX_HIGHLIGHTED_CHARS = 30_000
@@ -37,16 +38,18 @@ class _Colors(HighlightTheme):
     }
 
 
-def code_lines(code: str, info: str, width: int) -> list[Line]:
+def code_lines(code: str, info: str, width: int, before: int | None = None) -> list[Line]:
+    """For the later part of a block that is split, `before` is the number of its characters that are shown above."""
     language = next(iter(info.split()), "")
+    colored = _highlighted(code, language) if (before or 0) < _MAX_HIGHLIGHTED_CHARS else plain(code)
     head = Line.of(spread(one_line(language, MUTED), button("copy", "copy_text", code), width - 2))._replace(end=0)
-    return panel([head, *wrap(_highlighted(code, language), width - 2), Line()], width, _BACKGROUND)
+    return panel([*[head] * (before is None), *wrap(colored, width - 2), Line()], width, _BACKGROUND)
 
 
 @lru_cache(maxsize=8)
 def _highlighted(code: str, language: str) -> Content:
     # No guessing without a label: it imports every lexer, which takes a second.
-    if not language or len(code) > _MAX_HIGHLIGHTED_CHARS:
+    if not language or not quick_to_highlight(code):
         return plain(code)
     colored = highlight(printable(code).expandtabs(4), language=language, theme=_Colors)
     return Content(colored.plain, [span for span in colored.spans if span.style != "$text"])

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rich.cells import cell_len
 from textual.content import Content, Span
 from textual.style import Style
 
@@ -29,14 +30,28 @@ class Line(NamedTuple):
     def content(self) -> Content:
         return Content(self.text, list(self.spans), strip_control_codes=False)
 
+    @property
+    def has_button(self) -> bool:
+        return any(isinstance(span.style, Style) for span in self.spans)
+
+    def with_argument(self, argument: str) -> "Line":
+        """The same row, whose button passes another argument."""
+        spans = (
+            Span(start, end, style if isinstance(style, str) else Style.from_meta({**style.meta, "argument": argument}))
+            for start, end, style in self.spans
+        )
+        return self._replace(spans=tuple(spans))
+
     def behind(self, margin: Content, selectable: bool = False) -> "Line":
-        joined, shift = margin + self.content, len(margin)
-        start = 0 if selectable else self.start + shift
-        return Line(joined.plain, tuple(joined.spans), start, self.end + shift, self.joint)
+        shift = len(margin.plain)
+        spans = (*margin.spans, *[Span(start + shift, end + shift, style) for start, end, style in self.spans])
+        return Line(
+            margin.plain + self.text, spans, 0 if selectable else self.start + shift, self.end + shift, self.joint
+        )
 
     def filled(self, width: int, background: str) -> "Line":
-        text = self.text + " " * (width - self.content.cell_length)
-        return self._replace(text=text, spans=(Span(0, len(text), background), *self.spans))
+        text = self.text + " " * (width - cell_len(self.text))
+        return Line(text, (Span(0, len(text), background), *self.spans), self.start, self.end, self.joint)
 
 
 def plain(text: str, style: str = "") -> Content:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from textual.content import Content
 
 from localchat.tui.render.lines import FAINT, MUTED, Line, indent, plain, wrap
-from localchat.tui.render.parsing import parse, parse_growing
+from localchat.tui.render.parsing import parse_blocks
+from localchat.tui.render.streaming import Chunk, StreamParser
 from localchat.tui.render.table import table_lines
 
 if TYPE_CHECKING:
@@ -15,36 +16,53 @@ if TYPE_CHECKING:
 
 _INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline", "image": "underline"}
 _CODE = ("fence", "code_block")
+_MARKUP_BUDGET = 40_000  # for one reply, which bounds the time to open it
 
 
 class StreamedMarkdown:
-    """Lays out a growing text. Blocks that more text cannot change are laid out once."""
+    """Lays out a growing text. What more text cannot change is laid out once."""
 
     def __init__(self) -> None:
-        self._width = 0
-        self._settled_text = ""
-        self._settled: list[Line] = []
+        self._restart(0)
+
+    def _restart(self, width: int) -> None:
+        self._width, self._text = width, ""
+        self._parser = StreamParser(_MARKUP_BUDGET)
+        self._final: list[Line] = []
+        # A code block that is split over chunks: its code so far, and which row has its copy button.
+        self._code, self._code_head = "", 0
 
     def lines(self, text: str, width: int) -> list[Line]:
-        text = _unix_lines(text)
-        if width != self._width or not text.startswith(self._settled_text):
-            self._width, self._settled_text, self._settled = width, "", []
-        tail = text[len(self._settled_text) :]
-        settled, settled_chars, rest = parse_growing(tail)
-        if settled:
-            self._settled = [*self._settled, *_blocks(_tree(settled), width), Line()]
-            self._settled_text += tail[:settled_chars]
-        return self._settled + _blocks(_tree(rest), width)
+        if width != self._width or not text.startswith(self._text):
+            self._restart(width)
+        final, unfinished = self._parser.feed(text[len(self._text) :])
+        self._text = text
+        for chunk in final:
+            self._add(chunk, self._final)
+        lines = self._final.copy()
+        self._add(unfinished, lines)
+        return lines
+
+    def _add(self, chunk: Chunk, lines: list[Line]) -> None:
+        fences = [token for token in chunk.tokens if token.type == "fence"]
+        code = ""
+        if chunk.continues_code:
+            code = self._code + fences[0].content
+            fences[0].meta["before"] = len(self._code)
+            lines[self._code_head] = lines[self._code_head].with_argument(code.removesuffix("\n"))
+        lines += _blocks(_tree(chunk.tokens), self._width) + [Line()] * chunk.gap
+        if chunk.code_goes_on:
+            lines.pop()  # the panel's bottom row
+            if not chunk.continues_code or len(fences) > 1:
+                code = fences[-1].content
+                self._code_head = next(at for at in reversed(range(len(lines))) if lines[at].has_button)
+            self._code = code
 
 
 def code_blocks(text: str) -> list[tuple[str, str]]:
     """The label and the code of each block."""
-    nodes = (node for block in _tree(parse(_unix_lines(text))) for node in block.walk())
-    return [(node.info.strip(), node.content.removesuffix("\n")) for node in nodes if node.type in _CODE]
-
-
-def _unix_lines(text: str) -> str:
-    return text.replace("\r", "")
+    tokens = parse_blocks(text.replace("\r", ""))
+    return [(token.info.strip(), token.content.removesuffix("\n")) for token in tokens if token.type in _CODE]
 
 
 def _tree(tokens: "list[Token]") -> "list[Node]":
@@ -67,7 +85,7 @@ def _block(node: "Node", width: int) -> list[Line]:
         case "fence" | "code_block":
             from localchat.tui.render.code import code_lines  # the highlighter is slow to import
 
-            return code_lines(node.content.removesuffix("\n"), node.info, width)
+            return code_lines(node.content.removesuffix("\n"), node.info, width, node.meta.get("before"))
         case "heading":
             return wrap(_inline(node).stylize_before("bold $text-primary" if node.tag <= "h3" else "bold"), width)
         case "blockquote":
