@@ -1,6 +1,8 @@
+import ast
 import plistlib
 import runpy
 import tomllib
+from collections import Counter
 
 import pytest
 
@@ -56,3 +58,9 @@ def test_kernels_that_do_not_compile_raise_nothing_and_leave_the_reason(tmp_path
     failure = build.build(tmp_path / "lib")
     assert failure
     assert {file.name: file.read_text("utf-8") for file in tmp_path.glob("lib/*")} == {build.FAILURE.name: failure}
+
+
+def test_no_two_classes_share_a_name():
+    sources = [ast.parse(path.read_bytes()) for path in (ROOT / "localchat").rglob("*.py")]
+    names = Counter(node.name for source in sources for node in ast.walk(source) if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -29,6 +29,7 @@ _ALLOWED = {
     "speculate": "false turns off speculative decoding",
     "draft_model": "auto, none, or a small model with the same tokenizer",
     "kernels": "false uses only llama.cpp's and torch's own CPU kernels",
+    "stop_loops": "false lets a reply go on that keeps repeating itself",
     "disk_cache_gb": "the cap on saved model state; 0 turns it off",
     "idle_minutes": "until an unused model is unloaded",
     "theme": "the chat app's colours",

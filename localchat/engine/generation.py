@@ -9,8 +9,9 @@ from localchat.backends.base import DraftContext, Logits
 from localchat.engine.drafting.drafter import Drafter
 from localchat.engine.sampler import Sampler, log_softmax
 from localchat.engine.slot import Slot
-from localchat.messages import Event, FinishReason, Logprobs, Request, TokenLogprob
+from localchat.messages import Event, FinishReason, Logprobs, Reasoning, Request, Text, TokenLogprob
 from localchat.prompt.builder import Prompt
+from localchat.prompt.repetition import LoopDetector
 from localchat.prompt.reply import ReplyParser
 from localchat.prompt.tokenizer import Tokenizer
 
@@ -31,6 +32,8 @@ class Generation:
         self.tokens = list(prompt.tokens)  # the prompt, then the reply
         self.generated = self.reasoning_tokens = 0
         self.finish_reason: FinishReason | None = None
+        self.looped = False
+        self._loops = LoopDetector() if request.stop_loops else None
         self.grammar: Grammar | None = None  # set once it is compiled, before the first token
         self._request, self._tokenizer, self._emit = request, tokenizer, emit
         self._sampler, self._drafter = sampler, drafter
@@ -72,7 +75,7 @@ class Generation:
                 self._add(token, None)
         if self.stop is not None or (self._parser.calls and not self._request.parallel_tool_calls):
             self.finish("stop")
-        elif self.generated == self._request.max_tokens:
+        elif self.looped or self.generated == self._request.max_tokens:
             self.finish("length")
 
     def finish(self, reason: FinishReason) -> None:
@@ -93,6 +96,8 @@ class Generation:
             self._emit(self._logprobs(token, logits, self._request.logprobs))
         for part in parts:
             self._emit(part)
+            if self._loops and isinstance(part, Text | Reasoning):
+                self.looped = self._loops.feed(part.text)
 
     def _logprobs(self, token: int, logits: Logits, count: int) -> Logprobs:
         """The model's own, before temperature, penalties and grammar."""

@@ -103,7 +103,8 @@ class EngineRequest:
             why=self._why(prefilled, prompt_s, started - self.fitted),
         )
         usage = Usage(self.prompt_tokens, generation.generated, self.cached_tokens, generation.reasoning_tokens)
-        return Done(generation.finish_reason or "stop", usage, timings, engine, self.prompt.context, generation.stop)
+        reason = generation.finish_reason or "stop"
+        return Done(reason, usage, timings, engine, self.prompt.context, generation.stop, generation.looped)
 
     def _why(self, prefilled: int, prompt_s: float, queue_s: float) -> tuple[str, ...]:
         reasons = []

@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -92,14 +93,17 @@ def _serve_chat(channel: Channel, load: Load) -> None:
         return engine.tokenize(command.request) if command.id in wanted else None
 
     def dispatch() -> None:
-        pool = ThreadPoolExecutor(_PREPARING_THREADS)
+        # By origin, so that a person never waits behind the API server's or a batch's long prompts.
+        pools: dict[str, ThreadPoolExecutor] = defaultdict(partial(ThreadPoolExecutor, _PREPARING_THREADS))
         while True:
             match command := channel.commands.get():
                 case Generate():
                     wanted.add(command.id)
+                    pool = pools[command.request.origin]
                     pool.submit(channel.answer, command.id, partial(start, command, time.monotonic()))
                 case Tokenize():
                     wanted.add(command.id)
+                    pool = pools[command.request.origin]
                     pool.submit(channel.answer, command.id, partial(tokenize, command))
                 case Cancel():
                     with lock:

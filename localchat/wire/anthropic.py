@@ -26,7 +26,7 @@ class ContentBlock(RequestPart, frozen=True):
     content: str | list[RequestPart] | None = None
 
 
-class Turn(Struct, frozen=True):
+class AnthropicMessage(Struct, frozen=True):
     role: Literal["system", "user", "assistant"]
     content: str | list[ContentBlock]
 
@@ -70,7 +70,7 @@ class OutputConfig(Struct, frozen=True):
 
 
 class MessagesBody(Body, frozen=True, kw_only=True):
-    messages: list[Turn]
+    messages: list[AnthropicMessage]
     system: str | list[RequestPart] | None = None
     max_tokens: Positive | None = None
     stop_sequences: Stops | None = None

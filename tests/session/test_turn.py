@@ -12,7 +12,7 @@ from localchat.messages import Done, Notice, Text
 from localchat.session import marks
 from localchat.session.turn import Accepted, Retry, Send, Turn
 from tests.engines import words
-from tests.scripted import set_script
+from tests.scripted import scripted_model, set_script
 
 
 def run(session, intent):
@@ -149,6 +149,16 @@ def test_marks_stay_on_their_messages_when_the_system_prompt_changes(open_sessio
     for has_system in True, False:
         assert 0 in marks.recalled(stats, branch, has_system)
         assert min(marks.dropped(stats, branch, has_system), default=0) == 0
+
+
+def test_a_loop_is_ended_and_the_user_is_told(open_session, store, tmp_path, monkeypatch):
+    model = scripted_model(tmp_path / "looping", replies={"loop": "ha " * 400}).id
+    session = open_session(model=model)
+    assert "kept repeating itself" in notices(run(session, "loop"))[-1]
+    reply = store.branch(session.state.chat_id)[-1]
+    assert reply.stats.looped and reply.stats.finish_reason == "length" and len(reply.content) < 1200
+    monkeypatch.setenv("LOCALCHAT_STOP_LOOPS", "false")
+    assert run(open_session(model=model), "loop")[-1].usage.completion_tokens > 1200
 
 
 def test_a_notice_about_the_model_is_shown_once_and_one_about_a_reply_each_time(open_session):

@@ -31,6 +31,11 @@ def test_a_reply_with_its_usage(complete):
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens, reply.usage.total_tokens) == (37, 15, 52)
 
 
+def test_a_reply_that_repeats_itself_is_not_ended(openai_client):
+    choice = openai_client.chat.completions.create(model="local-model", messages=user("say:" + "ha " * 400)).choices[0]
+    assert (choice.message.content.count("ha"), choice.finish_reason) == (400, "stop")
+
+
 def test_an_empty_reply_is_not_null(complete):
     assert complete(messages=user("say:")).choices[0].message.content == ""
 
@@ -125,7 +130,7 @@ def test_a_cut_is_stated_in_a_header_the_body_and_the_log(server, stream):
     reply = server.chat("a private filler sentence. " * 400 + "say:ok", stream=stream)
     context = (reply.events[-1] if stream else reply.json)["localchat"]["context"]
     assert reply.content == "ok" and context["window"] == 4096 and context["dropped_chars"] > 6000
-    assert reply.headers["X-Localchat-Truncated"].startswith("To fit the 4,096-token window, shortened 1 message")
+    assert reply.headers["X-Localchat-Truncated"].startswith("To fit the 4,096-token context window, shortened 1")
     assert "X-Localchat-Truncated" not in server.chat("hi", stream=stream).headers
     assert "shortened 1 message" in server.log and "private" not in server.log
 
