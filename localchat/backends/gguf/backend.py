@@ -13,7 +13,7 @@ from localchat.backends.base import Backend, BackendSetup, Logits, Step, split_l
 from localchat.backends.gguf.library import lib, take_errors
 from localchat.backends.gguf.mtp import MtpHead
 from localchat.backends.gguf.own_kernels import own_device
-from localchat.backends.gguf.text import load_weights, read_text
+from localchat.backends.gguf.text import load_weights, metadata, read_text
 from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
 from localchat.errors import EngineError, ModelError
 
@@ -52,7 +52,7 @@ class GgufBackend(Backend):
                 "Try a smaller --window.",
             )
         self._memory = lib.llama_get_memory(self._context)
-        self.can_shift = self.can_rewind and bool(lib.llama_memory_can_shift(self._memory))
+        self.can_shift = self.can_rewind and bool(lib.llama_memory_can_shift(self._memory)) and not _scales_keys(model)
         self._batch = _Batch(self.sequences)
         if setup.mtp:
             try:
@@ -128,6 +128,12 @@ class GgufBackend(Backend):
             self.mtp_head.close()
         lib.llama_free(self._context)
         lib.llama_model_free(self._model)
+
+
+def _scales_keys(model: Any) -> bool:
+    """YaRN and LongRoPE scale each key as they rotate it, and llama.cpp scales it once more with every shift."""
+    scaling = f"{metadata(model, 'general.architecture')}.rope.scaling"
+    return metadata(model, f"{scaling}.type") == "yarn" or float(metadata(model, f"{scaling}.attn_factor") or 1) != 1
 
 
 class _Batch:

@@ -55,11 +55,17 @@ def load_weights(path: Path, params: Any) -> Any:
     return model
 
 
+def metadata(model: Any, key: str) -> str:
+    """A short value, or "" if the file has none."""
+    buffer = ctypes.create_string_buffer(64)
+    found = lib.llama_model_meta_val_str(model, key.encode(), buffer, len(buffer))
+    return buffer.value.decode(errors="replace") if found > 0 else ""
+
+
 def read_text(model: Any) -> ModelText:
     def default(name: str) -> float | None:
-        buffer = ctypes.create_string_buffer(64)
-        found = lib.llama_model_meta_val_str(model, f"general.sampling.{name}".encode(), buffer, len(buffer))
-        return float(buffer.value) if found > 0 else None
+        value = metadata(model, f"general.sampling.{name}")
+        return float(value) if value else None
 
     top_k = default("top_k")
     sampling = Sampling(
