@@ -1,12 +1,14 @@
 """What this machine has, and the choices that follow. Imports neither torch nor llama.cpp."""
 
+import importlib
 import math
 import os
 import platform
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -34,6 +36,10 @@ class Machine:
     total_memory: int
     free_memory: int
     gpu: Gpu | None  # what the machine has, whether or not the installed builds can use it
+
+    def using(self, device: str | None) -> "Machine":
+        """As a model sees it under this `device` setting."""
+        return replace(self, gpu=None) if device == "cpu" else self
 
 
 def detect() -> Machine:
@@ -113,6 +119,18 @@ def cpu_name() -> str:
         return _output(["sysctl", "-n", "machdep.cpu.brand_string"])
     names = [line for line in _read(Path("/proc/cpuinfo")).splitlines() if line.startswith("model name")]
     return names[0].partition(":")[2].strip() if names else platform.processor() or platform.machine()
+
+
+@cache
+def cpu_has_bfloat16() -> bool:
+    """Whether it has instructions for bfloat16 arithmetic."""
+    if sys.platform == "darwin":
+        return _output(["sysctl", "-n", "hw.optional.arm.FEAT_BF16"]) == "1"
+    if flags := _read(Path("/proc/cpuinfo")).split():
+        return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(flags)
+    # Windows does not say, but numpy has asked the CPU.
+    features = getattr(importlib.import_module("numpy._core._multiarray_umath"), "__cpu_features__", {})
+    return bool(features.get("AVX512BF16"))
 
 
 def _performance_cores() -> int:

@@ -152,9 +152,9 @@ def plug_in(patch=setattr):
 
     real_setups, real_open = loading.setups, loading.open_backend
 
-    def setups(model, device):
+    def setups(model, device, parameters=0):
         if not is_scripted(model):
-            return real_setups(model, device)
+            return real_setups(model, device, parameters)
         faulty = json.loads(Path(model.path, "script.txt").read_bytes())["fault"] == "nan"
         return [
             BackendSetup(name) for name in hardware.devices_to_try(device, ["mps"] * faulty + ["cpu"], "the script")

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from localchat import hardware
+from localchat.backends.base import BackendSetup
 from localchat.engine import window
 from localchat.messages import ModelSpec
 
@@ -67,10 +68,12 @@ class LongModel:
 
 
 def chosen(monkeypatch, free, wanted=None):
-    monkeypatch.setattr(window, "footprint", lambda model, draft: LongModel())
+    monkeypatch.setattr(window, "footprint", lambda *_: LongModel())
     monkeypatch.setattr(hardware, "free_memory", lambda: free)
     notices = []
-    return window.choose_window(ModelSpec("m", "/m", "gguf", "q4_0"), None, "cpu", wanted, notices.append), len(notices)
+    return window.choose_window(
+        ModelSpec("m", "/m", "gguf", "q4_0"), None, BackendSetup("cpu"), wanted, notices.append
+    ), len(notices)
 
 
 @pytest.mark.parametrize(("free", "result"), [(64e9, (16_384, 0)), (8e9, (8192, 0)), (5.5e9, (4096, 1))])

@@ -86,6 +86,7 @@ class Backend(ABC):
     can_rewind: bool  # to any length. Otherwise only to 0, or to a checkpoint
     can_shift: bool  # by the model's design; the self-test has the last word
     mtp_head: DraftPredictor | None = None
+    warnings: Sequence[str] = ()  # for the user, about slower paths that the load fell back to
 
     @property
     def sequences(self) -> int:

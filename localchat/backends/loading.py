@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from localchat.backends.torch.embedder import Embedder
 
 
-def setups(model: ModelSpec, device: str) -> list[BackendSetup]:
-    """The ways to load `model`, fastest first and safest last."""
+def setups(model: ModelSpec, device: str, parameters: int = 0) -> list[BackendSetup]:
+    """The ways to load `model`, fastest first and safest last. Its `parameters` matter only for full-size weights."""
     if model.backend == "gguf":
         require_gguf()
         from localchat.backends.gguf.devices import gguf_setups
@@ -22,7 +22,7 @@ def setups(model: ModelSpec, device: str) -> list[BackendSetup]:
         return gguf_setups(device)
     from localchat.backends.torch.devices import torch_setups
 
-    return torch_setups(model, device)
+    return torch_setups(model, device, parameters)
 
 
 def own_kernels(backend: str) -> Kernels:

@@ -1,6 +1,7 @@
 """Opens a model on localchat's own kernels, once they have proved as right and as fast on it as the stock ones."""
 
 import gc
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from msgspec import structs
 
 from localchat.backends import loading
 from localchat.backends.base import Backend, BackendSetup, Logits
-from localchat.backends.kernels.library import UnavailableError
+from localchat.backends.kernels.library import Kernels, UnavailableError
 from localchat.backends.kernels.verdicts import Verdict, find_verdict
 from localchat.backends.limits import MAX_STEP_TOKENS
 from localchat.engine import selftest
@@ -19,6 +20,7 @@ from localchat.messages import ModelSpec, Notice, Progress
 
 Report = Callable[[Progress | Notice], None]
 
+log = logging.getLogger("localchat")
 _UNQUANTIZED = ("full", "f32", "f16", "bf16")
 _TOKENS = 12
 _MAX_KL = 0.1  # at the median token. Rounding gives up to 0.02, and far more at a text's first token
@@ -35,16 +37,13 @@ def open_fastest(
     model: ModelSpec, stock: BackendSetup, window: int, threads: int, report: Report
 ) -> tuple[Backend, BackendSetup]:
     """The model, and the setup that it is on: `stock`, with our kernels if they pass."""
-    try:
-        kernels = (
-            loading.own_kernels(model.backend) if stock.device == "cpu" and model.quant not in _UNQUANTIZED else None
-        )
-    except UnavailableError:  # `doctor` says why
-        kernels = None
+    kernels = _own_kernels(model) if stock.device == "cpu" and model.quant not in _UNQUANTIZED else None
     ours, saved = stock._replace(kernels=kernels), find_verdict(model, kernels) if kernels else None
+    if saved and saved.failure:  # the user was told when it failed
+        log.warning(_on_stock(model, saved.failure))
+        return loading.open_backend(model, stock, window, threads), stock
     if saved or not kernels:
-        setup = stock if saved and saved.failure else ours
-        return loading.open_backend(model, setup, window, threads), setup
+        return loading.open_backend(model, ours, window, threads), ours
 
     report(Progress("checking the kernels"))
     for _ in range(_TRIES):  # the two are timed in turn, so that a busy moment does not decide this
@@ -72,8 +71,20 @@ def open_fastest(
     gc.collect()
     backend = loading.open_backend(model, stock, window, threads)  # if this fails too, they were not at fault
     verdict.save()
-    report(Notice(f"{model.id} runs on the stock kernels. localchat's own are not used, as {verdict.failure}."))
+    report(Notice(_on_stock(model, verdict.failure)))
     return backend, stock
+
+
+def _own_kernels(model: ModelSpec) -> Kernels | None:
+    try:
+        return loading.own_kernels(model.backend)
+    except UnavailableError as error:  # `doctor` says why too
+        log.warning(_on_stock(model, error.reason))
+        return None
+
+
+def _on_stock(model: ModelSpec, reason: str) -> str:
+    return f"{model.id} runs on the stock kernels. localchat's own are not used, as {reason}."
 
 
 def _difference(stock: _Sample, ours: _Sample) -> str:

@@ -40,7 +40,7 @@ def load(model: ModelSpec, options: LoadOptions, report: Report) -> Loaded:
     wants_head = automatic and examine(Path(model.path)).has_mtp_head
 
     def attempt(setup: BackendSetup) -> Loaded:
-        window = choose_window(model, options.draft_model, setup.device, options.window, report)
+        window = choose_window(model, options.draft_model, setup, options.window, report)
         if not wants_head:
             return _load_and_test(model, setup, options, window, threads, report)
         try:
@@ -85,8 +85,12 @@ def _open(
     model: ModelSpec, setup: BackendSetup, options: LoadOptions, window: int, threads: int, report: Report
 ) -> tuple[Backend, BackendSetup]:
     if options.kernels:
-        return open_fastest(model, setup, window, threads, report)
-    return loading.open_backend(model, setup, window, threads), setup
+        backend, setup = open_fastest(model, setup, window, threads, report)
+    else:
+        backend = loading.open_backend(model, setup, window, threads)
+    for warning in backend.warnings:
+        report(Notice(f"{model.id}: {warning}"))
+    return backend, setup
 
 
 def _with_draft(loaded: Loaded, draft: ModelSpec, options: LoadOptions, report: Report) -> Loaded:
@@ -132,7 +136,7 @@ def load_with_fallbacks(
     model: ModelSpec, options: LoadOptions, attempt: Callable[[BackendSetup], T], report: Report
 ) -> T:
     """Try each device and dtype in turn, announcing every fallback."""
-    setups = loading.setups(model, options.device)
+    setups = loading.setups(model, options.device, examine(Path(model.path)).parameters)
     if options.device == "auto" and setups[0].device == "cpu" and (gpu := hardware.find_gpu()):
         report(Notice(f"Running on the CPU: this install cannot use the {gpu.name}. `localchat doctor` says why."))
     for setup, following in zip(setups, [*setups[1:], None], strict=True):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from localchat import hardware
+from localchat.backends.base import BackendSetup
 from localchat.config import folder
 from localchat.messages import ModelSpec, Notice
 from localchat.models.files import write_atomically
@@ -18,9 +19,9 @@ _SPARE_SHARE = 0.5  # a window above the usual one must leave this much free
 
 
 def choose_window(
-    model: ModelSpec, draft: ModelSpec | None, device: str, wanted: int | None, report: Callable[[Notice], None]
+    model: ModelSpec, draft: ModelSpec | None, setup: BackendSetup, wanted: int | None, report: Callable[[Notice], None]
 ) -> int:
-    needs = footprint(model, draft)
+    device, needs = setup.device, footprint(model, draft, setup.device, setup.dtype)
     if wanted:
         if wanted > needs.max_window:
             report(Notice(f"{model.id} was trained for {needs.max_window:,} tokens, so that is its context window."))

@@ -1,12 +1,11 @@
 """How much memory a model takes when loaded, and how large a model fits a machine."""
 
-import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from localchat import hardware
+from localchat.backends.dtypes import dtypes_to_try
 from localchat.backends.limits import DRAFT_WINDOW, MAX_STEP_LOGITS, MAX_STEP_TOKENS, STATEFUL_SEQUENCES
 from localchat.hardware import Machine
 from localchat.messages import ModelSpec
@@ -64,20 +63,24 @@ class MemoryFit:
         return f"{needs}, of {human_size(self.limit)} usable: {self.verdict}"
 
 
-def footprint(model: ModelSpec, draft: ModelSpec | None = None) -> Footprint:
-    own = footprint_of(examine(Path(model.path)))
+def footprint(model: ModelSpec, draft: ModelSpec | None = None, device: str = "auto", dtype: str = "") -> Footprint:
+    """With no `dtype`, in the one that a load on `device` would choose now."""
+    own = footprint_of(examine(Path(model.path)), device, dtype)
     if draft is None:
         return own
     shared = {"gguf": _GGUF_BASE, "torch": _TORCH_BASE}[draft.backend] if draft.backend == model.backend else 0
-    return replace(own, fixed=own.fixed + footprint(draft).total(DRAFT_WINDOW) - shared)
+    return replace(own, fixed=own.fixed + footprint(draft, device=device).total(DRAFT_WINDOW) - shared)
 
 
-def footprint_of(weights: Weights) -> Footprint:
-    return estimate(weights.shape, weights.quant, weights.size, weights.parameters, _this_machine())
+def footprint_of(weights: Weights, device: str = "auto", dtype: str = "") -> Footprint:
+    if not dtype and backend_for(weights.quant) == "torch":
+        device = _default_device() if device == "auto" else device
+        dtype = dtypes_to_try(weights.kind, weights.quant, weights.parameters, device, hardware.free_memory())[0]
+    return estimate(weights.shape, weights.quant, weights.size, weights.parameters, dtype)
 
 
-def estimate(shape: Shape, quant: str, size: int, parameters: int, machine: Machine) -> Footprint:
-    """The peak of a worker whose window is full. `size` is that of the weights on disk."""
+def estimate(shape: Shape, quant: str, size: int, parameters: int, dtype: str = "") -> Footprint:
+    """The peak of a worker whose context window is full. `size` is of the weights on disk, and `dtype` is torch's."""
     activations = MAX_STEP_TOKENS * (3 * shape.feed_forward + 4 * shape.hidden) + MAX_STEP_LOGITS * shape.vocab
     if backend_for(quant) == "gguf":
         states = STATEFUL_SEQUENCES * 4 * shape.state_per_sequence
@@ -88,7 +91,7 @@ def estimate(shape: Shape, quant: str, size: int, parameters: int, machine: Mach
             sliding_per_token=2 * shape.sliding_per_token,
             sliding_tokens=STATEFUL_SEQUENCES * shape.sliding_window + MAX_STEP_TOKENS,
         )
-    width = 4 if _computes_in_float32(quant, parameters, machine) else 2
+    width = 4 if dtype == "float32" else 2
     held = width * parameters if quant == "full" else size
     return Footprint(
         # Measured: with its kernels' copies and its allocator's gaps, torch takes about three times the activations.
@@ -121,20 +124,8 @@ def comfortable_size(machine: Machine) -> int:
     return max(on_cpu, machine.gpu.total_memory * 6 // 10 if machine.gpu else 0)
 
 
-def _computes_in_float32(quant: str, parameters: int, machine: Machine) -> bool:
-    """What backends/torch/devices.py will choose, guessed without importing torch."""
-    if machine.gpu or _cpu_has_bfloat16():
-        return False
-    return quant != "full" or 4 * parameters < 0.6 * machine.total_memory
-
-
 @cache
-def _cpu_has_bfloat16() -> bool:
-    with suppress(OSError):
-        return re.search(r"bf16\b", Path("/proc/cpuinfo").read_text()) is not None
-    return False
-
-
-@cache
-def _this_machine() -> Machine:
-    return hardware.detect()
+def _default_device() -> str:
+    """Asking a GPU's driver is slow."""
+    gpu = hardware.find_gpu()
+    return gpu.device if gpu else "cpu"

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from localchat.backends.dtypes import dtypes_to_try
 from localchat.config import folder
 from localchat.errors import ModelError
 from localchat.hardware import Machine
@@ -94,7 +95,9 @@ def _size_once_quantized(manifest: ModelManifest, quant: str) -> int:
 
 
 def _fit(manifest: ModelManifest, quant: str, size: int, window: int | None, machine: Machine) -> MemoryFit:
-    return check_fit(estimate(manifest.shape, quant, size, manifest.parameters, machine), size, window, machine)
+    device = machine.gpu.device if machine.gpu else "cpu"
+    dtype = dtypes_to_try(manifest.kind, quant, manifest.parameters, device, machine.free_memory)[0]
+    return check_fit(estimate(manifest.shape, quant, size, manifest.parameters, dtype), size, window, machine)
 
 
 def _fitting(manifest: ModelManifest, choices: dict[str, int], window: int | None, machine: Machine) -> dict[str, int]:

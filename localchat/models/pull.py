@@ -102,7 +102,8 @@ def _installed_variant(name: Name) -> Name:
 
 
 def _install(manifest: ModelManifest, quant: str | None, report: Report, force: bool, agree: Agree | None) -> Installed:
-    plan = make_plan(manifest, quant, load_settings().window, hardware.detect())
+    settings = load_settings()
+    plan = make_plan(manifest, quant, settings.window, hardware.detect().using(settings.device))
     current = _up_to_date(plan)
     if current and (plan.needs_quantizing or not plan.download):
         report(Notice(f"{plan.id} is up to date."))

@@ -40,7 +40,7 @@ def check(
     model, source = weights.spec(quant), Path(original.path)
     if model.backend == "gguf":
         run_isolated(f"{__name__}:probe_tokenizer", source, model, phase="checking the tokenizer", report=report)
-    if max(footprint_of(weights).total(TEXT_TOKENS), _REFERENCE_BYTES) > hardware.free_memory():
+    if max(footprint_of(weights, _device()).total(TEXT_TOKENS), _REFERENCE_BYTES) > hardware.free_memory():
         report(Notice("Too little memory is free to compare the result with the original, so its loss is unknown."))
         return None
     measured = measure(original, model, made.parent, report)
@@ -86,9 +86,7 @@ def probe_tokenizer(source: Path, model: ModelSpec, _report: Callable[[Progress]
 
 def compare(model: ModelSpec, tokens: list[int], reference: Path, report: Callable[[Progress], None]) -> QuantQuality:
     """Mean KL(original || model) over the text's positions, and the share at which both favour the same token."""
-    # Unless one is asked for, the CPU: a fault of a GPU or its driver would be blamed on the weights.
-    device = (load_settings().device or "auto").replace("auto", "cpu")
-    backend = loading.open_backend(model, loading.setups(model, device)[0], len(tokens), work_threads())
+    backend = loading.open_backend(model, loading.setups(model, _device())[0], len(tokens), work_threads())
     expected = np.load(reference, mmap_mode="r")
     kl, agreed = 0.0, 0
     for start in range(0, len(tokens), MAX_STEP_LOGITS):
@@ -99,6 +97,11 @@ def compare(model: ModelSpec, tokens: list[int], reference: Path, report: Callab
             kl += float(np.exp(wanted) @ (wanted - got))
             agreed += int(wanted.argmax() == got.argmax())
     return QuantQuality(round(kl / len(tokens), 6), round(agreed / len(tokens), 4))
+
+
+def _device() -> str:
+    """Unless one is asked for, the CPU: a fault of a GPU or its driver would be blamed on the weights."""
+    return (load_settings().device or "auto").replace("auto", "cpu")
 
 
 def _logprobs(row: NDArray[np.floating]) -> NDArray[np.float64]:

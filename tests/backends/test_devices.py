@@ -21,12 +21,14 @@ from tests.engines import Engine
     ],
 )
 def test_devices_and_dtypes_go_from_fastest_to_safest(monkeypatch, tiny, found, fast, free, wanted):
-    monkeypatch.setattr(devices, "probe", lambda: devices.Probe(found, fast, free))
+    monkeypatch.setattr(devices, "probe", lambda: devices.Probe(found, fast))
+    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: "cpu" in fast)
+    monkeypatch.setattr(hardware, "free_memory", lambda: free)
     assert [str(setup) for setup in loading.setups(tiny("llama", "torch"), "auto")] == wanted
 
 
 def test_an_absent_device_is_refused_naming_what_was_found(monkeypatch, tiny):
-    monkeypatch.setattr(devices, "probe", lambda: devices.Probe(["mps", "cpu"], [], 0))
+    monkeypatch.setattr(devices, "probe", lambda: devices.Probe(["mps", "cpu"], []))
     with pytest.raises(ModelError, match=r"cuda was asked for.*found only: mps, cpu"):
         loading.setups(tiny("llama", "torch"), "cuda")
 
@@ -46,7 +48,7 @@ def test_gguf_without_the_extra_gives_the_install_command(monkeypatch, tiny):
 
 
 def test_running_on_the_cpu_beside_an_unusable_gpu_is_announced(monkeypatch, tiny):
-    monkeypatch.setattr(devices, "probe", lambda: devices.Probe(["cpu"], [], 10**9))
+    monkeypatch.setattr(devices, "probe", lambda: devices.Probe(["cpu"], []))
     monkeypatch.setattr(hardware, "find_gpu", lambda: hardware.Gpu("cuda", "RTX 4060", 8 * 10**9, 8 * 10**9))
     assert "cannot use the RTX 4060" in Engine(tiny("llama", "torch")).notices[0].text
 

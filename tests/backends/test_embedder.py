@@ -26,7 +26,7 @@ def bert(tmp_path):
 def embedder(folder, pooling, modules=("Transformer", "Pooling", "Normalize")):
     (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
     (folder / "modules.json").write_text(json.dumps([{"type": f"sentence_transformers.models.{m}"} for m in modules]))
-    return Embedder(folder, BackendSetup("cpu"), 1)
+    return Embedder(folder, BackendSetup("cpu", "float32"), 1)
 
 
 @pytest.mark.parametrize(

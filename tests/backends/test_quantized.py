@@ -8,7 +8,10 @@ from localchat.backends.torch import kernels
 from localchat.backends.torch.matrix import Matrix, rotate
 from localchat.backends.torch.weights import load_model
 from localchat.errors import ModelError
+from localchat.messages import Notice
 from localchat.models.torch.quantizer import quantize_matrix, write_quantized
+from localchat.models.weights import examine
+from tests.engines import Engine
 
 DEVICES = [
     "cpu",
@@ -36,7 +39,9 @@ def test_every_kernel_that_is_chosen_matches_plain_arithmetic(monkeypatch, devic
     choices = [kernels._int_mm] * (bits == 8 and device == "cpu") + choices  # slow without VNNI, but as right
     for first in range(len(choices) + 1):
         monkeypatch.setattr(kernels, "builders", lambda *_, first=first: choices[first:])
-        kernel = kernels.best_kernel(matrix, device, dtype)
+        kernel, builder, _ = kernels.best_kernel(matrix, device, dtype)
+        if shape == (256, 512) and device == "cpu":  # a shape that all of them take, so a fallback means a fault
+            assert builder is [*choices, kernels.plain][first]
         for rows in (1, 5, 40):
             x = randn(rows, shape[1])
             x[:, 5] *= 40
@@ -57,7 +62,47 @@ def test_a_kernel_that_is_silently_wrong_or_missing_is_passed_over(monkeypatch):
 
     monkeypatch.setattr(kernels, "builders", lambda *_: [wrong, wrong_for_many_rows, missing])
     weight, x = randn(64, 64), randn(20, 64)
-    assert error(kernels.best_kernel(quantize_matrix(weight, 8), "cpu", torch.float32)(rotate(x)), x @ weight.T) < 0.02
+    for _ in range(2):  # the second time, from what it remembers
+        kernel, _, rejected = kernels.best_kernel(quantize_matrix(weight, 8), "cpu", torch.float32)
+        assert error(kernel(rotate(x)), x @ weight.T) < 0.02
+        assert rejected["wrong"] == rejected["wrong_for_many_rows"] == "gave wrong results"
+        assert "gone_in_this_version" in rejected["missing"]
+
+
+def fastest_builder(bits):
+    cpu = torch.cpu.get_capabilities()
+    if bits == 4:
+        return "_int4_cpu"
+    return "_int_mm" if cpu.get("avx512_vnni") else "_fbgemm" if cpu.get("avx2") else "_int8_weights"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize("shape", [(192, 576), (576, 1536), (1024, 2048)])
+def test_the_fastest_kernel_that_this_cpu_has_is_chosen(dtype, bits, shape):
+    choice = kernels.best_kernel(quantize_matrix(randn(*shape), bits), "cpu", dtype)
+    assert (choice.builder.__name__, choice.rejected) == (fastest_builder(bits), {})
+
+
+def raise_error(*_):
+    raise RuntimeError("no such instruction")
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize(
+    ("spoil", "told"), [(None, None), (torch.neg, "gave wrong results"), (raise_error, "failed (no such instruction)")]
+)
+def test_the_user_is_told_of_a_kernel_that_was_rejected(tiny, tmp_path, monkeypatch, bits, spoil, told):
+    def broken(*given):
+        return lambda x: spoil(builder(*given)(x))
+
+    name = broken.__name__ = fastest_builder(bits)
+    builder = getattr(kernels, name)
+    monkeypatch.setattr(kernels, name, broken if spoil else builder)
+    write_quantized(Path(tiny("llama", "torch").path), f"int{bits}", tmp_path / "made", lambda progress: None)
+    engine = Engine(examine(tmp_path / "made").spec("tiny"), device="cpu", kernels=False)
+    notice = f"tiny: torch's {name[1:]} kernel {told}, so some layers run on a slower one."
+    assert [event.text for event in engine.notices if isinstance(event, Notice)] == [notice] * bool(spoil)
 
 
 def test_int4_beats_plain_rounding():

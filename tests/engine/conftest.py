@@ -7,7 +7,7 @@ from tests.scripted import plug_in, scripted_model
 @pytest.fixture
 def float32(monkeypatch):
     """torch would compute in bfloat16 on a CPU that has units for it."""
-    monkeypatch.setattr("localchat.backends.torch.devices._BFLOAT16_UNITS", ())
+    monkeypatch.setattr("localchat.hardware.cpu_has_bfloat16", lambda: False)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import torch
 from msgspec import structs
 
 from localchat import client
@@ -72,6 +73,43 @@ def test_they_are_checked_once_and_again_when_the_weights_change(model, slowdown
     assert [CHECKING in engine.notices for engine in (first, second, third)] == [True, False, True]
     assert kernels_of(first) == kernels_of(second) == library.find_kernels().name
     assert why() == ""
+
+
+def test_the_fastest_build_that_this_cpu_runs_passes_and_is_used(model, slowdown):
+    """The other tests skip a build that says it cannot run here, so this one asks torch about the CPU."""
+    cpu = torch.cpu.get_capabilities()
+    needs = {"avx512-vnni": "avx512_vnni", "avx-vnni": "avx_vnni", "avx512": "avx512_bw", "avx2": "avx2"}
+    runnable = [build for build, feature in needs.items() if cpu[feature]]
+    assert list(library.runnable_builds()) == runnable
+    engine = Engine(model, device="cpu")
+    assert (kernels_of(engine), [event for event in engine.notices if isinstance(event, Notice)]) == (runnable[0], [])
+
+
+@pytest.mark.parametrize("model", ["torch"], indirect=True)
+@pytest.mark.parametrize("routine", ["matmul", "attention"])
+def test_a_routine_that_gives_wrong_results_is_caught(model, slowdown, monkeypatch, routine):
+    """Which also shows that torch's layers do call it."""
+    kernels = library.find_kernels()
+    right = getattr(kernels, routine)
+
+    def matmul(matrix, x, out, rows, dtype):  # with the inputs of the step's first token for all of them
+        size = 4 if dtype == library.Dtype.FLOAT32 else 2
+        return all(right(matrix, x, out + row * matrix.rows * size, 1, dtype) for row in range(rows))
+
+    def attention(problem):
+        problem.scale *= -1
+        return right(problem)
+
+    monkeypatch.setattr(kernels, routine, {"matmul": matmul, "attention": attention}[routine])
+    assert_kept_on_stock(model, "their results differ")
+
+
+def test_a_later_load_logs_why_it_does_without_them(model, slowdown, caplog):
+    slowdown[0] = 2
+    Engine(model)
+    caplog.clear()
+    Engine(model)
+    assert "not used, as they took 2.0 times as long" in caplog.text
 
 
 def test_the_setting_turns_them_off(model, monkeypatch):
@@ -154,12 +192,13 @@ def test_another_ggml_is_left_alone(model, slowdown, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "reason"), [("is_x86", "for x86-64"), ("FAILURE", "did not compile"), ("library_path", "do not load")]
 )
-def test_all_works_without_them(model, monkeypatch, name, reason):
+def test_all_works_without_them(model, monkeypatch, caplog, name, reason):
     broken = {"is_x86": lambda: False, "FAILURE": Path(__file__), "library_path": lambda _: Path(__file__)}
     monkeypatch.setattr(library, name, broken[name])
     monkeypatch.setattr(library, "runnable_builds", library.runnable_builds.__wrapped__)
     assert kernels_of(Engine(model)) == "stock"
     assert reason in why()
+    assert reason in caplog.text
 
 
 @pytest.mark.real

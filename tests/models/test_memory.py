@@ -10,8 +10,8 @@ PLAIN = CONFIG | {"num_hidden_layers": 12, "num_attention_heads": 8, "head_dim":
 LAYER = 2 * 8 * 64 * 2  # bytes of 16-bit keys and values for one token
 
 
-def growth(config, machine, start, end):
-    needs = estimate(shape_from_config(config), "q8_0", 10**9, 10**9, machine)
+def growth(config, start, end):
+    needs = estimate(shape_from_config(config), "q8_0", 10**9, 10**9)
     return (needs.total(end) - needs.total(start)) / (end - start)
 
 
@@ -27,18 +27,18 @@ def growth(config, machine, start, end):
         ({"linear_num_value_heads": 4}, 3),
     ],
 )
-def test_a_long_window_costs_only_what_full_attention_layers_keep(machine, changes, layers):
-    assert growth(PLAIN | changes, machine(16), 8192, 16384) == layers * LAYER
-    assert growth({"text_config": PLAIN | changes}, machine(16), 8192, 16384) == layers * LAYER
+def test_a_long_window_costs_only_what_full_attention_layers_keep(changes, layers):
+    assert growth(PLAIN | changes, 8192, 16384) == layers * LAYER
+    assert growth({"text_config": PLAIN | changes}, 8192, 16384) == layers * LAYER
 
 
-def test_sliding_layers_count_until_they_are_full(machine):
-    assert growth(PLAIN | {"sliding_window": 512}, machine(16), 128, 512) == 12 * LAYER
+def test_sliding_layers_count_until_they_are_full():
+    assert growth(PLAIN | {"sliding_window": 512}, 128, 512) == 12 * LAYER
 
 
 def test_with_no_window_given_a_shorter_one_is_accepted(machine):
     small = machine(2)
-    needs = estimate(shape_from_config(PLAIN | {"num_hidden_layers": 48}), "q8_0", 10**9, 10**9, small)
+    needs = estimate(shape_from_config(PLAIN | {"num_hidden_layers": 48}), "q8_0", 10**9, 10**9)
     assert (check_fit(needs, 10**9, None, small).window, check_fit(needs, 10**9, None, small).fits) == (4096, True)
     assert check_fit(needs, 10**9, 8192, small).verdict == "too large"
 

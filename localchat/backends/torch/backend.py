@@ -14,6 +14,7 @@ from localchat.backends.limits import MAX_STEP_LOGITS
 from localchat.backends.torch import batch
 from localchat.backends.torch.cache import get_state, growing_layers, new_cache, set_state
 from localchat.backends.torch.own_kernels import covers_heads
+from localchat.backends.torch.quantized import kernel_warnings
 from localchat.backends.torch.shift import rope_frequencies, shift_layer
 from localchat.backends.torch.weights import load_model, load_text
 
@@ -27,6 +28,7 @@ class TorchBackend(Backend):
         self.window = window
         self._device, self._kernels, self._threads = setup.device, setup.kernels, threads
         self._model: Any = load_model(path, setup.device, getattr(torch, setup.dtype), setup.kernels)
+        self.warnings = kernel_warnings(self._model)
         self.can_batch = batch.prepare(self._model)
         # torch's threads spin after each job, on the cores that our kernels need. Its own attention needs them all.
         self._limits_threads = setup.kernels and self.can_batch and covers_heads(self._model)

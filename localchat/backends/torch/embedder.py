@@ -25,9 +25,8 @@ class Embedder:
         torch.set_num_threads(threads)
         self._device, self._pooling, config = setup.device, _read_pooling(path), read_config(path)
         self._tokenizer = AutoTokenizer.from_pretrained(path, **LOCAL_ONLY)
-        # These models are small, and their users compare vectors across machines.
         self._model = AutoModel.from_pretrained(
-            path, config=config, dtype=torch.float32, use_safetensors=True, **LOCAL_ONLY
+            path, config=config, dtype=getattr(torch, setup.dtype), use_safetensors=True, **LOCAL_ONLY
         ).to(setup.device)
         stated = read_optional_json(path / "sentence_bert_config.json").get("max_seq_length")
         self.window = int(stated or min(self._tokenizer.model_max_length, config.max_position_embeddings))

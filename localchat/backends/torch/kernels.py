@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
 from localchat.backends.torch.matrix import GROUP, Matrix
+from localchat.errors import first_line
 
 Kernel = Callable[[torch.Tensor], torch.Tensor]  # (rows, in) to (rows, out), in the input's dtype
 Builder = Callable[[Matrix, str, torch.dtype], Kernel]
@@ -14,36 +16,46 @@ _MANY_ROWS = 32  # from here on, widening the weights costs less than a kernel t
 _DEQUANTIZED_ROWS = 2048  # of weights at a time
 _CHECKED_ROWS = (1, 3, 16)  # of input: behind one name, torch has other kernels for other counts
 _TOLERANCE = 0.05
-_verdicts: dict[tuple[Builder, tuple[int, int], str, torch.dtype], bool] = {}
+_faults: dict[tuple[Builder, tuple[int, int], str, torch.dtype], str] = {}  # "" for a kernel that passed
 
 # fbgemm is reached through a deprecated corner of torch. When that goes, the next kernel takes over.
 warnings.filterwarnings("ignore", message=".*deprecated", module=__name__)
 
 
-def best_kernel(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+class KernelChoice(NamedTuple):
+    run: Kernel
+    builder: Builder
+    rejected: dict[str, str]  # the faster ones by name, each with what it did, as a clause
+
+
+def best_kernel(matrix: Matrix, device: str, dtype: torch.dtype) -> KernelChoice:
     """Some kernels are silently wrong at some shapes, so each shape's first is checked against plain arithmetic."""
+    rejected: dict[str, str] = {}
     for builder in builders(matrix.bits, device):
         key = builder, matrix.shape, device, dtype
-        if _verdicts.get(key, True):
+        if not _faults.get(key):
             try:
                 kernel = builder(matrix, device, dtype)
-                if _verdicts.get(key) or _is_right(kernel, matrix, device, dtype):
-                    _verdicts[key] = True
-                    return kernel
-            except (AttributeError, RuntimeError):  # not in this build, or not for this shape or device
-                pass
-            _verdicts[key] = False
-    return plain(matrix, device, dtype)
+                if key in _faults or _is_right(kernel, matrix, device, dtype):
+                    _faults[key] = ""
+                    return KernelChoice(kernel, builder, rejected)
+                _faults[key] = "gave wrong results"
+            except (AttributeError, RuntimeError) as error:  # not in this build, or not for this shape or device
+                _faults[key] = f"failed ({first_line(error)})"
+        rejected[builder.__name__.lstrip("_")] = _faults[key]
+    return KernelChoice(plain(matrix, device, dtype), plain, rejected)
 
 
 def builders(bits: int, device: str) -> list[Builder]:
+    """Those that should work here, fastest first."""
     if bits == 4:
         return [_int4_cpu if device == "cpu" else _int4_gpu]
     if device != "cpu":
         return [_int8_weights]
     # `_int_mm` needs no packing, so it loads sooner; without VNNI it is a slow loop.
-    vnni: list[Builder] = [_int_mm] if torch.cpu.get_capabilities().get("avx512_vnni") else []
-    return [*vnni, _fbgemm, _int8_weights]
+    cpu = torch.cpu.get_capabilities()
+    usable: dict[Builder, object] = {_int_mm: cpu.get("avx512_vnni"), _fbgemm: cpu.get("avx2"), _int8_weights: True}
+    return [builder for builder in usable if usable[builder]]
 
 
 def _is_right(kernel: Kernel, matrix: Matrix, device: str, dtype: torch.dtype) -> bool:

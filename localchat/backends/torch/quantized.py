@@ -19,9 +19,9 @@ from localchat.errors import ModelError
 
 
 class QuantizedLinear(nn.Module):
-    def __init__(self, multiply: Kernel, like: Any, blank: torch.Tensor) -> None:
+    def __init__(self, multiply: Kernel, like: Any, blank: torch.Tensor, rejected: dict[str, str]) -> None:
         super().__init__()
-        self.multiply, self.bias = multiply, like.bias
+        self.multiply, self.bias, self.rejected_kernels = multiply, like.bias, rejected
         self.weight = blank  # model code asks it for the dtype and device
         self._biased = like.bias is not None
 
@@ -62,9 +62,11 @@ class _Folder:
         return Matrix(self.tensor(f"{name}.codes"), self.tensor(f"{name}.scales"))
 
 
-def _stock_linear(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
-    kernel = best_kernel(matrix, device, dtype)
-    return lambda x: kernel(rotate(x)).view(*x.shape[:-1], -1)
+def kernel_warnings(model: nn.Module) -> list[str]:
+    """A sentence for each of torch's kernels that some layer had to do without."""
+    layers = [module for module in model.modules() if isinstance(module, QuantizedLinear)]
+    faults = {name: fault for layer in layers for name, fault in layer.rejected_kernels.items()}
+    return [f"torch's {name} kernel {fault}, so some layers run on a slower one." for name, fault in faults.items()]
 
 
 def _release_freed_memory() -> None:
@@ -89,9 +91,10 @@ def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype, ker
             raise ModelError(f"{path} has {name} in another shape than its config.json.", "Quantize the model again.")
         if isinstance(old, nn.Embedding):
             return QuantizedEmbedding(matrix, float(folder.tensor(f"{name}.factor")), blank)
-        return QuantizedLinear(
-            own_linear(kernels, matrix) if kernels else _stock_linear(matrix, device, dtype), old, blank
-        )
+        if kernels:
+            return QuantizedLinear(own_linear(kernels, matrix), old, blank, {})
+        run, _, rejected = best_kernel(matrix, device, dtype)
+        return QuantizedLinear(lambda x: run(rotate(x)).view(*x.shape[:-1], -1), old, blank, rejected)
 
     names = [name for name, _ in model.named_modules() if f"{made['tied'].get(name, name)}.codes" in folder.files]
     # torch packs a matrix on one core. Our own kernels use them all.
