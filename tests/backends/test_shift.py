@@ -115,8 +115,9 @@ def test_llama_cpp_does_not_shift_a_rope_that_scales_its_keys(tmp_path, monkeypa
     with opened(make_model(tmp_path, "llama", rope, "f32", layers=1), own=False) as backend:
         assert not backend.can_shift
         backend.run([Step(0, PROMPT[:40], 150, 0), Step(1, PROMPT[:40], 0, 0)])
+        wanted = next_logits(backend, 1, 40)  # first, as the shift scales every sequence's keys
         backend.shift(0, 0, 150)
-        assert error(next_logits(backend, 0, 40), next_logits(backend, 1, 40)) > 0.1, "llama.cpp can shift these now"
+        assert error(next_logits(backend, 0, 40), wanted) > 0.1, "llama.cpp can shift these now"
 
 
 @every_shift
