@@ -133,6 +133,10 @@ def test_a_split_code_block_is_copied_whole_and_still_ends(opening, margin, sour
     assert code_blocks(opening + block) == [("py", source)]
 
 
+def test_a_repeated_fence_that_reads_as_a_table_loses_nothing(small_chunks):
+    assert squeezed(rows("```a|b\ncode\n" + "-|-\n" * 100 + "\nend")).endswith("end")
+
+
 def test_a_split_table_repeats_its_header(small_chunks):
     shown = rows("| Name | N |\n|-|-|\n" + "".join(f"| row | {n} |\n" for n in range(100)), 31)
     assert [int(row.partition("│")[2]) for row in shown if row.startswith("row")] == list(range(100))

@@ -1,6 +1,6 @@
 """One row of the screen, and the few ways to make rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -71,17 +71,26 @@ def button(label: str, action: str, argument: str = "", style: str = MUTED) -> C
 def wrap(content: Content, width: int) -> list[Line]:
     width = max(width, MIN_WIDTH)
     lines = []
-    for row in content.split(allow_blank=True):
-        row = row.expand_tabs(4)
-        if row.cell_length <= width:
-            lines.append(Line.of(row))
+    for line in _unwrapped(content):
+        if cell_len(line.text) <= width:
+            lines.append(line)
             continue
-        position = 0
+        row, position = line.content, 0
         for number, piece in enumerate(row.wrap(width)):
             found = max(position, row.plain.find(piece.plain, position))
             lines.append(Line.of(piece, row.plain[position:found] if number else "\n"))
             position = found + len(piece)
     return lines
+
+
+def _unwrapped(content: Content) -> Iterator[Line]:
+    """Text in one style, which may be huge, is split as a string: that is several times quicker."""
+    if any(span.start or span.end < len(content) for span in content.spans):
+        yield from (Line.of(row.expand_tabs(4)) for row in content.split(allow_blank=True))
+        return
+    styles = [span.style for span in content.spans]
+    for text in content.plain.expandtabs(4).split("\n"):
+        yield Line(text, tuple(Span(0, len(text), style) for style in styles) if text else (), 0, len(text))
 
 
 def indent(lines: Iterable[Line], margin: Content) -> list[Line]:

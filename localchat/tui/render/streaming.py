@@ -55,14 +55,18 @@ class StreamParser:
                 elif full:
                     final.append(self._split_block(tokens, window))
                 if not full:
-                    return final, Chunk(tokens, self._in_code)
+                    return final, Chunk(tokens, self._continues_code(tokens))
 
     def _parse(self, text: str) -> "list[Token]":
         # Out of its list, a fence may be indented as far as code is.
         return parse(self._repeated + text, indented_code=not self._in_code)
 
+    def _continues_code(self, tokens: "list[Token]") -> bool:
+        """A repeated fence may be read as something else, such as a table's header."""
+        return self._in_code and next((token.type for token in tokens if not token.nesting), "") == "fence"
+
     def _take(self, size: int, tokens: "list[Token]", gap: bool, repeated: str = "", in_code: bool = False) -> Chunk:
-        chunk = Chunk(tokens, self._in_code, in_code, gap)
+        chunk = Chunk(tokens, self._continues_code(tokens), in_code, gap)
         self._budget -= len(_SYMBOL.findall(self._tail, 0, size)) + len(tokens)
         self._tail, self._repeated, self._in_code = self._tail[size:], repeated, in_code
         return chunk
