@@ -8,7 +8,7 @@ _SURROGATES = re.compile("[\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Text that a terminal can only show, never obey. Works one character at a time, so it suits streams."""
+    """Text that a terminal can only show, never obey. Works one character at a time, so it works on streams."""
     return _CONTROLS.sub(_picture, well_formed(text))
 
 
