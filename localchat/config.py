@@ -1,4 +1,4 @@
-"""Folders and settings. A flag beats the environment, which beats config.toml."""
+"""Folders and settings. A flag overrides the environment, which overrides config.toml."""
 
 import bisect
 import os
@@ -85,7 +85,7 @@ class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
         try:
             checked = msgspec.convert(given, Settings, strict=False)
         except msgspec.ValidationError as error:
-            raise UsageError(_explain(error)) from None
+            raise UsageError(*_explain(error)) from None
         return structs.replace(self, **{name: getattr(checked, name) for name in given})
 
     def with_preset(self, name: str | None) -> "Settings":
@@ -93,7 +93,7 @@ class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
             return self
         if name not in self.presets:
             known = f"Choose from: {', '.join(self.presets)}." if self.presets else f"Add [presets.{name}] there."
-            raise UsageError(f"There is no preset {name!r} in {config_path()}.", f"{known}")
+            raise UsageError(f"There is no preset {name!r} in {config_path()}.", known)
         return self.updated(**structs.asdict(self.presets[name]))
 
     def load_options(self) -> LoadOptions:
@@ -125,7 +125,7 @@ def load_settings() -> Settings:
             try:
                 settings = settings.updated(**{name: value})
             except UsageError as error:
-                raise UsageError(f"{variable}={value}: {error}") from None
+                raise UsageError(f"{variable}={value}: {error.cause}", error.hint) from None
     return settings
 
 
@@ -141,15 +141,16 @@ def _read_config(path: Path) -> Settings:
         raise UsageError(f"{path} is over 1 MiB, too large for a settings file.", "Fix or remove it.")
     try:
         source = decode(data) + "\n"
-    except UnreadableError as refusal:
-        raise UsageError(f"Cannot read {path}: {refusal.cause}.", "Fix or remove it.") from None
+    except UnreadableError as error:
+        raise UsageError(f"Cannot read {path}: {error.cause}.", "Fix or remove it.") from None
     try:
         return _parse(source)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{path}, line {_line_of(error, source)}: {_explain(error)}") from None
+        cause, hint = _explain(error)
+        raise UsageError(f"{path}, line {_line_of(error, source)}: {cause}", hint) from None
     except (ValueError, RecursionError) as error:
-        advice = "Write text in a pair of quotes, and a Windows path in 'single' ones."
-        raise UsageError(f"{path} is not valid TOML: {_placed(str(error), source)}.", f"{advice}") from None
+        hint = "Put text in quotes, and a Windows path in 'single' quotes."
+        raise UsageError(f"{path} is not valid TOML: {_with_opening_line(str(error), source)}.", hint) from None
 
 
 def _parse(source: str) -> Settings:
@@ -158,7 +159,7 @@ def _parse(source: str) -> Settings:
     return msgspec.convert(tomllib.loads(source), Settings, strict=False)
 
 
-def _placed(fault: str, source: str) -> str:
+def _with_opening_line(fault: str, source: str) -> str:
     """For a text or a list that is never closed, tomllib names the file's end. This names where it opens."""
     opener = '"""' if "Unterminated" in fault else "'''" if "'''" in fault else "'" if "'" in fault else "["
     line = source.count("\n", 0, source.rfind(opener)) + 1
@@ -180,14 +181,14 @@ def _line_of(fault: msgspec.ValidationError, source: str) -> int:
     return bisect.bisect([line.end() for line in re.finditer("\n", source)], False, key=has_fault) + 1
 
 
-def _explain(error: msgspec.ValidationError) -> str:
-    """It must stand alone: with a wrong setting, `localchat config` fails too."""
+def _explain(error: msgspec.ValidationError) -> tuple[str, str]:
+    """A cause and a hint. They must stand alone: with a wrong setting, `localchat config` fails too."""
     if unknown := re.search("unknown field `(.*?)`", str(error)):
         if unknown[1] in Settings.__struct_fields__:
-            return f"{unknown[1]!r} cannot be in a preset. Move it above the first [table]."
-        return f"{unknown[1]!r} is not a setting. Choose from: {', '.join(Settings.__struct_fields__)}."
+            return f"{unknown[1]!r} cannot be in a preset.", "Move it above the first [table]."
+        return f"{unknown[1]!r} is not a setting.", f"Choose from: {', '.join(Settings.__struct_fields__)}."
     problem, _, place = str(error).replace("`", "").rpartition(" - at ")
     name = place.removesuffix("[...]").rpartition(".")[2]
     problem = problem.replace(" | null", "").replace("enum ", "").replace("object", "table")
-    advice = f"Choose from: {', '.join(_CHOICES[name])}." if name in _CHOICES else "Change or remove it."
-    return f"{name}: {problem[0].lower()}{problem[1:]}. {advice}"
+    hint = f"Choose from: {', '.join(_CHOICES[name])}." if name in _CHOICES else "Change or remove it."
+    return f"{name}: {problem[0].lower()}{problem[1:]}.", hint

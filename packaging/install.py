@@ -1,4 +1,4 @@
-"""Installs localchat with pipx, with the builds of torch and llama.cpp that suit this machine. Needs only Python."""
+"""Installs localchat with pipx, with the builds of torch and llama.cpp for this machine. Needs only Python."""
 
 from __future__ import annotations
 
@@ -51,7 +51,9 @@ def plan(machine: Machine, gguf: bool, reachable: Callable[[str], bool]) -> Plan
     if build and reachable(f"{TORCH_WHEELS}/{build}/torch/"):
         indexes.append(f"{TORCH_WHEELS}/{build}")
     elif build:
-        notes.append(f"torch's {build} wheels cannot be reached, so pip takes its default, which may be several GB.")
+        notes.append(
+            f"torch's {build} wheels cannot be reached, so pip installs the default build, which may be several GB."
+        )
     if not gguf:
         return Plan(indexes, cmake_args, notes)
     if machine.nvidia and machine.toolkit:
@@ -60,7 +62,7 @@ def plan(machine: Machine, gguf: bool, reachable: Callable[[str], bool]) -> Plan
     else:
         build, ready = "metal" if machine.system == "darwin" else "cpu", True
         notes += ["Without the CUDA toolkit, GGUF models will run on the CPU."] * machine.nvidia
-    # Compiled here, llama.cpp uses all that this CPU has, which its ready CPU wheels cannot assume.
+    # Compiled here, llama.cpp uses all that this CPU has, which its prebuilt CPU wheels cannot assume.
     compiles_better = build == "cpu" and machine.system == "linux" and shutil.which("c++")
     if ready and not compiles_better and reachable(f"{LLAMA_WHEELS}/{build}/llama-cpp-python/"):
         indexes.append(f"{LLAMA_WHEELS}/{build}")
@@ -102,8 +104,8 @@ def _pipx(scratch: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gguf", action="store_true", help="add the GGUF backend, which is faster and smaller")
-    parser.add_argument("--ask", metavar="QUESTION", help="then answer this question")
+    parser.add_argument("--gguf", action="store_true", help="add llama.cpp, for faster and smaller GGUF models")
+    parser.add_argument("--ask", metavar="QUESTION", help="answer this question after installing")
     options = parser.parse_args()
     if sys.version_info < (3, 11):  # noqa: UP036 (this script is what an older Python meets first)
         sys.exit("localchat needs Python 3.11 or later. Run this script with one.")

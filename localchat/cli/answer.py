@@ -20,7 +20,7 @@ class AnswerView:
         self._status = StatusLine()
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._cut = ""
+        self._cut_notice = ""
         self._open_line = self._ended = False
         self._markdown: LiveMarkdown | None = None
         self._rendered, self._shows_reasoning = is_screen(sys.stdout), is_screen(sys.stderr)
@@ -36,13 +36,13 @@ class AnswerView:
             case Accepted(_, index, warnings):
                 self._question_index = index
                 for warning in warnings:
-                    self._tell(warning)
+                    self._notice(warning)
             case Text(text):
                 if not self._text:
                     self._end_output_block()
                 self._text.append(text)
                 if not self._as_json:
-                    self._answer(printable(text))
+                    self._write_answer(printable(text))
             case Reasoning(text):
                 self._reasoning.append(text)
                 if self._shows_reasoning:
@@ -52,11 +52,11 @@ class AnswerView:
             case Progress() if not (self._text or self._reasoning):
                 self._status.show(event)
             case Notice(text):
-                self._tell(text)
-            case Context() if event.cut and event.describe() != self._cut:
-                self._cut = event.describe()
-                partly_read = self._question_index in event.shortened
-                self._tell(self._cut + " Add --read-all to have the model read all of it." * partly_read)
+                self._notice(text)
+            case Context() if event.cut and event.describe() != self._cut_notice:
+                self._cut_notice = event.describe()
+                question_was_cut = self._question_index in event.shortened
+                self._notice(self._cut_notice + " Add --read-all to process all of it, in parts." * question_was_cut)
             case Done():
                 self._end()
                 if self._as_json:
@@ -85,7 +85,7 @@ class AnswerView:
             "engine": done.engine,
         }
 
-    def _answer(self, text: str) -> None:
+    def _write_answer(self, text: str) -> None:
         if self._rendered and self._markdown is None:
             from localchat.cli.markdown import LiveMarkdown
 
@@ -95,7 +95,7 @@ class AnswerView:
         else:
             print(text, end="", flush=True)
 
-    def _tell(self, text: str) -> None:
+    def _notice(self, text: str) -> None:
         self._end_output_block()
         say(text)
 

@@ -30,17 +30,17 @@ _STDIN_HINT_SECONDS = 2.0
 @click.argument("prompt", nargs=-1)
 @model_option
 @click.option("-f", "--file", "files", multiple=True, metavar="FILE", help="Attach a file or folder. Repeatable.")
-@click.option("-c", "--continue", "resume", is_flag=True, help="Go on with the latest chat.")
+@click.option("-c", "--continue", "resume", is_flag=True, help="Continue the latest chat.")
 @json_option
 @click.option("--schema", metavar="FILE", help="Answer in JSON that matches this JSON Schema.")
 @reply_options
-@click.option("--top-p", type=float, help="Draw from the likeliest tokens that add up to this share.")
-@click.option("--top-k", type=int, metavar="N", help="Draw from this many tokens.")
-@click.option("--min-p", type=float, help="Leave out tokens under this share of the likeliest.")
+@click.option("--top-p", type=float, help="Sample from the top tokens whose probabilities add up to this.")
+@click.option("--top-k", type=int, metavar="N", help="Sample from the N likeliest tokens.")
+@click.option("--min-p", type=float, help="Skip tokens below this fraction of the top token's probability.")
 @click.option("--stop", multiple=True, metavar="TEXT", help="End the reply before this text. Repeatable.")
 @truncation_option
-@click.option("--read-all", is_flag=True, help="Read all of a long input, part by part, instead of cutting it.")
-@click.option("--no-save", is_flag=True, help="Keep nothing of this question on disk.")
+@click.option("--read-all", is_flag=True, help="Process a long input in parts instead of cutting it.")
+@click.option("--no-save", is_flag=True, help="Save neither the chat nor its KV cache.")
 @load_options
 def ask(
     prompt: tuple[str, ...],
@@ -54,13 +54,21 @@ def ask(
     no_save: bool,
     **flags: Any,
 ) -> None:
-    """Answer one question. Piped text joins it."""
+    """Answer one question. Text piped to stdin is put before the question.
+
+    \b
+    Examples:
+      localchat ask "Why is the sky blue?"
+      localchat ask -c "And sunsets?"
+      localchat ask -f notes.txt "What is due on Friday?"
+      git log -3 | localchat ask "Summarize these commits."
+    """
     defaults = load_settings()
     given = Settings(presets=defaults.presets).with_preset(preset).updated(**flags)
     json_schema = _read_schema(schema)
     typed, documents = well_formed(" ".join(prompt)), _read_inputs(files)
     if not (typed.strip() or documents):
-        raise UsageError("There is no question.", 'Try: localchat ask "Why is the sky blue?"')
+        raise UsageError("No question was given.", 'Try: localchat ask "Why is the sky blue?"')
     rewrite = _read_all(typed, documents) if read_all else None
     with ExitStack() as stack:
         # Only now that stdin has closed: in a pipeline, the `ask` before this one has then saved its turn.
@@ -101,7 +109,7 @@ def _read_schema(path: str | None) -> dict[str, Any] | None:
     try:
         schema = json.loads(read_path(path).text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.", "Fix that line.") from None
+        raise InputError(f"{path} is not valid JSON: {error}.", "Fix the file and try again.") from None
     if not isinstance(schema, dict):
         raise InputError(f"{path} is not a JSON Schema.", 'It should be an object, such as {"type": "string"}.')
     return schema

@@ -1,4 +1,4 @@
-"""`doctor`: what this machine has, what the installed builds can use of it, and how to mend the difference."""
+"""`doctor`: what this machine has, what the installed builds can use of it, and how to fix the difference."""
 
 import os
 import platform
@@ -33,7 +33,7 @@ class Finding(NamedTuple):
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    """Check this machine and this install. Exits 1 if something needs mending."""
+    """Check the hardware and the installation. Exits with 1 if it finds a problem."""
     from localchat.models.isolated import run_isolated
 
     machine = hardware.detect()
@@ -60,7 +60,7 @@ def doctor(as_json: bool) -> None:
 
 
 def kernels_in_use(builds: dict[str, Build]) -> tuple[str, list[str]]:
-    """What quantized models run on here, and a sentence for each engine or model that does without our kernels."""
+    """What quantized models run on here, and a sentence for each engine or model that cannot use our kernels."""
     from localchat.backends.kernels.library import find_kernels
     from localchat.backends.kernels.verdicts import failures, verdicts_folder
 
@@ -108,7 +108,10 @@ def build_problems(machine: Machine, builds: dict[str, Build]) -> Iterator[Findi
             flag = _CMAKE_FLAGS[gpu.device]
             setting = f'$env:CMAKE_ARGS="{flag}";' if sys.platform == "win32" else f"CMAKE_ARGS={flag}"
             toolkit = ", with the CUDA toolkit installed" * (gpu.device == "cuda")
-            yield Finding(f"llama.cpp was built without the {gpu.name}. Rebuild it{toolkit}:", f"{setting} {reinstall}")
+            yield Finding(
+                f"llama.cpp was built without support for the {gpu.name}. Rebuild it{toolkit}:",
+                f"{setting} {reinstall}",
+            )
         elif gpu.device == "cuda":
             command = install_command(_TORCH, f"--force-reinstall --index-url {_TORCH_CUDA_INDEX}")
             yield Finding(f"torch cannot use the {gpu.name}. Update its driver, and install the CUDA build:", command)
@@ -123,13 +126,13 @@ def _storage_problems() -> Iterator[Finding]:
         try:
             folder(kind).mkdir(mode=0o700, parents=True, exist_ok=True)
             # Not by tempfile, which on Windows tries names for hours in a folder that refuses them.
-            trial = folder(kind) / f"doctor-{os.getpid()}"
+            test_file = folder(kind) / f"doctor-{os.getpid()}"
             try:
-                trial.write_bytes(b"test")
+                test_file.write_bytes(b"test")
             finally:
-                trial.unlink(missing_ok=True)
+                test_file.unlink(missing_ok=True)
         except OSError as error:
-            yield Finding(f"Cannot write in {folder(kind)}: {error.strerror}. Mend that, or set LOCALCHAT_HOME.")
+            yield Finding(f"Cannot write in {folder(kind)}: {error.strerror}. Fix that, or set LOCALCHAT_HOME.")
     try:
         load_settings()
         with ChatStore() as store:

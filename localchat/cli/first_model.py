@@ -31,19 +31,18 @@ def model_to_use(name: str | None) -> ModelSpec:
     with StatusLine() as status:
         if name:
             say(f"{name} is not installed.")
-            model = pull.pull(name, status.show, agree=_agree)
+            model = pull.pull(name, status.show, agree=_confirm_install)
         elif interactive():
             say("No model is installed yet. Looking for the best one for this machine.")
-            model = pull.pull_recommended(status.show, agree=_agree)
+            model = pull.pull_recommended(status.show, agree=_confirm_install)
         else:
-            say(
-                f"No model is installed, so the small {catalog.STARTER} is fetched. `localchat search` has better ones."
-            )
+            say(f"No model is installed. Downloading a small one, {catalog.STARTER}.")
+            say("`localchat search` lists better ones.")
             model = pull.pull(catalog.STARTER, status.show)
     tell_result(model, may_ask=False)
     offer_draft(model, may_ask=interactive())
     return model.spec
 
 
-def _agree(_plan: "Plan") -> bool:
-    return click.confirm("Get it?", default=True, err=True)
+def _confirm_install(_plan: "Plan") -> bool:
+    return click.confirm("Install it?", default=True, err=True)

@@ -32,7 +32,7 @@ COMMANDS = {
 }
 INTERRUPTED = 130
 _CLEAN_UP_SECONDS = 0.6
-_YOUNG_OBJECTS = 50_000
+_GC_THRESHOLD = 50_000
 _COMPLETE = "_LOCALCHAT_COMPLETE"
 
 
@@ -43,11 +43,11 @@ class Interrupted(BaseException):
 def main() -> None:
     signal.signal(signal.SIGINT, _interrupt)
     # Imports make many objects and no garbage. Looking through them, now and at the exit, would slow every command.
-    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.set_threshold(_GC_THRESHOLD)
     try:
         status = _run()
     except Interrupted:
-        _leave(INTERRUPTED)
+        _exit_now(INTERRUPTED)
     gc.freeze()
     sys.exit(status)
 
@@ -61,7 +61,7 @@ def _interrupt(_signal: int, _frame: FrameType | None) -> None:
     raise Interrupted
 
 
-def _leave(status: int) -> None:
+def _exit_now(status: int) -> None:
     """Exit without waiting for threads, or flushing again what could not be written."""
     os._exit(status)
 
@@ -97,10 +97,10 @@ def _run() -> int:
         return 1
     except OSError as error:
         if reader_left(error):
-            _leave(0)  # a reader such as `head` has all that it wants
+            _exit_now(0)  # a reader such as `head` has all that it wants
         place = f"{error.filename}: " if error.filename else ""
         say(f"Error: {place}{error.strerror or error}. Check the free space and permissions there, then try again.")
-        _leave(1)
+        _exit_now(1)
     return 0
 
 
@@ -124,12 +124,19 @@ def _group() -> Any:
     @click.group(cls=LazyGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
     @model_option
     @click.option("-c", "--continue", "resume", is_flag=True, help="Open the latest chat.")
-    @click.option("--chat", metavar="ID", help="Open this chat.")
+    @click.option("--chat", metavar="ID", help="Open the chat with this id, as `localchat chats` lists it.")
     @load_options
     @click.version_option(__version__, prog_name="localchat")
     @click.pass_context
     def localchat(context: click.Context, /, resume: bool, chat: str | None, **flags: Any) -> None:
-        """Run a language model on this machine. With no command, open the chat app."""
+        """Run a language model on this machine. With no command, open the chat app.
+
+        \b
+        Examples:
+          localchat
+          localchat ask "Why is the sky blue?"
+          localchat ask --help
+        """
         if context.invoked_subcommand is None:
             from localchat.cli.tui import open_tui
 

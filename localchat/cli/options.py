@@ -9,13 +9,15 @@ from localchat.messages import Device, Truncation
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-model_option = click.option("-m", "--model", help="A catalog name, Hugging Face id, folder or .gguf file, with :QUANT.")
+model_option = click.option(
+    "-m", "--model", help="A catalog name, Hugging Face id, folder or .gguf file. Add :QUANT to pick a variant."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option("--device", type=click.Choice(get_args(Device)), help="Where the model runs.")
-window_option = click.option("--window", type=int, metavar="N", help="Tokens that the model can see at once.")
-threads_option = click.option("--threads", type=int, metavar="N", help="CPU threads.")
+window_option = click.option("--window", type=int, metavar="N", help="The context window, in tokens.")
+threads_option = click.option("--threads", type=int, metavar="N", help="The number of CPU threads.")
 truncation_option = click.option(
-    "--truncation", type=click.Choice(get_args(Truncation)), help="What to do with a prompt that is too long."
+    "--truncation", type=click.Choice(get_args(Truncation)), help="How to cut a prompt that exceeds the context window."
 )
 
 
@@ -32,10 +34,10 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 load_options = together(device_option, window_option, threads_option)
 reply_options = together(
-    click.option("-s", "--system", help="The system text."),
-    click.option("-p", "--preset", help="A preset from config.toml."),
-    click.option("--max-tokens", type=int, metavar="N", help="The longest reply."),
+    click.option("-s", "--system", help="The system prompt."),
+    click.option("-p", "--preset", help="Use a preset from config.toml."),
+    click.option("--max-tokens", type=int, metavar="N", help="End the reply after this many tokens."),
     click.option("--think/--no-think", default=None, help="Let a reasoning model think first."),
-    click.option("--seed", type=int, help="Makes sampling repeatable."),
-    click.option("--temperature", type=float, help="0 always takes the likeliest token."),
+    click.option("--seed", type=int, help="The random seed, to make sampling repeatable."),
+    click.option("--temperature", type=float, help="Sampling temperature. 0 always picks the likeliest token."),
 )

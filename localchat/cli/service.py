@@ -15,7 +15,7 @@ from localchat.text import human_size, human_time, plural
 @click.command()
 @json_option
 def ps(as_json: bool) -> None:
-    """Show the service and the models that it has loaded."""
+    """Show the background service and its loaded models."""
     status = client.status()
     if as_json:
         service = status and {
@@ -57,7 +57,7 @@ def _row(model: LoadedModel) -> tuple[str, ...]:
 
 @click.command()
 def stop() -> None:
-    """Unload every model and end the service."""
+    """Unload every model and end the background service."""
     if (outcome := client.stop()) == "killed":
         say("The service did not answer, so it was killed, with its workers.")
     else:

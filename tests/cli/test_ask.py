@@ -121,7 +121,7 @@ def test_a_schema_is_enforced(scripted, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status", "complaint"),
     [
-        ([], 2, "There is no question"),
+        ([], 2, "No question was given"),
         (["-c", "hi"], 2, "no chat to continue"),
         (["--temperature", "-1", "hi"], 2, "temperature"),
         (["--window", "5", "hi"], 2, "window"),
