@@ -93,7 +93,9 @@ def test_the_head_drafts_unless_it_is_turned_off_and_changes_no_reply(headed):
 
 @pytest.mark.parametrize("method", ["__init__", "start"])
 def test_the_model_runs_without_a_head_that_fails(headed, monkeypatch, method):
-    monkeypatch.setattr(f"localchat.backends.gguf.mtp.MtpHead.{method}", Mock(side_effect=EngineError("no such layer")))
+    monkeypatch.setattr(
+        f"localchat.backends.gguf.mtp.MtpHead.{method}", Mock(side_effect=EngineError("no such layer."))
+    )
     engine = Engine(headed.spec)
     assert engine.ask("hello", max_tokens=2).done.engine.draft_model is None
     assert Notice("headed runs without its MTP head, which failed: no such layer.") in engine.notices
