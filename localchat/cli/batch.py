@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from localchat.cli.jobs import OUT, finished, model_job_options, tally
+from localchat.cli.jobs import OUT, model_job_options, row_counts, run_job
 from localchat.cli.options import truncation_option
 from localchat.cli.terminal import StatusLine, print_json, say
 from localchat.config import load_settings
@@ -20,7 +20,11 @@ from localchat.text import plural
 def batch(source: str, out: Path, preset: str | None, concurrency: int, as_json: bool, **flags: Any) -> None:
     """Answer every line of a JSONL file.
 
-    A line is {"prompt": "..."}, or a request in OpenAI's batch format. The same command resumes a stopped job.
+    A line is {"prompt": "..."}, or a request in OpenAI's batch format. To resume a stopped job, run the same command.
+
+    \b
+    Example:
+      localchat batch prompts.jsonl -o answers.jsonl --max-tokens 50
     """
     from localchat.cli.first_model import model_to_use
     from localchat.jobs.batch import BatchJob, model_named_in
@@ -31,8 +35,8 @@ def batch(source: str, out: Path, preset: str | None, concurrency: int, as_json:
         named = model_named_in(rows)
         model = named if named and not flags["model"] else model_to_use(settings.model)
         job = BatchJob(rows, model, settings, concurrency, status.show)
-        with finished(job, out, rows.paths, status) as (runner, _):
+        with run_job(job, out, rows.paths, status) as (runner, _):
             if job.cut:
-                say(f"{plural(job.cut, 'prompt')} had to be cut to fit the window. Each row's `context` says how.")
+                say(f"{plural(job.cut, 'prompt')} had to be cut to fit the context window. See each row's `context`.")
             if as_json:
-                print_json(tally(runner, out))
+                print_json(row_counts(runner, out))

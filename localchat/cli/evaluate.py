@@ -12,7 +12,7 @@ import msgspec
 from localchat import __version__
 from localchat.cli.first_model import model_to_use
 from localchat.cli.heat_map import print_heat_map
-from localchat.cli.jobs import OUT, finished, model_job_options, tally
+from localchat.cli.jobs import OUT, model_job_options, row_counts, run_job
 from localchat.cli.options import truncation_option
 from localchat.cli.terminal import StatusLine, print_json, print_table, say
 from localchat.config import folder, load_settings
@@ -46,17 +46,19 @@ def evaluate() -> None:
     "--lengths",
     type=_numbers(64, 4_000_000),
     metavar="N,...",
-    help="Text lengths in tokens. Default: 0.5, 2, 4 and 10 windows.",
+    help="Text lengths in tokens. Default: 0.5, 2, 4 and 10 times the context window.",
 )
 @click.option(
     "--depths",
     type=_numbers(0, 100),
     metavar="N,...",
     default="0,25,50,75,100",
-    help="The fact's depths in percent. Default: 0,25,50,75,100.",
+    help="Where to hide the fact, in percent of the text. Default: 0,25,50,75,100.",
 )
 @click.option("--trials", type=click.IntRange(1, 100), default=1, metavar="N", help="Texts for each cell. Default: 1.")
-@click.option("--truncation", "mode", type=click.Choice(get_args(Truncation)), help="Only this mode, not all three.")
+@click.option(
+    "--truncation", "mode", type=click.Choice(get_args(Truncation)), help="Test one mode. Default: all three."
+)
 @out_option
 @model_job_options
 def needle(
@@ -70,7 +72,14 @@ def needle(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Map a model's recall of one fact, by the text's length and the fact's depth."""
+    """Test whether a model finds a fact hidden in a long text.
+
+    It prints a grid of results, by the text's length and the fact's depth in it.
+
+    \b
+    Example:
+      localchat eval needle -m smollm2-360m --window 512 --lengths 256,1024
+    """
     from localchat.jobs.needle import Needle
 
     settings = load_settings().with_preset(preset).updated(**flags)
@@ -78,11 +87,11 @@ def needle(
         job = Needle(model_to_use(settings.model), settings, concurrency, status.show)
         window = job.ready.window
     job.plan([mode] if mode else get_args(Truncation), lengths or [], depths, trials)
-    out = out or _own_file("needle", job, trials, job.start())
-    with finished(job, out, [], status) as (runner, journal):
+    out = out or _default_out("needle", job, trials, job.start())
+    with run_job(job, out, [], status) as (runner, journal):
         cells = job.score(journal)
         if as_json:
-            print_json({"model": job.model.id, "window": window, **tally(runner, out), "cells": cells})
+            print_json({"model": job.model.id, "window": window, **row_counts(runner, out), "cells": cells})
         else:
             print_heat_map(cells, window)
 
@@ -90,7 +99,7 @@ def needle(
 @evaluate.command()
 @click.argument("file")
 @click.option("--cot", is_flag=True, help="Have the model reason step by step before it answers.")
-@click.option("--no-context", is_flag=True, help="Ask without the text, to see what the model knows or guesses.")
+@click.option("--no-context", is_flag=True, help="Leave out the text, to score the questions alone.")
 @out_option
 @truncation_option
 @model_job_options
@@ -114,12 +123,12 @@ def longbench(
         job = LongBench(
             rows, model_to_use(settings.model), settings, concurrency, status.show, cot=cot, with_context=not no_context
         )
-        out = out or _own_file("longbench", job, os.path.realpath(file) if rows.paths else first and first.digest())
-        with finished(job, out, rows.paths, status) as (runner, journal):
+        out = out or _default_out("longbench", job, os.path.realpath(file) if rows.paths else first and first.digest())
+        with run_job(job, out, rows.paths, status) as (runner, journal):
             overall, groups = job.score(journal)
             if as_json:
                 scores = {group: {name: _as_json(s) for name, s in named.items()} for group, named in groups.items()}
-                print_json({"model": job.model.id, **tally(runner, out), "overall": _as_json(overall), **scores})
+                print_json({"model": job.model.id, **row_counts(runner, out), "overall": _as_json(overall), **scores})
             else:
                 parts = [(f"{group}: {name}", s) for group, named in groups.items() for name, s in named.items()]
                 header = ("", "ACCURACY", "CORRECT", "NO LETTER", "FAILED")
@@ -127,8 +136,8 @@ def longbench(
             say("The prompts are localchat's own, so these scores do not compare exactly with published ones.")
 
 
-def _own_file(name: str, job: "ModelJob", *more: object) -> Path:
-    """Named by all that the results depend on, so that the same command finds it again."""
+def _default_out(name: str, job: "ModelJob", *more: object) -> Path:
+    """Its name hashes all that the results depend on, so that the same command finds it again."""
     digest = hashlib.sha256(ascii((__version__, job.settings, job.user_settings.window, more)).encode()).hexdigest()
     path = folder("data") / "evals" / f"{name}-{digest[:12]}.jsonl"
     folder("data").mkdir(mode=0o700, parents=True, exist_ok=True)

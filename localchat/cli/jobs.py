@@ -22,7 +22,7 @@ model_job_options = together(
     model_option,
     reply_options,
     click.option(
-        "--concurrency", type=click.IntRange(1, 256), default=8, metavar="N", help="Rows at once. Default: 8."
+        "--concurrency", type=click.IntRange(1, 256), default=8, metavar="N", help="Rows to run at once. Default: 8."
     ),
     load_options,
     json_option,
@@ -30,7 +30,7 @@ model_job_options = together(
 
 
 @contextmanager
-def finished(job: "Job", out: Path, inputs: list[Path], status: StatusLine) -> Iterator[tuple["Runner", "Journal"]]:
+def run_job(job: "Job", out: Path, inputs: list[Path], status: StatusLine) -> Iterator[tuple["Runner", "Journal"]]:
     """Run a job, let the caller show its results, and then fail if any row did."""
     from localchat.jobs.journal import Journal
     from localchat.jobs.runner import Runner
@@ -52,5 +52,5 @@ def finished(job: "Job", out: Path, inputs: list[Path], status: StatusLine) -> I
     say(f"{plural(runner.total, 'row')} {'already ' * (runner.resumed == runner.total)}done, in {out}.")
 
 
-def tally(runner: "Runner", out: Path) -> dict[str, Any]:
+def row_counts(runner: "Runner", out: Path) -> dict[str, Any]:
     return {"rows": runner.total, "done": runner.done, "failed": runner.failed, "out": well_formed(str(out))}

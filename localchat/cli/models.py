@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _HUB_RESULTS = 15
 _MAX_SEARCH_CHARS = 200
-# By KL: the most that each of these is said of.
+# The highest KL for each description.
 _LOSSES = ((0.02, "hardly any loss"), (0.1, "a small loss"), (0.3, "a noticeable loss"), (float("inf"), "a large loss"))
 
 
@@ -38,7 +38,7 @@ def list_models(as_json: bool) -> None:
     elif models:
         print_table([("MODEL", "SIZE", "BACKEND", "KIND", "MAX WINDOW", "KL", "SOURCE"), *map(_row, models)])
     else:
-        say("No model is installed. `localchat search` shows those that suit this machine.")
+        say("No model is installed. `localchat search` shows those that fit this machine.")
 
 
 @click.command()
@@ -46,7 +46,7 @@ def list_models(as_json: bool) -> None:
 @window_option
 @json_option
 def show(model: str, window: int | None, as_json: bool) -> None:
-    """Show an installed model's size, memory needs and quality."""
+    """Show an installed model's size, memory use and quality."""
     from localchat.models.names import parse
     from localchat.models.resolve import locate
 
@@ -54,7 +54,7 @@ def show(model: str, window: int | None, as_json: bool) -> None:
         raise UsageError(f"{model} runs on another machine.", "See `localchat remote list`.")
     found = locate(parse(model))
     if as_json:
-        print_json(details(found, window))
+        print_json(model_details(found, window))
         return
     rows = [
         ("model", found.record.id),
@@ -64,9 +64,9 @@ def show(model: str, window: int | None, as_json: bool) -> None:
         ("size", human_size(found.size)),
         ("max window", f"{found.max_window:,} tokens"),
         *([("draft model", f"{draft.id}, counted in the memory")] if (draft := _draft(found)) else []),
-        ("memory", _fit(found, window).describe()),
+        ("memory", _memory_fit(found, window).describe()),
     ]
-    print_table([*rows, ("quality", tradeoff(found))] if found.source == "quantized" else rows)
+    print_table([*rows, ("quality", describe_quality(found))] if found.source == "quantized" else rows)
 
 
 @click.command()
@@ -79,7 +79,7 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
     words = " ".join(text).casefold().split()
     if len(" ".join(words)) > _MAX_SEARCH_CHARS:
         raise UsageError(
-            f"A search can be {_MAX_SEARCH_CHARS} characters long.", "Give a few words of the model's name."
+            f"The search text is over {_MAX_SEARCH_CHARS} characters.", "Give a few words of the model's name."
         )
     best = catalog.recommend()[0]
     found: list[dict[str, Any]] = [
@@ -102,7 +102,7 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
         print_json(found + on_hub)
         return
     if found:
-        print_table([("NAME", "DOWNLOAD", "SIZE", "HERE", "TESTED", "ABOUT"), *map(_catalog_row, found)])
+        print_table([("NAME", "DOWNLOAD", "SIZE", "THIS MACHINE", "TESTED", "ABOUT"), *map(_catalog_row, found)])
     if on_hub:
         print(end="\n" if found else "")
         rows = [(hit["id"], hit["format"], f"{hit['downloads']:,}") for hit in on_hub]
@@ -110,15 +110,15 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
     say("Get one with `localchat pull NAME`." if found or on_hub else "Nothing was found. Try fewer words.")
 
 
-def details(model: "Installed", window: int | None = None) -> dict[str, Any]:
+def model_details(model: "Installed", window: int | None = None) -> dict[str, Any]:
     """What `show --json` prints."""
-    fit = _fit(model, window)
+    fit = _memory_fit(model, window)
     return _summary(model) | {
         "memory": {"window": fit.window, "needed": fit.needed, "limit": fit.limit, "fits": fit.fits}
     }
 
 
-def tradeoff(model: "Installed") -> str:
+def describe_quality(model: "Installed") -> str:
     """What quantizing gained and lost, in a sentence."""
     original, measured = model.record.original_size or model.size, model.record.quality
     gained = f"{human_size(model.size)}, {model.size / original:.0%} of the original's {human_size(original)}"
@@ -139,7 +139,7 @@ def _summary(model: "Installed") -> dict[str, Any]:
     }
 
 
-def _fit(model: "Installed", window: int | None) -> "MemoryFit":
+def _memory_fit(model: "Installed", window: int | None) -> "MemoryFit":
     from localchat import hardware
     from localchat.models.memory import check_fit, footprint
 
@@ -162,9 +162,9 @@ def _row(model: "Installed") -> tuple[str, ...]:
 
 
 def _catalog_row(pick: dict[str, Any]) -> tuple[str, ...]:
-    here = "recommended" if pick["recommended"] else "suits" if pick["suits"] else "too heavy"
+    fit = "recommended" if pick["recommended"] else "fits" if pick["suits"] else "slow or too large"
     sizes = human_size(pick["download"]), human_size(pick["size"])
-    return pick["name"], *sizes, here, "yes" if pick["tested"] else "no", pick["about"]
+    return pick["name"], *sizes, fit, "yes" if pick["tested"] else "no", pick["about"]
 
 
 def _search_hub(text: str) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from localchat.cli.models import details, tradeoff
+from localchat.cli.models import describe_quality, model_details
 from localchat.cli.options import json_option, load_options
 from localchat.cli.streams import interactive
 from localchat.cli.terminal import StatusLine, print_json, say
@@ -16,7 +16,7 @@ from localchat.text import human_size, printable
 if TYPE_CHECKING:
     from localchat.models.store import Installed
 
-force_option = click.option("--force", is_flag=True, help="Go on even if it seems too large for the memory or disk.")
+force_option = click.option("--force", is_flag=True, help="Continue even if it may not fit in memory or on disk.")
 
 
 @click.command()
@@ -25,13 +25,18 @@ force_option = click.option("--force", is_flag=True, help="Go on even if it seem
 @load_options
 @json_option
 def pull(model: str, force: bool, as_json: bool, **flags: Any) -> None:
-    """Download a model, and quantize it if need be.
+    """Download a model, and quantize it if needed.
 
     MODEL is a catalog name or a Hugging Face id, with an optional @REVISION and :QUANT.
+
+    \b
+    Examples:
+      localchat pull smollm2-360m
+      localchat pull HuggingFaceTB/SmolLM2-1.7B-Instruct:q4_0
     """
     from localchat.models.pull import pull
 
-    _apply(flags)
+    _export_flags(flags)
     with StatusLine() as status:
         installed = pull(model, status.show, force=force)
     _finish(installed, as_json)
@@ -44,13 +49,17 @@ def pull(model: str, force: bool, as_json: bool, **flags: Any) -> None:
 @load_options
 @json_option
 def quantize(model: str, quant: str, force: bool, as_json: bool, **flags: Any) -> None:
-    """Make smaller weights from a model's full-size ones.
+    """Quantize a model that is already on this machine.
 
-    QUANT is int8 or int4, for torch, or a llama.cpp type such as q8_0, q4_k_m or q4_0.
+    It needs MODEL's full-size weights. QUANT is int8 or int4, for torch, or a llama.cpp type such as q8_0 or q4_0.
+
+    \b
+    Example:
+      localchat quantize smollm2-360m q4_0
     """
     from localchat.models.pull import make
 
-    _apply(flags)
+    _export_flags(flags)
     with StatusLine() as status:
         installed = make(model, quant, status.show, force=force)
     _finish(installed, as_json)
@@ -58,9 +67,9 @@ def quantize(model: str, quant: str, force: bool, as_json: bool, **flags: Any) -
 
 @click.command("rm")
 @click.argument("model")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 def remove(model: str, yes: bool) -> None:
-    """Delete a model that localchat fetched or made."""
+    """Delete a model that localchat downloaded or quantized."""
     from localchat import client
     from localchat.models.remove import plan_removal, remove
 
@@ -81,7 +90,7 @@ def tell_result(model: "Installed", may_ask: bool) -> None:
 
     if model.source != "quantized":
         return
-    say(tradeoff(model))
+    say(describe_quality(model))
     try:
         full = plan_removal(f"{split_tag(model.record.id)[0]}:full")
     except LocalchatError:
@@ -96,20 +105,20 @@ def tell_result(model: "Installed", may_ask: bool) -> None:
 
 
 def offer_draft(model: "Installed", may_ask: bool) -> None:
-    """The catalog's draft model for this one. Its size is shown before the question, and nothing depends on it."""
+    """Offer the catalog's draft model for this one. Declining, or a failed download, does not fail the command."""
     from localchat.models.drafts import missing_draft
     from localchat.models.pull import DeclinedError, pull
 
     settings = load_settings()
     if settings.draft_model != "auto" or not settings.speculate or not (name := missing_draft(model.spec)):
         return
-    later = f"`localchat pull {name}` gets it."
+    later = f"`localchat pull {name}` downloads it."
     say(f"A small draft model would make this one answer faster. {'' if may_ask else later}".strip())
     if not may_ask:
         return
     try:
         with StatusLine() as status:
-            draft = pull(name, status.show, agree=lambda _: click.confirm("Get it too?", default=True, err=True))
+            draft = pull(name, status.show, agree=lambda _: click.confirm("Download it too?", default=True, err=True))
     except DeclinedError:
         say(later)
     except LocalchatError as error:
@@ -118,7 +127,7 @@ def offer_draft(model: "Installed", may_ask: bool) -> None:
         tell_result(draft, may_ask=False)
 
 
-def _apply(flags: dict[str, Any]) -> None:
+def _export_flags(flags: dict[str, Any]) -> None:
     """The work is done in other processes, which read their settings from the environment."""
     load_settings().updated(**flags)
     os.environ.update({f"LOCALCHAT_{name.upper()}": str(value) for name, value in flags.items() if value is not None})
@@ -129,6 +138,6 @@ def _finish(model: "Installed", as_json: bool) -> None:
     tell_result(model, may_ask)
     offer_draft(model, may_ask)
     if as_json:
-        print_json(details(model))
+        print_json(model_details(model))
     else:
         print(printable(model.record.id))

@@ -11,19 +11,28 @@ from localchat.models.remotes import add_remote, list_remotes, remove_remote
 
 @click.group()
 def remote() -> None:
-    """Use engines on other machines, such as vLLM, llama-server or Ollama."""
+    """Use models on other machines. The server may be vLLM, llama-server, Ollama or the like."""
 
 
 @remote.command()
 @click.argument("name")
 @click.argument("url")
-@click.option("--key-env", metavar="VARIABLE", default="", help="The environment variable that holds its key.")
-@click.option("--model", default="", help="What @NAME means, if the server has several models.")
+@click.option("--key-env", metavar="VARIABLE", default="", help="The environment variable that holds its API key.")
+@click.option("--model", default="", help="The model that @NAME uses, if the server has several.")
 @click.option(
-    "--window", type=click.IntRange(MIN_WINDOW, 2**24), metavar="N", help="Its window, if the server does not tell it."
+    "--window",
+    type=click.IntRange(MIN_WINDOW, 2**24),
+    metavar="N",
+    help="Its context window, if the server does not report one.",
 )
 def add(name: str, url: str, key_env: str, model: str, window: int | None) -> None:
-    """Make @NAME a model that runs on the OpenAI-compatible server at URL."""
+    """Add an OpenAI-compatible server, to be used as the model @NAME.
+
+    \b
+    Example:
+      localchat remote add gpu http://gpu-box:8000 --key-env GPU_KEY
+      localchat ask -m @gpu "Why is the sky blue?"
+    """
     added = add_remote(name, url, key_env, model, window)
     say(f"Added {added.id}, at {added.url}. Try it: localchat ask -m {added.id} Hello")
 
@@ -31,7 +40,7 @@ def add(name: str, url: str, key_env: str, model: str, window: int | None) -> No
 @remote.command("list")
 @json_option
 def list_command(as_json: bool) -> None:
-    """Show the remotes."""
+    """List the remotes."""
     remotes = list_remotes()
     if as_json:
         print_json([{name: value or None for name, value in structs.asdict(each).items()} for each in remotes])
@@ -45,5 +54,5 @@ def list_command(as_json: bool) -> None:
 @remote.command()
 @click.argument("name")
 def rm(name: str) -> None:
-    """Forget a remote."""
+    """Remove a remote."""
     say(f"Removed {remove_remote(name).id}.")

@@ -24,17 +24,26 @@ _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
 
 @click.command()
 @model_option
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other address needs --api-key.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="8000 by default; 0 picks one.")
-@click.option("--api-key", envvar=_KEY_VARIABLE, metavar="KEY", help=f"Clients must send it. Also {_KEY_VARIABLE}.")
-@click.option("--alias", "aliases", multiple=True, metavar="NAME=MODEL", help="Another name for a model.")
-@click.option("--allow-origin", "origins", multiple=True, metavar="URL", help="Let this web page use the API.")
+@click.option(
+    "--host", default="127.0.0.1", help="Default: 127.0.0.1. An address that others can reach needs --api-key."
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="Default: 8000. 0 picks a free port."
+)
+@click.option("--api-key", envvar=_KEY_VARIABLE, metavar="KEY", help=f"Require this key. Or set {_KEY_VARIABLE}.")
+@click.option("--alias", "aliases", multiple=True, metavar="NAME=MODEL", help="Give a model a second name. Repeatable.")
+@click.option("--allow-origin", "origins", multiple=True, metavar="URL", help="Allow web pages from URL. Repeatable.")
 @truncation_option
 @load_options
 def serve(
     host: str, port: int, api_key: str | None, aliases: tuple[str, ...], origins: tuple[str, ...], **flags: Any
 ) -> None:
-    """Serve models to other programs, with OpenAI's and Anthropic's APIs."""
+    """Run an OpenAI- and Anthropic-compatible API server.
+
+    \b
+    Example:
+      localchat serve -m smollm2-360m --alias gpt-4o=smollm2-360m
+    """
     from localchat.server.api.listen import is_loopback, listen
 
     settings, host = load_settings().updated(**flags), host.strip("[]")
@@ -44,7 +53,7 @@ def serve(
         raise UsageError(
             f"--host {host} opens the API server to other machines, so it needs a key.", "Add --api-key KEY."
         )
-    names, origins = dict(map(_alias, aliases)), tuple(map(_origin, origins))
+    names, origins = dict(map(_parse_alias, aliases)), tuple(map(_parse_origin, origins))
     listening = listen(host, port)
 
     from localchat.server.api.access import AccessPolicy
@@ -52,14 +61,14 @@ def serve(
     _run(listening, settings, AccessPolicy(api_key, origins, is_loopback(host)), names)
 
 
-def _alias(text: str) -> tuple[str, str]:
+def _parse_alias(text: str) -> tuple[str, str]:
     name, _, model = (part.strip() for part in text.partition("="))
     if not name or not model:
-        raise UsageError(f"{text!r} is not an alias.", "Give --alias NAME=MODEL, such as gpt-4o=smollm3.")
+        raise UsageError(f"{text!r} is not an alias.", "Give --alias NAME=MODEL, such as gpt-4o=smollm3-3b.")
     return name, model
 
 
-def _origin(text: str) -> str:
+def _parse_origin(text: str) -> str:
     origin = text.lower().removesuffix("/")
     if not _ORIGIN.fullmatch(origin):
         raise UsageError(
@@ -68,7 +77,7 @@ def _origin(text: str) -> str:
     return origin
 
 
-def _run(listening: "Listening", settings: Settings, guards: "AccessPolicy", aliases: dict[str, str]) -> None:
+def _run(listening: "Listening", settings: Settings, access: "AccessPolicy", aliases: dict[str, str]) -> None:
     import asyncio
     import signal
 
@@ -76,9 +85,9 @@ def _run(listening: "Listening", settings: Settings, guards: "AccessPolicy", ali
     from localchat.server.singleton import check_not_served
 
     check_not_served()
-    _show_log()
+    _log_to_stderr()
     say(f"Listening at {listening.url}. Requests wait until the model has loaded.")
-    serving, caught = Serving(listening, settings, guards), set()
+    serving, caught = Serving(listening, settings, access), set()
 
     async def main() -> None:
         loop, service = asyncio.get_running_loop(), serving.service
@@ -93,7 +102,8 @@ def _run(listening: "Listening", settings: Settings, guards: "AccessPolicy", ali
             signal.signal(number, handle)
         try:
             await serving.run(
-                lambda: _choose(settings, aliases), lambda models: _announce(models, listening.url, guards.api_key)
+                lambda: _resolve_models(settings, aliases),
+                lambda models: _print_ready(models, listening.url, access.api_key),
             )
         finally:
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -104,7 +114,7 @@ def _run(listening: "Listening", settings: Settings, guards: "AccessPolicy", ali
         raise Interrupted
 
 
-def _show_log() -> None:
+def _log_to_stderr() -> None:
     import logging
 
     class Printable(logging.Formatter):
@@ -117,14 +127,14 @@ def _show_log() -> None:
     logging.getLogger("localchat").setLevel(logging.INFO)
 
 
-def _choose(settings: Settings, aliases: dict[str, str]) -> "ModelRegistry":
+def _resolve_models(settings: Settings, aliases: dict[str, str]) -> "ModelRegistry":
     from localchat.cli.first_model import model_to_use
     from localchat.server.api.registry import ModelRegistry
 
     return ModelRegistry(model_to_use(settings.model), {name: model_to_use(model) for name, model in aliases.items()})
 
 
-def _announce(models: "ModelRegistry", url: str, api_key: str | None) -> None:
+def _print_ready(models: "ModelRegistry", url: str, api_key: str | None) -> None:
     import json
     import shlex
     import subprocess

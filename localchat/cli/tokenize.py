@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from localchat.cli.jobs import OUT, finished, tally
+from localchat.cli.jobs import OUT, row_counts, run_job
 from localchat.cli.options import json_option, model_option, threads_option, window_option
 from localchat.cli.terminal import StatusLine, print_json, print_table
 from localchat.config import load_settings
+from localchat.errors import UsageError
 from localchat.messages import Notice, Progress
 from localchat.text import plural, well_formed
 
@@ -21,9 +22,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @click.option(
-    "-o", "--out", type=OUT, metavar="OUT", help="Take the files as a JSONL data set, and write its ids here."
+    "-o", "--out", type=OUT, metavar="OUT", help="Read the files as a JSONL data set, and write its token ids to OUT."
 )
-@click.option("--field", metavar="NAME", help="With -o: the field that holds each document, if not `text`.")
+@click.option("--field", metavar="NAME", help="With -o, the field that holds each document. Default: text.")
 @model_option
 @window_option
 @threads_option
@@ -31,7 +32,12 @@ if TYPE_CHECKING:
 def tokenize(files: tuple[str, ...], out: Path | None, field: str | None, as_json: bool, **flags: Any) -> None:
     """Count tokens, or tokenize a data set.
 
-    It needs only the model's tokenizer, and uses every core. A FILE of - is stdin.
+    It needs only the model's tokenizer, and uses every core. Give - to read stdin.
+
+    \b
+    Examples:
+      localchat tokenize notes.md -m smollm2-360m
+      localchat tokenize data.jsonl -o ids.jsonl -m smollm2-360m
     """
     from localchat import hardware
     from localchat.jobs.encoder import find_encoder
@@ -39,7 +45,7 @@ def tokenize(files: tuple[str, ...], out: Path | None, field: str | None, as_jso
     from localchat.jobs.tokenize import TokenizeJob
 
     if field is not None and out is None:
-        raise click.UsageError("--field is for a data set. Give -o OUT too.")
+        raise UsageError("--field only applies to a data set.", "Give -o OUT too.")
     settings = load_settings().updated(**flags)
     workers = settings.threads or hardware.usable_cpus()
     with StatusLine() as status:
@@ -49,12 +55,12 @@ def tokenize(files: tuple[str, ...], out: Path | None, field: str | None, as_jso
         return
     with Source(files) as rows:
         job = TokenizeJob(rows, encoder, field or "text", workers)
-        with finished(job, out, rows.paths, status) as (runner, journal):
+        with run_job(job, out, rows.paths, status) as (runner, journal):
             totals = job.totals(journal)
             if as_json:
-                print_json(tally(runner, out) | totals)
+                print_json(row_counts(runner, out) | totals)
             else:
-                over = f"{totals['too_long']:,} too long for the {encoder.window:,}-token window"
+                over = f"{totals['too_long']:,} too long for the {encoder.window:,}-token context window"
                 print(f"{plural(runner.done, 'document')}, {plural(totals['tokens'], 'token')}, {over}")
 
 

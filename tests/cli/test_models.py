@@ -6,7 +6,7 @@ import click
 import pytest
 
 from localchat.cli import first_model
-from localchat.cli.models import details
+from localchat.cli.models import model_details
 from localchat.cli.pull import offer_draft
 from localchat.errors import ModelNotFoundError
 from localchat.models import catalog
@@ -112,7 +112,7 @@ def test_pull_offers_the_draft_model_and_it_is_then_used_and_counted(drafted_fam
         return json.loads(done.stdout)["engine"]["draft_model"], done.stderr
 
     def needed():
-        return details(locate(parse("smollm2-1.7b")))["memory"]["needed"]
+        return model_details(locate(parse("smollm2-1.7b")))["memory"]["needed"]
 
     hint = "`localchat pull smollm2-135m:q8_0`"
     assert hint in run("pull", "smollm2-1.7b").stderr

@@ -82,7 +82,7 @@ class App:
 
     async def _models(self, name: str) -> Json:
         server = self._server
-        registry = await server.directory()
+        registry = await server.registry()
         models = {name: await registry.find(name)} if name else await asyncio.to_thread(registry.listing)
         server.windows |= {model.model: model.ready.window for model in server.service.pool.describe() if model.ready}
         windows = await asyncio.to_thread(lambda: [self._window(model) for model in models.values()])

@@ -99,7 +99,7 @@ class RequestHandler:
         return b"".join(parts)
 
     async def _reply(self, server: ApiServer, adapter: Adapter[Any]) -> None:
-        registry = await server.directory()
+        registry = await server.registry()
         adapter.model = adapter.model or registry.served_id
         model = await registry.find(adapter.model)
         waiting = iter(range(len(adapter.work)))

@@ -25,11 +25,11 @@ class ApiServer:
         self._started = asyncio.Event()
 
     def started(self, outcome: ModelRegistry | LocalchatError) -> None:
-        """Let the requests that came early go on, or fail them."""
+        """Release the requests that waited for startup, or fail them if it failed."""
         self._outcome = self._outcome or outcome
         self._started.set()
 
-    async def directory(self) -> ModelRegistry:
+    async def registry(self) -> ModelRegistry:
         await self._started.wait()
         assert self._outcome
         if isinstance(self._outcome, LocalchatError):

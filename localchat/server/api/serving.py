@@ -1,4 +1,4 @@
-"""The life of `localchat serve`: it answers from the first moment, and "ready" follows a real generation."""
+"""Startup and shutdown of `localchat serve`. It accepts requests at once, and is ready after a real generation."""
 
 import asyncio
 import contextlib
@@ -29,15 +29,15 @@ log = logging.getLogger("localchat")
 
 
 class Serving:
-    def __init__(self, listening: Listening, settings: Settings, guards: AccessPolicy) -> None:
+    def __init__(self, listening: Listening, settings: Settings, access: AccessPolicy) -> None:
         self.service = Service(Pool(settings.idle_minutes * 60, settings.load_options()), listening.url)
         self._api, self._sockets = ApiServer(self.service, settings), listening.sockets
-        self._app = App(self._api, guards)
+        self._app = App(self._api, access)
 
     async def run(self, choose: Callable[[], ModelRegistry], announce: Callable[[ModelRegistry], None]) -> None:
-        """Until the service is stopped. `choose` may ask questions and download, so it gets a thread."""
+        """Run until the service is stopped. `choose` may ask questions and download, so it gets a thread."""
         allow_many_connections()
-        async with self._http() as close_port, contextlib.AsyncExitStack() as stack:
+        async with self._http() as stop_listening, contextlib.AsyncExitStack() as stack:
             try:
                 await first_of(self._start(stack, choose, announce), self.service.until_stopped())
             except LocalchatError as error:
@@ -46,7 +46,7 @@ class Serving:
                 raise
             finally:
                 self._api.started(EngineError("It was stopped."))
-                close_port()  # before `localchat stop` is told that all has ended
+                stop_listening()  # before `localchat stop` is told that all has ended
 
     async def _start(
         self,
@@ -55,12 +55,12 @@ class Serving:
         announce: Callable[[ModelRegistry], None],
     ) -> None:
         self._set_phase("finding the model")
-        directory = await in_thread(choose)
+        registry = await in_thread(choose)
         await stack.enter_async_context(self.service.running(lambda: self._set_phase(_TAKING_OVER)))
-        self._api.loading = directory.served
-        await self._warm_up(directory.served)
-        self._api.started(directory)
-        announce(directory)
+        self._api.loading = registry.served
+        await self._warm_up(registry.served)
+        self._api.started(registry)
+        announce(registry)
         await asyncio.Event().wait()
 
     def _set_phase(self, phase: str) -> None:
@@ -116,7 +116,7 @@ class Serving:
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are the service's to handle."""
+        """Keep uvicorn from handling signals, which is the service's job."""
         yield
 
     def stop_listening(self) -> None:
