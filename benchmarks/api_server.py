@@ -1,6 +1,6 @@
-"""What the port itself costs: the CPU time of `localchat serve`, without its worker's, on the scripted model.
+"""What the API server itself costs: the CPU time of `localchat serve`, without its worker's, on the scripted model.
 
-python -m benchmarks.port
+python -m benchmarks.api_server
 """
 
 import json

@@ -22,4 +22,4 @@ if __name__ == "__main__":
     rounds = [[seconds(command) for command in sys.argv[1:]] for _ in range(ROUNDS + 1)][1:]  # the first warms up
     for index, command in enumerate(sys.argv[1:]):
         own, ratio = median(times[index] for times in rounds), median(times[0] / times[index] for times in rounds)
-        print(f"{own:.3f} s (the first takes {ratio:.2f}x this)  {command[:60]}")
+        print(f"{own:.3f} s (the first command takes {ratio:.2f}x as long)  {command[:60]}")

@@ -98,12 +98,15 @@ def share(work: Work, peak: Work) -> str:
 
 
 def main() -> None:
-    print(f"{hardware.cpu_name()}, {THREADS} threads. A prompt in G multiply-adds a second; 1 and 4 tokens in GB/s.")
+    print(f"{hardware.cpu_name()}, {THREADS} threads. In brackets: the share of the peak.")
+    print("Columns: prefill in G multiply-adds a second, then steps of 1 and 4 tokens in GB/s.")
     for name, kernels in runnable_builds().items():
         kernels.set_threads(THREADS)
         with tempfile.TemporaryDirectory() as folder:
             peak = peaks(name, folder)
-        print(f"\n{name}, at most:", *(f"{median(rate(peak[k]) for _ in range(ROUNDS)):.0f} G {k}" for k in peak))
+        print(
+            f"\n{name}, peak per second:", *(f"{median(rate(peak[k]) for _ in range(ROUNDS)):.0f} G {k}" for k in peak)
+        )
         for kind in BITS:
             steps = (share(matmul(kernels, kind, tokens), peak["bytes"]) for tokens in (1, 4))
             print(f"  {kind:28}", share(matmul(kernels, kind, PROMPT), peak["integers"]), *steps)

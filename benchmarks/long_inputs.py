@@ -64,7 +64,7 @@ def shapes(model: ModelSpec) -> None:
                 tokens = fitter.build(Request((Message("user", message),))).tokens
                 kept.append(wanted.encode() in b"".join(map(tokenizer.piece, tokens)))
         reply, _ = answer(model, message)
-        print(f"{name}: in the prompt {sum(kept)} of {len(kept)}; answered {wanted in reply}: {reply[:60]!r}")
+        print(f"{name}: fact kept in {sum(kept)} of {len(kept)} prompts; answered {wanted in reply}: {reply[:60]!r}")
 
 
 def follow_ups(model: ModelSpec) -> None:
@@ -78,7 +78,8 @@ def follow_ups(model: ModelSpec) -> None:
         chat.append(f"What is the number of the {place}?")
         reply, done = answer(model, *chat)
         chat.append(reply)
-        print(f"{place}: answered {number in reply}, read {done.usage.prompt_tokens - done.usage.cached_tokens} tokens")
+        processed = done.usage.prompt_tokens - done.usage.cached_tokens
+        print(f"{place}: answered {number in reply}, processed {processed} tokens")
 
 
 def huge(model: ModelSpec) -> None:
@@ -89,7 +90,7 @@ def huge(model: ModelSpec) -> None:
         message, started = "".join(text) + "What is the number of the harbour locker?", time.perf_counter()
         reply, done = answer(model, message, max_tokens=16)
         seconds, whole = time.perf_counter() - started, len(open_text(model).tokenizer.encode_text(message))
-        print(f"{whole:,} tokens: {seconds:.1f} s, read {done.usage.prompt_tokens}, answered {'70412' in reply}")
+        print(f"{whole:,} tokens: {seconds:.1f} s, processed {done.usage.prompt_tokens}, answered {'70412' in reply}")
 
 
 def linear(model: ModelSpec) -> None:

@@ -25,17 +25,17 @@ CLIENTS = 16
 ROUNDS = 10
 GOOD = {"answered", "left", "refused", "cut off"}
 _ROUTES = (CHAT, CHAT, "/v1/responses", "/v1/messages")
-_MANNERS = ["whole"] * 6 + ["stream"] * 6 + ["long", "malformed", "leave at once", "leave in mid-reply"]
+_BEHAVIOURS = ["whole"] * 6 + ["stream"] * 6 + ["long", "malformed", "leave at once", "leave in mid-reply"]
 
 
-def body_for(mark: str, manner: str) -> dict[str, Any]:
+def body_for(mark: str, behaviour: str) -> dict[str, Any]:
     """One body that every route can read."""
     form = {"type": "json_schema", "schema": {"const": mark}}
-    messages = user("Some words to fill the window. " * (2000 if manner == "long" else 1) + f'say:"{mark}"')
+    messages = user("Some words to fill the window. " * (2000 if behaviour == "long" else 1) + f'say:"{mark}"')
     return {
-        "messages": 5 if manner == "malformed" else messages,
-        "input": 5 if manner == "malformed" else messages,
-        "stream": manner != "whole",
+        "messages": 5 if behaviour == "malformed" else messages,
+        "input": 5 if behaviour == "malformed" else messages,
+        "stream": behaviour != "whole",
         "response_format": form,
         "text": {"format": form},
         "output_config": {"format": form},
@@ -55,17 +55,17 @@ def text_of(route: str, reply: Reply) -> str | None:
 
 
 def one_request(server: Server, number: int) -> str:
-    chance = random.Random(number)
-    route, manner, mark = chance.choice(_ROUTES), chance.choice(_MANNERS), f"{number}-{chance.randbytes(4).hex()}"
-    if manner.startswith("leave"):
-        connection = server.send(route, body_for(mark, manner))
-        if manner == "leave in mid-reply":
+    rng = random.Random(number)
+    route, behaviour, mark = rng.choice(_ROUTES), rng.choice(_BEHAVIOURS), f"{number}-{rng.randbytes(4).hex()}"
+    if behaviour.startswith("leave"):
+        connection = server.send(route, body_for(mark, behaviour))
+        if behaviour == "leave in mid-reply":
             with connection.getresponse() as response:
                 response.readline()
         connection.close()
         return "left"
-    reply = server.ask(route, body_for(mark, manner))
-    if reply.status == 400 and manner == "malformed" and reply.json["error"]["message"]:
+    reply = server.ask(route, body_for(mark, behaviour))
+    if reply.status == 400 and behaviour == "malformed" and reply.json["error"]["message"]:
         return "refused"
     errors = [event["error"] for event in reply.events or [reply.json] if event.get("error")]
     if errors and reply.status in (200, 503) and "The process that ran" in errors[0]["message"]:

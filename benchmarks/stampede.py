@@ -1,6 +1,6 @@
-"""Sixteen clients start the moment the port opens, each with a message of 120,000 tokens, at a window of 512.
+"""Sixteen clients each send 120,000 tokens as soon as the API server listens. The context window is 512.
 
-python -m benchmarks.stampede WEIGHTS     # a .gguf file or a folder: it runs in a home of its own
+python -m benchmarks.stampede WEIGHTS     # a .gguf file or a folder: it uses a temporary LOCALCHAT_HOME
 """
 
 import json

@@ -84,7 +84,7 @@ def main(folder: str, name: str, rounds: str = "3") -> None:
         best = min if figure.endswith(("_mb", "token_s")) else max
         ratio = median(one["localchat"][figure] / best(one[dtype][figure] for dtype in pools) for one in results)
         medians = {side: round(median(one[side][figure] for one in results), 2) for side in results[0]}
-        print(figure, json.dumps(medians), f"{ratio:.2f}x the better")
+        print(figure, json.dumps(medians), f"{ratio:.2f}x the better stock figure")
     client.stop()
 
 

@@ -83,7 +83,7 @@ def main() -> None:
                 f"  load {stock_s:.1f} s, {our_s:.1f} s ({first_s:.1f} s)\n"
                 f"  peak {stock_gb:.2f} GB, {our_gb:.2f} GB ({first_gb:.2f} GB)\n"
                 f"  KL from float32 {divergence(exact, stock).mean():.4f}, {divergence(exact, ours).mean():.4f}\n"
-                f"  KL from stock: itself in steps of 3 tokens {divergence(stock, stepped).mean():.4f}, "
+                f"  KL from stock in steps of 64 tokens: stock in steps of 3 {divergence(stock, stepped).mean():.4f}, "
                 f"ours {divergence(stock, ours).mean():.4f}",
                 flush=True,
             )

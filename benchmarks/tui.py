@@ -1,4 +1,4 @@
-"""Times the chat app in a pseudo-terminal, in a home of its own.
+"""Times the chat app in a pseudo-terminal, with a temporary LOCALCHAT_HOME.
 
 python benchmarks/tui.py MODEL     # a .gguf file or a folder of weights
 """
@@ -30,7 +30,7 @@ LOCALCHAT = [sys.executable, "-m", "localchat"]
 QUESTION = "Write a long tutorial on Python lists, with headings, bullet points and code."
 REPLY_TOKENS = 256
 IDLE_SECONDS = 10
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 
 
 class App:
@@ -52,7 +52,7 @@ class App:
     def wait_for(self, text: str) -> float:
         """Seconds from the start until `text` was drawn."""
         while text.encode() not in self._output:
-            if time.monotonic() - self._started > PATIENCE_SECONDS:
+            if time.monotonic() - self._started > TIMEOUT_SECONDS:
                 sys.exit(f"The app never showed {text!r}.")
             self.read(1)
         return time.monotonic() - self._started
@@ -126,7 +126,7 @@ def rate_in_app(store: ChatStore) -> float:
     return stats.timings.reply_tok_s
 
 
-def rate_on_port(port: int) -> float:
+def rate_over_api(port: int) -> float:
     messages = [{"role": "user", "content": QUESTION}]
     body = {"model": "timed", "messages": messages, "stream": True, "temperature": 0, "max_tokens": REPLY_TOKENS}
     url, headers = f"http://127.0.0.1:{port}/v1/chat/completions", {"Content-Type": "application/json"}
@@ -137,7 +137,7 @@ def rate_on_port(port: int) -> float:
 
 
 def rates(store: ChatStore, model: str, runs: int) -> tuple[float, float]:
-    """The same greedy reply from one service, in turn to the app and to the port."""
+    """The same greedy reply from one service, in turn to the app and to the API server."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -147,7 +147,7 @@ def rates(store: ChatStore, model: str, runs: int) -> tuple[float, float]:
         try:
             while client.status() is None and server.poll() is None:
                 time.sleep(0.1)
-            pairs = [(rate_in_app(store), rate_on_port(port)) for _ in range(runs)]
+            pairs = [(rate_in_app(store), rate_over_api(port)) for _ in range(runs)]
         finally:
             server.terminate()
     return statistics.median(pair[0] for pair in pairs), statistics.median(pair[1] for pair in pairs)
@@ -187,8 +187,8 @@ def main() -> None:
                 for query in "w", "w0", "w0 w1", "w30", "w15000":
                     seconds = statistics.median(time_to_search(store, query) for _ in runs)
                     print(f"search of 100,000 messages for {query!r}: {seconds:.3f} s")
-                in_app, on_port = rates(store, arguments.model, arguments.runs)
-                print(f"reply: {in_app:.1f} tok/s in the app, {on_port:.1f} on the port ({in_app / on_port:.2f}x)")
+                in_app, over_api = rates(store, arguments.model, arguments.runs)
+                print(f"reply: {in_app:.1f} tok/s in the app, {over_api:.1f} over the API ({in_app / over_api:.2f}x)")
                 print(f"idle: {idle_share():.2%} of a core")
         finally:
             client.stop()

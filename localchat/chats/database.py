@@ -1,4 +1,4 @@
-"""The SQLite file: opening, migrating, transactions, and its errors in our words."""
+"""The SQLite file: opening, migrating, transactions, and translating its errors."""
 
 import os
 import sqlite3
@@ -14,8 +14,8 @@ APPLICATION_ID = int.from_bytes(b"lcht")
 _BUSY_SECONDS = 15.0
 _SMALLEST_PAGE = 512
 # Our statements are sound, so a plain error or a broken constraint means that the tables are not.
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
-_WORDS = "tokenize=\"unicode61 remove_diacritics 2 categories 'L* N* M* So'\""
+_CORRUPTION_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+_FTS_TOKENIZER = "tokenize=\"unicode61 remove_diacritics 2 categories 'L* N* M* So'\""
 
 # Append only: a database's user_version is how many of these it has had.
 MIGRATIONS: list[tuple[str, ...]] = [
@@ -44,8 +44,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX messages_by_chat ON messages (chat)",
         "CREATE TABLE drafts (chat_id TEXT PRIMARY KEY, text TEXT NOT NULL)",
         "CREATE TABLE prompts (id INTEGER PRIMARY KEY, chat_id TEXT NOT NULL, text TEXT NOT NULL)",
-        f"CREATE VIRTUAL TABLE message_words USING fts5 (words, prefix='1 2', {_WORDS})",
-        f"CREATE VIRTUAL TABLE title_words USING fts5 (words, {_WORDS})",
+        f"CREATE VIRTUAL TABLE message_words USING fts5 (words, prefix='1 2', {_FTS_TOKENIZER})",
+        f"CREATE VIRTUAL TABLE title_words USING fts5 (words, {_FTS_TOKENIZER})",
         """CREATE TRIGGER message_deleted AFTER DELETE ON messages BEGIN
             DELETE FROM message_words WHERE rowid = old.id;
         END""",
@@ -65,7 +65,7 @@ class Database:
         self.path = path
         self._lock = threading.RLock()
         self._create_private()
-        with self._explained():
+        with self._translate_errors():
             try:
                 self._open("NORMAL")
             except sqlite3.OperationalError as error:
@@ -82,8 +82,8 @@ class Database:
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """One inside another joins it."""
-        with self._lock, self._explained():
+        """A nested transaction joins the outer one."""
+        with self._lock, self._translate_errors():
             if self._sql.in_transaction:
                 yield self._sql
                 return
@@ -92,12 +92,12 @@ class Database:
                 self._sql.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield self._sql
 
-    def forget_deleted(self) -> None:
+    def purge_deleted(self) -> None:
         """Clear deleted text out of the search index and the write-ahead log, where it would linger."""
         with self.transaction(write=True) as sql:
             for table in ("message_words", "title_words"):
                 sql.execute(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
-        with self._lock, self._explained():
+        with self._lock, self._translate_errors():
             self._sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def damaged(self, cause: object) -> StorageError:
@@ -116,11 +116,11 @@ class Database:
         except OSError as error:
             raise self._unusable(error.strerror) from None
         if 0 < size < _SMALLEST_PAGE:  # SQLite takes some such files for new ones
-            raise self.damaged("it is too short")
+            raise self.damaged("the file is too short")
 
     def _open(self, locking: str) -> None:
         self._sql = sqlite3.connect(
-            _address(self.path), _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            _connection_target(self.path), _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         try:
             self._sql.execute(f"PRAGMA locking_mode = {locking}")
@@ -153,7 +153,7 @@ class Database:
                 "Upgrade localchat.",
             )
         if (tables or version) and (owner != APPLICATION_ID or version < 1):
-            raise self.damaged("it is not localchat's")
+            raise self.damaged("it is not a localchat database")
         return int(version)
 
     def _use_wal(self) -> None:
@@ -169,30 +169,31 @@ class Database:
                 time.sleep(0.01)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except UnicodeDecodeError:  # of SQLite's own message, which quotes the damage
             raise self.damaged("its tables cannot be read") from None
         except sqlite3.Error as error:
-            if _code(error) in _DAMAGE or "decode to UTF-8" in str(error):
+            if _code(error) in _CORRUPTION_CODES or "decode to UTF-8" in str(error):
                 raise self.damaged(str(error)[:80]) from None
             if _code(error) == sqlite3.SQLITE_BUSY:
                 raise StorageError(
-                    f"Another program keeps the chat database {self.path} locked.", "Close it, then try again."
+                    f"The chat database {self.path} is locked by another program.",
+                    "Close that program, then try again.",
                 ) from None
             raise self._unusable(error) from None
 
     def _unusable(self, cause: object) -> StorageError:
         return StorageError(
-            f"Cannot use the chat database {self.path}: {cause}.", "Check the free space and permissions there."
+            f"Cannot use the chat database {self.path}: {cause}.", "Check the free space and permissions of its folder."
         )
 
 
-def _address(path: Path) -> str:
+def _connection_target(path: Path) -> str:
     """Even to read, SQLite makes side files. Where it cannot, and no log is pending, it can do without."""
-    frozen = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
-    return f"{path.absolute().as_uri()}?immutable=1" if frozen else str(path.absolute())
+    read_only = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
+    return f"{path.absolute().as_uri()}?immutable=1" if read_only else str(path.absolute())
 
 
 def _code(error: sqlite3.Error) -> int:

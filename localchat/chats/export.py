@@ -51,11 +51,11 @@ def as_markdown(store: ChatStore, chat: Chat, attachments: bool = True) -> str:
 
 
 def write_new(path: Path, text: str) -> None:
-    """A private file. It never replaces another, and is not left half written."""
+    """Create a file that only the user can read. It never replaces another, and is not left half written."""
     try:
         file = open(path, "xb", opener=owner_only)  # noqa: SIM115
     except FileExistsError:
-        raise UsageError(f"{path} exists already.", "Remove it, or choose another name.") from None
+        raise UsageError(f"{path} already exists.", "Remove it, or choose another name.") from None
     try:
         with file:
             file.write(text.encode())

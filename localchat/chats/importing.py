@@ -16,11 +16,11 @@ from localchat.errors import InputError
 from localchat.wire.openai.messages import ChatMessage
 
 MAX_IMPORT_BYTES = 2**30  # an export holds many inputs
-_FORMATS = "Give a file from `localchat chats export --json`, or a JSON list of OpenAI messages."
+_FORMAT_HINT = "Give a file from `localchat chats export --json`, or a JSON list of OpenAI messages."
 
 
 def parse_chats(text: str, name: str) -> list[ExportedChat]:
-    """All are checked before any is saved."""
+    """Parse and validate every chat, so that a bad file is refused before anything is saved."""
     try:
         values = _json_values(text)
         if values and all(isinstance(value, dict) and "role" in value for value in values):
@@ -29,14 +29,14 @@ def parse_chats(text: str, name: str) -> list[ExportedChat]:
         if not values:
             raise ValueError("it is empty")
     except json.JSONDecodeError as error:
-        raise InputError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}).", _FORMATS) from None
+        raise InputError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}).", _FORMAT_HINT) from None
     except (msgspec.ValidationError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot import {name}: {error}.", _FORMATS) from None
+        raise InputError(f"Cannot import {name}: {error}.", _FORMAT_HINT) from None
     return chats
 
 
 def save_chats(store: ChatStore, chats: list[ExportedChat]) -> list[tuple[Chat, bool]]:
-    """Each chat, and whether it is new. One that is here already is left; one that differs is saved beside it."""
+    """Each chat, and whether it is new. One that is already saved is skipped; one that differs gets a new id."""
     with store.transaction(write=True):
         return [_save(store, chat) for chat in chats]
 
@@ -69,21 +69,21 @@ def _chats(value: Any) -> list[ExportedChat]:
     if isinstance(value, dict) and "format" in value and "messages" not in value:
         if isinstance(version := value.get("version"), int) and version > VERSION:
             raise ValueError(f"it is in format {version}, which needs a newer localchat")
-        return [_checked(chat) for chat in msgspec.convert(value, Export).chats]
+        return [_validated(chat) for chat in msgspec.convert(value, Export).chats]
     messages = value.get("messages") if isinstance(value, dict) else value
     if not messages:
-        raise ValueError("it holds no messages")
+        raise ValueError("it has no messages")
     return [_from_openai(msgspec.convert(messages, list[ChatMessage]))]
 
 
-def _checked(chat: ExportedChat) -> ExportedChat:
+def _validated(chat: ExportedChat) -> ExportedChat:
     seen: set[int | None] = {None}
     for message in chat.messages:
         if message.id in seen or message.parent not in seen:
             raise ValueError(f"message {message.id} of chat {chat.id!r} is repeated, or comes before its parent")
         seen.add(message.id)
     if chat.leaf not in seen:
-        raise ValueError(f"the leaf of chat {chat.id!r} is not one of its messages")
+        raise ValueError(f"the `leaf` of chat {chat.id!r} is not the id of one of its messages")
     return structs.replace(
         chat,
         id=chat.id if re.fullmatch("[0-9a-f]{10}", chat.id) else new_id(),

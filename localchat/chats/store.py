@@ -75,9 +75,11 @@ class ChatStore:
         start = well_formed(chat_id).strip().lower()
         rows = self._rows(list[_ChatRow], f"{_CHATS} WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 2", start, start + "~")
         if not start or not rows:
-            raise ChatNotFoundError(f"There is no chat {chat_id!r}.", "`localchat chats list` shows their ids.")
+            raise ChatNotFoundError(
+                f"There is no chat {chat_id!r}.", "`localchat chats list` shows the ids of your chats."
+            )
         if len(rows) > 1 and rows[0][0] != start:
-            raise ChatNotFoundError(f"The ids of several chats start with {chat_id!r}.", "Give more of the id.")
+            raise ChatNotFoundError(f"Several chats have an id that starts with {chat_id!r}.", "Give more of the id.")
         return self._chat(rows[0])
 
     def chats(self, limit: int | None = None) -> list[Chat]:
@@ -110,7 +112,7 @@ class ChatStore:
             sql.executemany("DELETE FROM chats WHERE id = ?", [(chat_id,) for chat_id in chat_ids])
         for chat_id in filter(None, chat_ids):
             shutil.rmtree(config.disk_cache_folder(chat_id), ignore_errors=True)
-        self._database.forget_deleted()
+        self._database.purge_deleted()
 
     def add(self, chat_id: str, parent: int | None, message: SavedMessage) -> SavedMessage:
         """Save a message and make it the leaf. Under a parent that has a child already, it starts a branch."""
@@ -118,7 +120,15 @@ class ChatStore:
         message = structs.replace(message, content=well_formed(message.content), created=message.created or now)
         with self.transaction(write=True) as sql:
             chat = self.get(chat_id)
-            row = (chat.id, parent, message.created, message.role, message.pinned, _details(message), message.content)
+            row = (
+                chat.id,
+                parent,
+                message.created,
+                message.role,
+                message.pinned,
+                _details_json(message),
+                message.content,
+            )
             added = sql.execute(f"INSERT INTO messages VALUES (NULL, {_NUMBER}, ?, ?, ?, ?, ?, ?)", row).lastrowid
             sql.execute("UPDATE chats SET leaf = ?, updated = ? WHERE id = ?", (added, now, chat.id))
             message = structs.replace(message, id=added, parent=parent)
@@ -131,7 +141,7 @@ class ChatStore:
         """Save the new text and details of a message, unless it was deleted. Its place and its pin stay."""
         message = structs.replace(message, content=well_formed(message.content))
         with self.transaction(write=True) as sql:
-            row = (_details(message), message.content, message.id)
+            row = (_details_json(message), message.content, message.id)
             if sql.execute("UPDATE messages SET details = ?, content = ? WHERE id = ?", row).rowcount:
                 _index(sql, message)
 
@@ -259,8 +269,8 @@ def _json(value: object) -> str:
     return encode_line(value).decode().rstrip()
 
 
-def _details(message: SavedMessage) -> str:
-    """What has no column of its own."""
+def _details_json(message: SavedMessage) -> str:
+    """The fields that have no column of their own."""
     return _json(structs.replace(message, id=0, parent=None, created=0, pinned=False, content="", siblings=()))
 
 

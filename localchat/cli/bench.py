@@ -1,4 +1,4 @@
-"""`bench`."""
+"""`localchat bench`: measure a model's speed and memory."""
 
 from typing import Any
 
@@ -9,25 +9,25 @@ from localchat.cli.options import json_option, load_options, model_option
 from localchat.cli.terminal import StatusLine, print_json, print_table, say
 from localchat.config import load_settings
 
-_USUAL_WORK = ("speed", "edit", "crowd")
+_DEFAULT_WORK = ("speed", "edit", "crowd")
 _LABELS = {
-    "load_s": "load, s",
-    "first_token_s": "first token, s",
-    "prompt_tok_s": "prompt, tokens/s",
+    "load_s": "load time, s",
+    "first_token_s": "time to first token, s",
+    "prompt_tok_s": "prompt processing, tokens/s",
     "reply_tok_s": "reply, tokens/s",
-    "deep_prompt_tok_s": "window three quarters full: prompt, tokens/s",
-    "deep_reply_tok_s": "window three quarters full: reply, tokens/s",
+    "deep_prompt_tok_s": "context window 3/4 full: prompt processing, tokens/s",
+    "deep_reply_tok_s": "context window 3/4 full: reply, tokens/s",
     "chats_tok_s": "whole answers in ordinary chats, tokens/s",
-    "busy_share": "share of the reply rate kept beside a busy core",
+    "busy_share": "share of reply speed kept while a core is busy",
     "edit_tok_s": "reply that repeats the prompt, tokens/s",
-    "crowd_tok_s": "16 clients together, tokens/s",
-    "early_median_s": "long chat: early wait, median, s",
-    "late_mean_s": "long chat: late wait, mean, s",
-    "late_max_s": "long chat: late wait, longest, s",
-    "needles_found": "facts found in ten windows, share",
+    "crowd_tok_s": "16 clients at once, total tokens/s",
+    "early_median_s": "long chat, early turns: median time to first token, s",
+    "late_mean_s": "long chat, late turns: mean time to first token, s",
+    "late_max_s": "long chat, late turns: longest time to first token, s",
+    "needles_found": "share of facts found in a very long message",
     "peak_memory_mb": "peak memory, MB",
     "bandwidth_gb_s": "memory bandwidth, GB/s",
-    "bandwidth_share": "share of it that a reply uses",
+    "bandwidth_share": "share of that bandwidth used by a reply",
 }
 
 
@@ -35,20 +35,38 @@ _LABELS = {
 @model_option
 @click.option(
     "--work",
-    type=click.Choice([*_USUAL_WORK, "deep", "chats", "busy", "longchat", "needle"]),
+    type=click.Choice([*_DEFAULT_WORK, "deep", "chats", "busy", "longchat", "needle"]),
     multiple=True,
-    help="What to time. Repeatable. Without it: speed, edit and crowd.",
+    help="A workload to measure. Repeatable. The default is speed, edit and crowd.",
 )
-@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True, help="Each figure is their median.")
-@click.option("--temperature", type=float, default=0.0, show_default=True)
-@click.option("--url", help="Measure this OpenAI-compatible server too. Give it the same weights and window.")
-@click.option("--url-model", metavar="NAME", help="The model's name there. Without it, the first that it lists.")
+@click.option(
+    "--rounds", type=click.IntRange(1), default=3, show_default=True, help="Report the median of this many runs."
+)
+@click.option("--temperature", type=float, default=0.0, show_default=True, help="The sampling temperature.")
+@click.option("--url", help="Also measure this OpenAI-compatible server. Give it the same weights and context window.")
+@click.option("--url-model", metavar="NAME", help="The model's name on that server. The default is its first.")
 @load_options
 @json_option
 def bench(
     work: tuple[str, ...], rounds: int, url: str | None, url_model: str | None, as_json: bool, **flags: Any
 ) -> None:
-    """Measure a model's speed and memory on this machine."""
+    """Measure a model's speed and memory on this machine.
+
+    \b
+    Workloads:
+      speed     a new prompt of 500 tokens, then a reply of 128
+      edit      a reply that repeats its prompt, as in proofreading
+      crowd     16 clients at once
+      deep      like speed, with the context window three quarters full
+      chats     whole answers to ordinary questions
+      busy      a reply while another program keeps one core busy
+      longchat  the time to first token as a chat outgrows the context window
+      needle    finding a fact in a message ten context windows long
+
+    \b
+    Example:
+      localchat bench -m smollm2-360m --work speed --work deep
+    """
     from localchat.jobs.bench.run import run_bench
     from localchat.jobs.bench.targets import HttpTarget, LocalTarget
     from localchat.models.drafts import options_for
@@ -58,12 +76,12 @@ def bench(
     model = model_to_use(settings.model)
     ours = LocalTarget(model, options_for(model, settings), flags["temperature"])
     with StatusLine() as status:
-        result = run_bench(ours, other, work or _USUAL_WORK, rounds, status.show)
+        result = run_bench(ours, other, work or _DEFAULT_WORK, rounds, status.show)
     if as_json:
         print_json(result)
         return
     engine = result["engine"]
-    setup = f"window {result['window']:,}, threads {result['threads']}, kernels {engine.kernels}"
+    setup = f"context window {result['window']:,}, threads {result['threads']}, kernels {engine.kernels}"
     say(f"{engine.model} on {engine.device}, {setup}, draft model {engine.draft_model or 'none'}")
     columns = [name for name in ("localchat", "other", "ratio") if name in result]
     figures = [figure for figure in _LABELS if figure in result["localchat"]]

@@ -24,11 +24,14 @@ _LIMIT = click.IntRange(1, 2**31)
 
 @click.group()
 def chats() -> None:
-    """List, search, export and remove saved chats."""
+    """List, search, export, import and delete saved chats.
+
+    Wherever a command takes a chat's ID, the start of the ID is enough.
+    """
 
 
 @chats.command("list")
-@click.option("-n", "--limit", type=_LIMIT, metavar="N", help="Only the latest N.")
+@click.option("-n", "--limit", type=_LIMIT, metavar="N", help="List only the latest N chats.")
 @json_option
 def list_chats(limit: int | None, as_json: bool) -> None:
     """List chats, the most recently used first."""
@@ -45,10 +48,19 @@ def list_chats(limit: int | None, as_json: bool) -> None:
 
 @chats.command(context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, required=True)
-@click.option("--limit", type=_LIMIT, default=50, show_default=True, metavar="N", help="At most N chats.")
+@click.option("--limit", type=_LIMIT, default=50, show_default=True, metavar="N", help="Show at most N chats.")
 @json_option
 def search(words: tuple[str, ...], limit: int, as_json: bool) -> None:
-    """Find the chats whose title, or one of whose messages, has all of WORDS."""
+    """Search the titles and messages of all chats.
+
+    A chat matches if its title, or one message, has all of WORDS. Case and accents are ignored, and each word matches
+    the start of a word. Double quotes match a phrase.
+
+    \b
+    Examples:
+      localchat chats search python list
+      localchat chats search '"list comprehension"'
+    """
     with ChatStore() as store:
         hits = store.search(" ".join(words), limit)
     if as_json:
@@ -66,9 +78,12 @@ def search(words: tuple[str, ...], limit: int, as_json: bool) -> None:
 @click.argument("chat_id", metavar="[ID]", required=False)
 @json_option
 def show(chat_id: str | None, as_json: bool) -> None:
-    """Print a chat's current branch. With no ID, the latest chat's. The start of an ID is enough."""
+    """Print a chat as Markdown.
+
+    With no ID, it prints the latest chat. Only the current branch is shown, and attached files are only named.
+    """
     with ChatStore() as store:
-        chat = _latest(store) if chat_id is None else store.get(chat_id)
+        chat = _latest_chat(store) if chat_id is None else store.get(chat_id)
         if as_json:
             print_json(_summary(chat) | {"settings": chat.settings, "messages": store.branch(chat.id)})
         else:
@@ -77,15 +92,28 @@ def show(chat_id: str | None, as_json: bool) -> None:
 
 @chats.command()
 @click.argument("chat_ids", metavar="[ID]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Every chat.")
-@click.option("--format", "kind", type=click.Choice(["markdown", "md", "json"]), help="Else by the output's name.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write a new file.")
+@click.option("--all", "everything", is_flag=True, help="Export every chat.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["markdown", "md", "json"]),
+    help="The default is JSON if the file's name ends in .json, and Markdown otherwise.",
+)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this new file.")
 @json_option
 def export(chat_ids: tuple[str, ...], everything: bool, kind: str | None, output: Path | None, as_json: bool) -> None:
-    """Export chats as Markdown, or as JSON with every branch. With no ID, the latest chat."""
+    """Export chats as Markdown or JSON.
+
+    With no ID, it exports the latest chat. Markdown has the current branch. JSON has every branch, and can be imported.
+
+    \b
+    Examples:
+      localchat chats export 3f9a -o chat.md
+      localchat chats export --all -o backup.json
+    """
     as_json = as_json or kind == "json" or (not kind and output is not None and output.suffix.lower() == ".json")
     with ChatStore() as store:
-        chosen = store.chats() if everything else [store.get(chat_id) for chat_id in chat_ids] or [_latest(store)]
+        chosen = store.chats() if everything else [store.get(chat_id) for chat_id in chat_ids] or [_latest_chat(store)]
         if as_json and output is None:
             print_json(as_export(store, chosen))
             return
@@ -101,8 +129,11 @@ def export(chat_ids: tuple[str, ...], everything: bool, kind: str | None, output
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
 @json_option
 def import_chats(files: tuple[str, ...], as_json: bool) -> None:
-    """Import a JSON export, or a JSON list of OpenAI messages, and print each chat's id. `-` is stdin."""
-    parsed = [chat for name in files for chat in parse_chats(_import_text(name), name)]
+    """Import chats from JSON, and print their IDs.
+
+    FILE is a JSON export from localchat, or a JSON list of OpenAI messages. Give - to read stdin.
+    """
+    parsed = [chat for name in files for chat in parse_chats(_read_import_file(name), name)]
     with ChatStore() as store:
         saved = save_chats(store, parsed)
     if as_json:
@@ -110,25 +141,28 @@ def import_chats(files: tuple[str, ...], as_json: bool) -> None:
     else:
         print_table([(chat.id,) for chat, _ in saved])
     present = sum(not new for _, new in saved)
-    say(f"Imported {plural(len(saved) - present, 'chat')}{f'; {present:,} here already' if present else ''}.")
+    say(f"Imported {plural(len(saved) - present, 'chat')}{f'; skipped {present:,} already saved' if present else ''}.")
 
 
 @chats.command("rm")
 @click.argument("chat_ids", metavar="ID...", nargs=-1, required=True)
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 def remove(chat_ids: tuple[str, ...], yes: bool) -> None:
-    """Delete chats for good, with their disk caches. On a terminal, it asks first."""
+    """Delete chats permanently.
+
+    Their KV caches on disk are deleted too. In a terminal, it asks first.
+    """
     with ChatStore() as store:
-        doomed = {chat.id: chat.title for chat in map(store.get, chat_ids)}
+        titles = {chat.id: chat.title for chat in map(store.get, chat_ids)}
         if interactive() and not yes:
-            say("\n".join(f"{chat_id}  {title}" for chat_id, title in doomed.items()))
-            if not click.confirm(f"Delete {plural(len(doomed), 'chat')}?", err=True):
+            say("\n".join(f"{chat_id}  {title}" for chat_id, title in titles.items()))
+            if not click.confirm(f"Delete {plural(len(titles), 'chat')}?", err=True):
                 return
-        store.delete(*doomed)
-    say(f"Deleted {plural(len(doomed), 'chat')}.")
+        store.delete(*titles)
+    say(f"Deleted {plural(len(titles), 'chat')}.")
 
 
-def _latest(store: ChatStore) -> Chat:
+def _latest_chat(store: ChatStore) -> Chat:
     if chat := store.latest():
         return chat
     raise ChatNotFoundError("There are no chats yet.", "`localchat` or `localchat ask` starts one.")
@@ -143,7 +177,7 @@ def _model_name(chat: Chat) -> str:
     return short_name(chat.settings.model or "")
 
 
-def _import_text(name: str) -> str:
+def _read_import_file(name: str) -> str:
     with reading(name), click.open_file(name, "rb") as file:
         size, data = os.fstat(file.fileno()).st_size, bytearray()
         # One large read would reserve the whole limit, whatever the file's size.

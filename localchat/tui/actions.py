@@ -35,22 +35,22 @@ class Perform(Message):
 
 GROUPS = {
     "Replies": (
-        Action("stop", "Stop the reply and keep its text", "escape"),
-        Action("retry", "Retry the reply, as a new branch", "ctrl+r", "r"),
-        Action("edit", "Edit the question, as a new branch", "ctrl+up", "e"),
+        Action("stop", "Stop the reply, keeping the text so far", "escape"),
+        Action("retry", "Retry: get another reply, as a branch", "ctrl+r", "r"),
+        Action("edit", "Edit your question, as a branch", "ctrl+up", "e"),
         Action("previous", "Show the previous branch", turn_keys="left"),
         Action("next", "Show the next branch", turn_keys="right"),
         Action("copy", "Copy the reply", "ctrl+y", "c"),
         Action("code", "Copy a code block", "ctrl+t", "b", "[NUMBER]"),
-        Action("pin", "Pin the turn, so it is never dropped", turn_keys="p"),
+        Action("pin", "Pin a turn, so long chats never drop it", turn_keys="p"),
         Action("fold", "Fold or unfold reasoning and long text", turn_keys="space,enter"),
     ),
     "Writing": (
         Action("attach", "Attach a file or folder", argument="[PATH]"),
-        Action("editor", "Write in $EDITOR", "ctrl+g"),
+        Action("editor", "Write the message in your $EDITOR", "ctrl+g"),
     ),
     "Chats": (
-        Action("new", "New chat", "ctrl+n"),
+        Action("new", "Start a new chat", "ctrl+n"),
         Action("chats", "Show or hide the list of chats", "ctrl+l"),
         Action("search", "Search all chats", "ctrl+f", argument="[WORDS]"),
         Action("rename", "Rename this chat", argument="[TITLE]"),
@@ -59,16 +59,16 @@ GROUPS = {
     ),
     "Model": (
         Action("model", "Switch, download or remove models", "ctrl+o", argument="[MODEL]"),
-        Action("settings", "Edit the system prompt and sampling", "ctrl+s"),
+        Action("settings", "Edit the system prompt and options", "ctrl+s"),
         Action("system", "Set the system prompt", argument="[TEXT]"),
-        Action("set", "Set one option of this chat", argument="[NAME VALUE]"),
+        Action("set", "Set one option, such as temperature", argument="[NAME VALUE]"),
         Action("preset", "Apply a preset from config.toml", argument="[NAME]"),
         Action("think", "Turn reasoning on or off"),
     ),
     "App": (
-        Action("palette", "Command palette", "ctrl+p"),
+        Action("palette", "Search all commands", "ctrl+p"),
         Action("theme", "Change the theme", argument="[NAME]"),
-        Action("help", "Help", "f1", "question_mark"),
+        Action("help", "Show the help", "f1", "question_mark"),
         Action("quit", "Quit", "ctrl+q"),
     ),
 }
@@ -80,7 +80,7 @@ DEFAULT_KEYS = {
     **{action.id: action.keys for action in ACTIONS},
     **{f"turn_{action.id}": action.turn_keys for action in ACTIONS if action.turn_keys},
 }
-# The bottom row, by what the user is doing: a name from DEFAULT_KEYS or else a fixed key, and its label.
+# The bottom row, by what the user is doing: a name from DEFAULT_KEYS or a fixed key, and its label.
 HINTS = {
     "typing": (
         *(("send", "send"), ("newline", "new line"), ("new", "new chat"), ("palette", "commands"), ("help", "help")),
@@ -99,7 +99,7 @@ _SHORT_NAMES = {"escape": "esc", "question_mark": "?", "left": "←", "right": "
 
 
 class Keys:
-    """The default keys, under the user's."""
+    """The user's keys, and the defaults for the rest."""
 
     def __init__(self, remapped: Mapping[str, str]) -> None:
         for name, keys in remapped.items():
@@ -108,7 +108,9 @@ class Keys:
                     f"{config_path()}: [keys] has no {name!r}.", f"Choose from: {', '.join(DEFAULT_KEYS)}."
                 )
             if not re.fullmatch(r" *(\S|[\w+]+) *(, *(\S|[\w+]+) *)*", keys):
-                raise UsageError(f"{config_path()}: [keys] {name} = {keys!r} names no key.", 'Write it as "ctrl+b,f2".')
+                raise UsageError(
+                    f"{config_path()}: [keys] {name} = {keys!r} is not a key.", 'Write keys like "ctrl+b,f2".'
+                )
         self.remapped = {name: _normalized(keys) for name, keys in remapped.items()}
 
     def of(self, name: str) -> list[str]:
@@ -146,6 +148,8 @@ def parse_command(text: str) -> Perform | None:
     action = next((action for action in ACTIONS if action.slash == match[1]), None)
     argument = (match[2] or "").strip()
     if action is None or (argument and not action.argument):
-        problem = "is not a command" if action is None else "takes nothing after it"
-        raise UsageError(f"{match[1]} {problem}.", "Type / for the list, or start with a space to send this as it is.")
+        problem = "is not a command" if action is None else "takes no argument"
+        raise UsageError(
+            f"{match[1]} {problem}.", "Type / to list the commands. To send this as text, put a space first."
+        )
     return Perform(action.id, argument)

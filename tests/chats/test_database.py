@@ -70,7 +70,7 @@ def test_a_migration_runs_once_and_a_failed_one_changes_nothing(path, monkeypatc
 
 DAMAGE = {
     "newer": (lambda path: execute(path, "PRAGMA user_version = 99"), "newer localchat"),
-    "foreign": (lambda path: execute(path, "PRAGMA application_id = 7"), "not localchat's"),
+    "foreign": (lambda path: execute(path, "PRAGMA application_id = 7"), "not a localchat database"),
     "garbage": (lambda path: path.write_bytes(b"not a database " * 400), "damaged"),
     "one byte": (lambda path: path.write_bytes(b"S"), "damaged"),
     "cut short": (lambda path: os.truncate(path, path.stat().st_size // 3), "damaged"),

@@ -41,7 +41,7 @@ def test_the_start_of_an_id_is_enough_unless_it_is_shared(store):
     for chat_id in "abc0000001", "abd0000002":
         store.restore(Chat(chat_id, "", 0, 0), ())
     assert store.get("ABC").id == "abc0000001"
-    for wrong, told in ("ab", "several"), ("", "no chat"), ("%", "no chat"):
+    for wrong, told in ("ab", "Several chats"), ("", "no chat"), ("%", "no chat"):
         with pytest.raises(ChatNotFoundError, match=told):
             store.get(wrong)
 

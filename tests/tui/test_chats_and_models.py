@@ -46,7 +46,7 @@ async def test_rename_export_and_delete(start, store, scripted):
         await user.is_told("Wrote")
         assert json.loads(Path("out.json").read_text())["chats"][0]["id"] == doomed.id
         await user.send("/export out.json")
-        await user.is_told("exists already")
+        await user.is_told("already exists")
         await user.press("ctrl+l", "down", "r")
         await user.sees("Rename")
         await user.press("K", "enter")

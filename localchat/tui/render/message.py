@@ -17,7 +17,7 @@ _STATUS = {"partial": "unfinished", "stopped": "stopped", "failed": "failed"}
 
 
 class MessageView(NamedTuple):
-    """All that decides how a message looks."""
+    """Everything that decides how a message looks."""
 
     message: SavedMessage
     live: bool = False
@@ -33,12 +33,12 @@ class MessageBlock:
     def __init__(self, view: MessageView) -> None:
         self.view = view
         self._markdown = StreamedMarkdown()
-        self._laid_for: tuple[MessageView, int] | None = None
+        self._layout_key: tuple[MessageView, int] | None = None
         self._lines: list[Line] = []
 
     def lines(self, width: int) -> list[Line]:
-        if self._laid_for != (self.view, width):
-            self._laid_for = self.view, width
+        if self._layout_key != (self.view, width):
+            self._layout_key = self.view, width
             self._lines = self._lay_out(width - 1)
         return self._lines
 
@@ -57,12 +57,12 @@ class MessageBlock:
         view, message = self.view, self.view.message
         lines = _reasoning(view, width)
         if text := message.content.strip("\n"):
-            lines += self._markdown.lines(_capped(text), width)
+            lines += self._markdown.lines(_truncated(text), width)
         for call in message.tool_calls:
-            lines += wrap(plain(_capped(f"{call.name}({call.arguments})"), "$text-secondary"), width)
+            lines += wrap(plain(_truncated(f"{call.name}({call.arguments})"), "$text-secondary"), width)
         if view.live:
             return [*lines, *(_decoration(row, width) for row in view.waiting)]
-        return [*lines, *_cuts(view, width), _decoration(_footer(message, width), width)]
+        return [*lines, *_notices(view, width), _decoration(_footer(message, width), width)]
 
 
 def _decoration(content: Content, width: int) -> Line:
@@ -70,7 +70,7 @@ def _decoration(content: Content, width: int) -> Line:
     return Line.of(content.truncate(width, ellipsis=True))._replace(end=0)
 
 
-def _capped(text: str) -> str:
+def _truncated(text: str) -> str:
     if len(text) <= _MAX_SHOWN_CHARS:
         return text
     return f"{text[:_MAX_SHOWN_CHARS]}\n\n… and {plural(len(text) - _MAX_SHOWN_CHARS, 'character')} more."
@@ -85,7 +85,7 @@ def _divider(dropped: int, width: int) -> list[Line]:
 
 def _question(view: MessageView, width: int) -> list[Line]:
     message, text = view.message, view.message.shown.strip("\n")
-    start = _capped(text) if view.unfolded else text[:_FOLDED_CHARS]
+    start = _truncated(text) if view.unfolded else text[:_FOLDED_CHARS]
     lines = wrap(plain(start, MUTED if view.dropped else ""), width) if text else []
     notes = [one_line(f"+ {name}", "$text-secondary") for name in message.files]
     if len(lines) > _FOLDED_LINES or len(text) > _FOLDED_CHARS:
@@ -109,12 +109,12 @@ def _reasoning(view: MessageView, width: int) -> list[Line]:
     thinking = view.live and not message.content
     label = f"{'▾' if view.unfolded else '▸'} {'Thinking…' if thinking else 'Reasoning'}"
     head = dotted([button(label, "fold", style="$text-accent"), plain(plural(len(thoughts.split()), "word"), MUTED)])
-    text = _capped(thoughts) if view.unfolded else " ".join(thoughts[-width // 2 :].split()) * thinking
+    text = _truncated(thoughts) if view.unfolded else " ".join(thoughts[-width // 2 :].split()) * thinking
     body = indent(wrap(plain(text, f"{MUTED} italic"), width - 2), plain("│ ", FAINT)) if text else []
     return [_decoration(head, width), *body, *[Line()] * bool(message.content)]
 
 
-def _cuts(view: MessageView, width: int) -> list[Line]:
+def _notices(view: MessageView, width: int) -> list[Line]:
     lines = [
         _decoration(
             button("↑ recalled ", "reveal", str(index), "$text-secondary")

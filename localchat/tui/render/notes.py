@@ -9,7 +9,12 @@ from localchat.tui.render.lines import MUTED, Line, button, indent, one_line, pa
 
 _LOGO = ("╷  ╭─╮╭─╴╭─╮╷  ╭─╴╷ ╷╭─╮╶┬╴", "│  │ ││  ├─┤│  │  ├─┤├─┤ │ ", "╰─╴╰─╯╰─╴╵ ╵╰─╴╰─╴╵ ╵╵ ╵ ╵ ")
 _LOGO_SPLIT = 15
-_TIPS = {"model": "choose a model", "search": "search your chats", "palette": "see every command", "help": "help"}
+_TIPS = {
+    "model": "choose a model",
+    "search": "search your chats",
+    "palette": "see every command",
+    "help": "learn the keys",
+}
 
 
 class Welcome(NamedTuple):

@@ -44,18 +44,18 @@ def progress_line(rate: ProgressRate, cells: int = _BAR_CELLS) -> Content:
 
 
 def waiting_lines(rate: ProgressRate | None) -> tuple[Content, ...]:
-    """What ends a reply that is not finished."""
+    """The rows under a reply that is still running."""
     if rate is None:
         return (plain("●", "$accent"),)
     many_tokens = rate.progress.unit == "tokens" and rate.progress.total > _QUICK_WINDOW
     if many_tokens and (rate.seconds_left or 0) > _LONG_WAIT_SECONDS:
-        advice = f"For a quicker answer from the matching parts: esc, /set window {_QUICK_WINDOW}, /retry"
+        advice = f"To use only the matching passages: esc, /set window {_QUICK_WINDOW}, then /retry"
         return progress_line(rate), plain(advice, MUTED)
     return (progress_line(rate),)
 
 
 def hints(entries: Iterable[tuple[str, str, str]], width: int) -> Content:
-    """As many as fit, of a key, its label and the action that a click runs."""
+    """As many entries as fit. Each is a key, its label and the action that a click runs."""
     line = Content()
     for key, label, action in entries:
         hint = button(key, action, style="bold $text-primary") + button(f" {label}", action)

@@ -16,7 +16,7 @@ from localchat.tui.render.lines import MUTED, dotted, one_line, plain
 from localchat.tui.screens.dialogs import Choice, Picker
 
 _INSTALLED = "Installed"
-_WELCOME = "localchat runs a language model on this machine. Enter downloads the one that fits it best."
+_WELCOME = "localchat runs a language model on this machine. Press Enter to download the best fit for it."
 
 
 class ModelAction(NamedTuple):
@@ -55,15 +55,17 @@ def list_models() -> ModelList:
     best = catalog.recommend(machine)[0]
     first_run = not choices
     if first_run:
-        choices.append(_offer(best, "Recommended")._replace(value=ModelAction("pull", None)))
+        choices.append(_download_choice(best, "Recommended")._replace(value=ModelAction("pull", None)))
         have.add(best.model)
     others = [pick for pick in catalog.variants(machine) if pick.entry.kind == "chat" and pick.model not in have]
-    choices += [_offer(pick, "Download") for pick in others if pick.is_comfortable]
-    choices += [_offer(pick, "Slow or too large on this machine") for pick in others if not pick.is_comfortable]
+    choices += [_download_choice(pick, "Download") for pick in others if pick.is_comfortable]
+    choices += [
+        _download_choice(pick, "Slow or too large on this machine") for pick in others if not pick.is_comfortable
+    ]
     return ModelList(machine, choices, first_run)
 
 
-def _offer(pick: catalog.CatalogVariant, group: str) -> Choice[ModelAction]:
+def _download_choice(pick: catalog.CatalogVariant, group: str) -> Choice[ModelAction]:
     return Choice(ModelAction("pull", pick.model), pick.entry.name, pick.entry.about, human_size(pick.download), group)
 
 
@@ -72,26 +74,28 @@ class ModelPicker(Picker[ModelAction]):
     KEYS: ClassVar[dict[str, str]] = {"enter": "use or download", "ctrl+d": "remove"}
 
     def __init__(self, found: ModelList, current: ModelSpec | None) -> None:
-        self._machine, self._welcomes = found.machine, found.first_run and current is None
+        self._machine, self._is_welcome = found.machine, found.first_run and current is None
         in_use = ModelAction("use", current.id) if current else None
         choices = [choice._replace(detail="in use") if choice.value == in_use else choice for choice in found.choices]
         if current and in_use and all(choice.value != in_use for choice in choices):  # it was named by its path
             choices.insert(0, Choice(in_use, short_name(current.id), "in use", group=_INSTALLED))
-        super().__init__("Welcome" if self._welcomes else "Models", choices, in_use)
-        self.filter.placeholder = "Type to filter, or give a Hugging Face id or a path"
+        super().__init__("Welcome" if self._is_welcome else "Models", choices, in_use)
+        self.filter.placeholder = "Type to filter, or enter a Hugging Face id or a path"
 
     def body(self) -> ComposeResult:
         machine = self._machine
         gpu = f"{machine.gpu.name}, {human_size(machine.gpu.total_memory)}" if machine.gpu else "no GPU"
         facts = [machine.cpu, plural(machine.threads, "core"), f"{human_size(machine.total_memory)} of memory", gpu]
-        if self._welcomes:
+        if self._is_welcome:
             yield Static(plain(_WELCOME))
         yield Static(dotted(one_line(fact, MUTED) for fact in facts), id="machine")
         yield from super().body()
 
     def matching(self, typed: str) -> list[Choice[ModelAction]]:
         name = typed.strip()
-        as_typed = [Choice(ModelAction("use", name), name, "use or download", group="As typed")] if name else []
+        as_typed = (
+            [Choice(ModelAction("use", name), name, "use or download", group="The name that you typed")] if name else []
+        )
         return super().matching(typed) + as_typed
 
     def action_remove(self) -> None:
