@@ -20,6 +20,7 @@ class AnswerView:
         self._status = StatusLine()
         self._text: list[str] = []
         self._reasoning: list[str] = []
+        self._why: tuple[str, ...] = ()
         self._cut_notice = ""
         self._open_line = self._ended = False
         self._markdown: LiveMarkdown | None = None
@@ -30,6 +31,8 @@ class AnswerView:
 
     def __exit__(self, *_: object) -> None:
         self._end()
+        if self._why:
+            say(f"({'; '.join(self._why)})")
 
     def show(self, event: TurnEvent) -> None:
         match event:
@@ -61,8 +64,8 @@ class AnswerView:
                 self._end()
                 if self._as_json:
                     print_json(self._summary(event))
-                elif sys.stderr.isatty() and event.timings.why:
-                    say(f"({'; '.join(event.timings.why)})")
+                elif sys.stderr.isatty():
+                    self._why = event.timings.why
 
     def _end(self) -> None:
         """End the answer's last line, once."""

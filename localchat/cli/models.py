@@ -144,7 +144,8 @@ def _memory_fit(model: "Installed", window: int | None) -> "MemoryFit":
     from localchat.models.memory import check_fit, footprint
 
     settings = load_settings().updated(window=window)
-    return check_fit(footprint(model.spec, _draft(model)), model.size, settings.window, hardware.detect())
+    needs = footprint(model.spec, _draft(model), settings.device or "auto")
+    return check_fit(needs, model.size, settings.window, hardware.detect().using(settings.device))
 
 
 def _draft(model: "Installed") -> ModelSpec | None:

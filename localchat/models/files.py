@@ -34,7 +34,7 @@ def opened(path: Path) -> Iterator[tuple[BinaryIO, int]]:
             file.seek(0)
             yield file, os.fstat(file.fileno()).st_size
     except FormatError as error:
-        raise ModelError(f"{path} {error}.", "Download or copy it again.") from None
+        raise error.for_file(path, "Download or copy it again.") from None
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.", "Check its permissions.") from None
 

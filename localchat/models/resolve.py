@@ -141,7 +141,7 @@ def _at_path(name: Name) -> Installed:
     if not os.path.lexists(path):
         raise ModelError(f"There is no file or folder {path}.", "Check the path, or see `localchat list`.")
     if path.is_dir():
-        return _in_folder(name, path)
+        return _in_folder(name, path, is_stale=made is not None)
     model = Installed.of(Record(name.base, name.base, "path"))
     if name.tag not in (None, model.weights.quant):
         raise UsageError(f"{path} is {model.weights.quant}.", "Other types are made from the model's safetensors.")
@@ -155,7 +155,7 @@ def _examine_record(record: Record, name: Name) -> Installed:
     return whole[0]
 
 
-def _in_folder(name: Name, path: Path) -> Installed:
+def _in_folder(name: Name, path: Path, is_stale: bool) -> Installed:
     names = [child.name for child in children(path)]
     ready = gguf_by_tag(names)
     has_safetensors = any(child.endswith(".safetensors") for child in names)
@@ -166,7 +166,8 @@ def _in_folder(name: Name, path: Path) -> Installed:
         return Installed.of(Record(f"{path}:{tag}", str(path / ready[tag]), "path"))
     weights = Installed.of(Record(name.base, name.base, "path")).weights
     if name.tag not in (None, weights.quant):
-        raise _not_installed(name, [])
+        missing = _not_installed(name, [])
+        raise ModelNotFoundError(f"{path} has changed since {name} was made.", missing.hint) if is_stale else missing
     return Installed(Record(f"{path}:{weights.quant}", name.base, "path"), weights)
 
 

@@ -37,8 +37,9 @@ def _footprint(worker: Worker) -> int:
     from localchat.models.memory import footprint
 
     window = worker.ready.window if worker.ready else likely_window(worker.model, worker.options.window)
+    dtype = worker.ready.dtype if worker.ready else ""
     try:
-        return footprint(worker.model, worker.options.draft_model).total(window)
+        return footprint(worker.model, worker.options.draft_model, worker.options.device, dtype).total(window)
     except ModelError:
         if worker.ready:  # its files were deleted while it was loaded, which must not keep other models out
             return 0

@@ -11,6 +11,8 @@ def dropped(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> s
 
 
 def recalled(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> list[int]:
+    if not stats.fit.recalled:
+        return []
     offset = _system_messages(stats, branch, has_system)
     return [index - offset for index in stats.fit.recalled if 0 <= index - offset < len(branch)]
 

@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
 from msgspec import structs
 
 from localchat.chats.records import Chat, SavedMessage, chat_settings, conversation
-from localchat.chats.store import ChatStore
+from localchat.chats.store import ChatNotFoundError, ChatStore
 from localchat.config import Preset, Settings
 from localchat.messages import LoadOptions, ModelSpec, Notice, Request
 from localchat.session.settings import layered
@@ -44,7 +45,8 @@ class Session:
         self.state = SessionState(saved_settings, chat, store.branch(chat.id) if store and chat else [])
         self._defaults, self._overrides, self._resolve = defaults, overrides or Preset(), resolve
         self._told: set[str] = set()
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # held briefly, around a change of `state`
+        self._editing = threading.Lock()  # held from a change in the store until `state` has it
 
     def update(self, **changes: Any) -> None:
         with self._lock:
@@ -101,28 +103,32 @@ class Session:
 
     def add_question(self, question: SavedMessage, replaces: SavedMessage | None) -> None:
         """At the end of the chat, or as a new branch beside the question that it replaces."""
-        store, state = self.store, self.state
-        before = list(takewhile(lambda message: not replaces or message.id != replaces.id, state.branch))
-        if store is None:
-            self.update(branch=[*before, question])
+        if (store := self.store) is None:
+            self.update(branch=[*self._before(replaces), question])
             return
-        with store.transaction(write=True):
-            chat = state.chat or store.create()
-            store.configure(chat.id, state.saved_settings)
-            before = [message for message in before if message.id]
-            before = before if replaces else _with_newer_turns(store, chat.id, before)
-            saved = store.add(chat.id, before[-1].id if before else None, question)
-            chat, branch = _read(store, chat.id, before, saved)
-        self.update(chat=chat, branch=branch)
+        with self._editing:
+            with store.transaction(write=True):
+                chat = self.state.chat or store.create()
+                store.configure(chat.id, self.state.saved_settings)
+                before = [message for message in self._before(replaces) if message.id]
+                before = before if replaces else _with_newer_turns(store, chat.id, before)
+                last = before[-1].id if before else None
+                saved = store.add(chat.id, replaces.parent if replaces else last, question)
+                chat, branch = _read(store, chat.id, before, saved if saved.parent == last else None)
+            self.update(chat=chat, branch=branch)
+
+    def _before(self, replaced: SavedMessage | None) -> list[SavedMessage]:
+        return list(takewhile(lambda message: not replaced or message.id != replaced.id, self.state.branch))
 
     def add_reply(self, reply: SavedMessage | None) -> None:
         """The one that was streaming, as the recorder has saved it."""
-        chat, branch = self.state.chat, self.state.branch
-        if self.store and chat:
-            chat, branch = _read(self.store, chat.id, branch, reply)
-        elif reply:
-            branch = [*branch, reply]
-        self.update(chat=chat, branch=branch, streaming=None)
+        with self._editing:
+            chat, before = self.state.chat, self.state.branch
+            branch = [*before, reply] if reply else before
+            if self.store and chat:
+                with suppress(ChatNotFoundError):  # another program has deleted it, which the next question reports
+                    chat, branch = _read(self.store, chat.id, before, reply)
+            self.update(chat=chat, branch=branch, streaming=None)
 
     def switch_branch(self, message_id: int) -> None:
         self._edit(lambda store: store.switch(self.state.chat_id, message_id))
@@ -132,9 +138,10 @@ class Session:
 
     def _edit(self, change: Callable[[ChatStore], object]) -> None:
         assert self.store
-        change(self.store)
-        chat, branch = _read(self.store, self.state.chat_id, [], None)
-        self.update(chat=chat, branch=branch)
+        with self._editing:
+            change(self.store)
+            chat, branch = _read(self.store, self.state.chat_id, [], None)
+            self.update(chat=chat, branch=branch)
 
 
 def _with_newer_turns(store: ChatStore, chat_id: str, branch: list[SavedMessage]) -> list[SavedMessage]:

@@ -73,6 +73,8 @@ class Turn(ServiceCall):
             return
         self._save(question, intent, emit)
         request = structs.replace(session.request(session.state.branch), schema=intent.schema, stop=intent.stop)
+        if intent.schema is not None:  # JSON may well repeat itself, and is of no use unless it is whole
+            request = structs.replace(request, stop_loops=False)
         emit(Accepted(intent.text, len(request.messages) - 1, warnings))
         self._reply(model, options, request, emit, intent.rewrite)
 
@@ -119,7 +121,8 @@ class Turn(ServiceCall):
             except LocalchatError as error:  # the reply stays on the branch, to be copied
                 session.update(branch=[*state.branch, recorder.reply], streaming=None)
                 failure = error
-            session.update(error=failure)
+            if failure:
+                session.update(error=failure)
 
 
 def _why_it_ended(done: Done, request: Request) -> str:

@@ -21,10 +21,12 @@ from localchat.tui.actions import DEFAULT_KEYS, Keys, Perform
 from localchat.tui.controller import Controller
 from localchat.tui.desktop import copy_natively
 from localchat.tui.screens.chat import ChatScreen
+from localchat.tui.tasks import Tasks
 from localchat.tui.themes import DARK, LIGHT, last_theme
 from localchat.tui.widgets.prompt import PromptInput
 from localchat.tui.widgets.sidebar import Sidebar
 from localchat.tui.widgets.transcript import Transcript
+from localchat.tui.workspace import Workspace
 
 _AGAIN_SECONDS = 2.0
 _READ_CHARS_PER_SECOND = 15
@@ -42,11 +44,14 @@ class ChatApp(App[None], inherit_bindings=False):
     def __init__(
         self, store: ChatStore, settings: Settings, chat: Chat | None = None, flags: Mapping[str, Any] | None = None
     ) -> None:
-        """`flags` are in `settings` already. They are given again because they also beat what a chat has saved."""
         super().__init__()
         self.animation_level = "none"  # frames cost the model CPU time
         self._keys = Keys(settings.keys)
-        self._opening = store, settings, chat, flags or {}
+        self._tasks = Tasks(self)
+        # Here, so that a chat that cannot be read is reported before the screen is taken over.
+        self._workspace = Workspace(
+            store, settings, flags or {}, chat, self._tasks, lambda *change: self.controller.show_events(*change)
+        )
         self._interrupted_at = -_AGAIN_SECONDS
         self.register_theme(DARK)
         self.register_theme(LIGHT)
@@ -60,20 +65,20 @@ class ChatApp(App[None], inherit_bindings=False):
     def get_default_screen(self) -> ChatScreen:
         widgets = Sidebar(), Transcript(self._keys), PromptInput(self._keys)
         screen = ChatScreen(self._keys, *widgets)
-        self.controller = Controller(self, self._keys, widgets, screen.show, *self._opening)
+        self.controller = Controller(self, self._keys, widgets, screen.show, self._workspace, self._tasks)
         return screen
 
     def on_mount(self) -> None:
         self.set_keymap(self._keys.remapped)
         self.controller.refresh()
-        self.call_after_refresh(lambda: self.controller.tasks.spawn(self.controller.start()))  # typing comes first
+        self.call_after_refresh(lambda: self._tasks.spawn(self.controller.start()))  # typing comes first
         if sys.platform != "win32" and not self.is_headless:  # so that `kill` leaves the terminal usable
             soon = asyncio.get_running_loop().call_soon_threadsafe  # its own handlers would hear an editor's Ctrl-C
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: soon(self.call_later, self.action_quit))
 
     def on_unmount(self) -> None:
-        self.controller.tasks.cancel_all()
+        self._tasks.cancel_all()
 
     def on_app_focus(self) -> None:
         self.controller.list_chats()  # another terminal may have added some
@@ -119,7 +124,7 @@ class ChatApp(App[None], inherit_bindings=False):
         self.notify(f"Copied {plural(len(text), 'character')}.")
 
     async def action_interrupt(self) -> None:
-        if (chat := self.controller.workspace.current).busy:
+        if (chat := self._workspace.current).busy:
             chat.stop()
         elif time.monotonic() - self._interrupted_at < _AGAIN_SECONDS:
             await self.action_quit()

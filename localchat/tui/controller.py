@@ -1,14 +1,12 @@
 """Joins the widgets to the open chats: messages from widgets become commands, and changes become a view."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from textual.app import App
 
-from localchat.chats.records import Chat, Hit
-from localchat.chats.store import ChatStore
-from localchat.config import Settings
+from localchat.chats.records import Hit
 from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
 from localchat.messages import Done, Notice
 from localchat.session.turn import Accepted, TurnEvent
@@ -37,16 +35,13 @@ class Controller:
         keys: Keys,
         widgets: tuple[Sidebar, Transcript, PromptInput],
         show: Callable[[ChatView], None],
-        store: ChatStore,
-        settings: Settings,
-        chat: Chat | None,
-        flags: Mapping[str, Any],
+        workspace: Workspace,
+        tasks: Tasks,
     ) -> None:
         self._app, self._keys, self._show = app, keys, show
         self._sidebar, self._transcript, self._prompt = widgets
-        self.tasks = Tasks(app)
-        self.workspace = Workspace(store, settings, flags, chat, self.tasks, self._on_events)
-        self.composer = Composer(self._prompt, self.workspace, self.tasks)
+        self.workspace, self.tasks = workspace, tasks
+        self.composer = Composer(self._prompt, workspace, tasks)
         self._downloader = Downloader(self.refresh, app.notify)
 
     @cached_property
@@ -95,7 +90,7 @@ class Controller:
                 )
             )
 
-    def _on_events(self, chat: OpenChat, events: Sequence[TurnEvent]) -> None:
+    def show_events(self, chat: OpenChat, events: Sequence[TurnEvent]) -> None:
         for event in events:
             match event:
                 case Notice(text):

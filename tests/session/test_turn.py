@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 
 import pytest
 from msgspec import structs
@@ -11,6 +12,7 @@ from localchat.errors import InputError, StorageError
 from localchat.messages import Done, Notice, Text
 from localchat.session import marks
 from localchat.session.turn import Accepted, Retry, Send, Turn
+from tests.conftest import wait_for
 from tests.engines import words
 from tests.scripted import scripted_model, set_script
 
@@ -56,6 +58,52 @@ def test_the_state_is_what_the_store_holds_after_each_intent(open_session, store
     question, reply = session.state.branch
     assert (len(question.siblings), len(reply.siblings), reply.content) == (2, 2, "three")
     assert question.files == ("a.txt",) and "alpha" in question.content
+
+
+def test_an_edit_stays_beside_its_question_when_another_branch_is_shown(open_session):
+    session = open_session()
+    run(session, "say:1")
+    run(session, "say:2")
+    original = session.state.branch[2]
+    run(session, Send("say:2b", replaces=original))
+    edited = session.state.branch[2]
+    session.switch_branch(original.id)
+    run(session, Send("say:2c", replaces=edited))
+    assert said(session.state.branch) == ["say:1", "1", "say:2c", "2c"] and len(session.state.branch[2].siblings) == 3
+
+
+def test_a_pin_is_not_lost_to_a_question_that_overlaps_it(open_session, store, monkeypatch):
+    session, branch = open_session(), store.branch
+    run(session, "say:1")
+    sending = threading.Thread(target=run, args=(session, "say:2"))
+
+    def slow_read(chat_id):
+        monkeypatch.setattr(store, "branch", branch)
+        sending.start()
+        sending.join(0.3)
+        return branch(chat_id)
+
+    monkeypatch.setattr(store, "branch", slow_read)
+    session.pin(session.state.branch[0], True)
+    sending.join()
+    assert session.state.branch[0].pinned and session.state.branch == store.branch(session.state.chat_id)
+
+
+def test_deleting_the_chat_does_not_fail_a_reply_that_has_come(open_session, store):
+    session = open_session()
+
+    def delete(event):
+        if isinstance(event, Done):
+            wait_for(lambda: len(store.branch(session.state.chat_id)) == 2)
+            store.delete(session.state.chat_id)
+
+    assert Turn(session).run(Send("say:whole"), delete) and session.state.branch[-1].content == "whole"
+
+
+def test_the_end_of_a_reply_keeps_an_error_of_the_next_model(open_session):
+    session, error = open_session(), StorageError("It cannot load.")
+    Turn(session).run(Send("hi"), lambda event: isinstance(event, Done) and session.update(error=error))
+    assert session.state.error is error
 
 
 def test_a_turn_that_is_cancelled_before_it_begins_changes_nothing(open_session, store):
@@ -157,6 +205,10 @@ def test_a_loop_is_ended_and_the_user_is_told(open_session, store, tmp_path, mon
     assert "kept repeating itself" in notices(run(session, "loop"))[-1]
     reply = store.branch(session.state.chat_id)[-1]
     assert reply.stats.looped and reply.stats.finish_reason == "length" and len(reply.content) < 1200
+    zeros = f"[{', '.join('0' * 400)}]"
+    set_script(tmp_path / "looping", {"loop": "ha " * 400, "zeros": zeros})
+    run(session, Send("zeros", schema={"type": "array"}))
+    assert session.state.branch[-1].content == zeros
     monkeypatch.setenv("LOCALCHAT_STOP_LOOPS", "false")
     assert run(open_session(model=model), "loop")[-1].usage.completion_tokens > 1200
 

@@ -3,15 +3,18 @@ import threading
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from localchat import client
 from localchat.chats.records import SavedMessage
-from localchat.config import Preset
-from localchat.errors import ModelError
+from localchat.config import Preset, Settings
+from localchat.errors import ModelError, StorageError
 from localchat.messages import Progress
 from localchat.models import catalog, pull
 from localchat.models.records import Record, record_folder, write_record
 from localchat.models.remotes import add_remote
 from localchat.models.resolve import resolve
+from localchat.tui.app import ChatApp
 from tests.scripted import scripted_model
 from tests.tui.user import saved_chat
 
@@ -56,6 +59,14 @@ async def test_rename_export_and_delete(start, store, scripted):
         await user.press("y")
         await user.until(lambda: "drop me" not in user.text)
     assert [chat.id for chat in store.chats()] == [kept.id]
+
+
+def test_a_damaged_chat_is_reported_before_the_app_runs(store):
+    chat = saved_chat(store, "hi", "Hello.")
+    with store.transaction(write=True) as sql:
+        sql.execute("UPDATE messages SET details = '{'")
+    with pytest.raises(StorageError, match="damaged"):
+        ChatApp(store, Settings(), chat)
 
 
 async def test_a_long_chat_lays_out_only_what_is_near_the_view(start, store, scripted):
