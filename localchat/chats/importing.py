@@ -16,7 +16,7 @@ from localchat.errors import InputError
 from localchat.wire.openai.messages import ChatMessage
 
 MAX_IMPORT_BYTES = 2**30  # an export holds many inputs
-_FORMAT_HINT = "Give a file from `localchat chats export --json`, or a JSON list of OpenAI messages."
+_FORMAT_HINT = "Give a file from `localchat chats export --format json`, or a JSON list of OpenAI messages."
 
 
 def parse_chats(text: str, name: str) -> list[ExportedChat]:

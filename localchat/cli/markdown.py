@@ -8,7 +8,7 @@ from rich.markdown import Markdown
 
 from localchat.prompt.prefix import common_prefix
 from localchat.tui.render.parsing import quick_to_highlight
-from localchat.tui.render.streaming import Section, StreamParser
+from localchat.tui.render.streaming import StreamParser, TextChunk
 
 _REDRAW_SECONDS = 0.05
 _PAUSE_PER_WORK = 4
@@ -44,7 +44,7 @@ class LiveMarkdown:
         self.flush()
         self._parser, self._rows = StreamParser(), []
 
-    def _render(self, chunk: Section) -> list[str]:
+    def _render(self, chunk: TextChunk) -> list[str]:
         if not chunk.tokens:
             return []
         for token in chunk.tokens:

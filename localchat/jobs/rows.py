@@ -54,7 +54,8 @@ class Row(NamedTuple):
             value = json.loads(self.text.removesuffix(","), strict=False, parse_constant=lambda _: None)
             return msgspec.json.decode(well_formed(json.dumps(value, ensure_ascii=False)))
         except json.JSONDecodeError as error:
-            raise InputError(f"It is not valid JSON: {_json_error(error)} column {error.colno:,}.", "Fix it.") from None
+            cause = f"It is not valid JSON: {_json_error(error)} column {error.colno:,}."
+            raise InputError(cause, "Write one JSON object on each line.") from None
         except (ValueError, RecursionError):
             raise InputError("Its JSON nests too deeply, or has a number too large to read.", "Fix it.") from None
 

@@ -67,9 +67,14 @@ def measure(original: Weights, model: ModelSpec, scratch: Path, report: Callable
         reference = Path(folder) / "logprobs.npy"
         arguments = Path(original.path), text, length, reference
         writer = "localchat.models.torch.reference:write_logprobs"
-        tokens = run_isolated(writer, *arguments, phase="running the original", report=report)
+        tokens = run_isolated(writer, *arguments, phase="checking quality: the original", report=report)
         measured: QuantQuality = run_isolated(
-            f"{__name__}:compare", model, tokens, reference, phase="running the result", report=report
+            f"{__name__}:compare",
+            model,
+            tokens,
+            reference,
+            phase="checking quality: the quantized model",
+            report=report,
         )
     return measured
 
@@ -90,7 +95,7 @@ def compare(model: ModelSpec, tokens: list[int], reference: Path, report: Callab
     expected = np.load(reference, mmap_mode="r")
     kl, agreed = 0.0, 0
     for start in range(0, len(tokens), MAX_STEP_LOGITS):
-        report(Progress("running the result", start, len(tokens), "tokens"))
+        report(Progress("checking quality: the quantized model", start, len(tokens), "tokens"))
         step = tokens[start : start + MAX_STEP_LOGITS]
         (logits,) = backend.run([Step(0, step, start, len(step))])
         for wanted, got in zip(map(_logprobs, expected[start:]), map(_logprobs, logits), strict=False):

@@ -86,7 +86,7 @@ def test_a_conversion_with_the_wrong_tokenizer_is_refused(source, told, monkeypa
 
 def test_cancelling_the_check_leaves_nothing(source, home):
     def cancel(event):
-        if isinstance(event, Progress) and event.phase == "running the result":
+        if isinstance(event, Progress) and event.phase == "checking quality: the quantized model":
             raise KeyError
 
     with pytest.raises(KeyError):

@@ -23,7 +23,7 @@ def write_logprobs(source: Path, text: str, limit: int, target: Path, report: Ca
     model = load_full(source, "auto")
     linears = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
     for index, linear in enumerate(linears):
-        progress = Progress("running the original", index, len(linears))
+        progress = Progress("checking quality: the original", index, len(linears))
         linear.forward = partial(_wide_linear, linear, partial(report, progress))  # type: ignore[method-assign]
     for module in model.modules():
         if isinstance(module, torch.nn.Embedding):

@@ -7,7 +7,7 @@ from textual.content import Content
 
 from localchat.tui.render.lines import FAINT, MUTED, Line, indent, plain, wrap
 from localchat.tui.render.parsing import parse_blocks
-from localchat.tui.render.streaming import Section, StreamParser
+from localchat.tui.render.streaming import StreamParser, TextChunk
 from localchat.tui.render.table import table_lines
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class StreamedMarkdown:
         self._add(unfinished, lines)
         return lines
 
-    def _add(self, chunk: Section, lines: list[Line]) -> None:
+    def _add(self, chunk: TextChunk, lines: list[Line]) -> None:
         fences = [token for token in chunk.tokens if token.type == "fence"]
         code = ""
         if chunk.continues_code:

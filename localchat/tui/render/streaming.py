@@ -18,7 +18,7 @@ MAX_CHUNK_SYMBOLS = 3000
 _SYMBOL = re.compile(r"[\n!-/:-@\[-`{-~]")  # any of these may be markup, and the work follows their number
 
 
-class Section(NamedTuple):
+class TextChunk(NamedTuple):
     tokens: "list[Token]"
     continues_code: bool  # its first code block is the rest of the last one before it
     code_goes_on: bool = False
@@ -33,10 +33,10 @@ class StreamParser:
         self._repeated = ""  # the rows that reopen a split block
         self._in_code = self._in_line = False  # what the last chunk ended in
 
-    def feed(self, text: str) -> tuple[list[Section], Section]:
+    def feed(self, text: str) -> tuple[list[TextChunk], TextChunk]:
         """The chunks that have become final, and the unfinished one after them."""
         self._tail += text.replace("\r", "")
-        final: list[Section] = []
+        final: list[TextChunk] = []
         while True:
             window = _first_window(self._tail)
             full = len(window) < len(self._tail)
@@ -44,7 +44,7 @@ class StreamParser:
                 final.append(self._take_as_written(window.index("\n") + 1))
             elif self._in_line or (self._budget < 0 and not self._in_code):
                 if not full:
-                    return final, Section(as_written(window), False)
+                    return final, TextChunk(as_written(window), False)
                 final.append(self._take_as_written(_last_break(window)))
             else:
                 tokens = self._parse(window)
@@ -55,7 +55,7 @@ class StreamParser:
                 elif full:
                     final.append(self._split_block(tokens, window))
                 if not full:
-                    return final, Section(tokens, self._continues_code(tokens))
+                    return final, TextChunk(tokens, self._continues_code(tokens))
 
     def _parse(self, text: str) -> "list[Token]":
         # Out of its list, a fence may be indented as far as code is.
@@ -65,13 +65,15 @@ class StreamParser:
         """A repeated fence may be read as something else, such as a table's header."""
         return self._in_code and next((token.type for token in tokens if not token.nesting), "") == "fence"
 
-    def _take(self, size: int, tokens: "list[Token]", gap: bool, repeated: str = "", in_code: bool = False) -> Section:
-        chunk = Section(tokens, self._continues_code(tokens), in_code, gap)
+    def _take(
+        self, size: int, tokens: "list[Token]", gap: bool, repeated: str = "", in_code: bool = False
+    ) -> TextChunk:
+        chunk = TextChunk(tokens, self._continues_code(tokens), in_code, gap)
         self._budget -= len(_SYMBOL.findall(self._tail, 0, size)) + len(tokens)
         self._tail, self._repeated, self._in_code = self._tail[size:], repeated, in_code
         return chunk
 
-    def _take_as_written(self, size: int) -> Section:
+    def _take_as_written(self, size: int) -> TextChunk:
         text = self._tail[:size]
         self._in_line = not text.endswith("\n")
         gap = not self._in_line and self._tail.startswith("\n", size) and self._budget >= 0
@@ -90,7 +92,7 @@ class StreamParser:
     def _offset(self, rows: list[str], row: int) -> int:
         return sum(map(len, rows[:row])) + row - len(self._repeated)
 
-    def _split_block(self, tokens: "list[Token]", window: str) -> Section:
+    def _split_block(self, tokens: "list[Token]", window: str) -> TextChunk:
         rows = (self._repeated + window).split("\n")
         for token in reversed(tokens):
             is_item = token.type == "list_item_open" and token.level == 1
