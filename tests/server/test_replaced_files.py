@@ -9,6 +9,7 @@ import pytest
 from localchat.backends.signature import model_signature
 from localchat.config import disk_cache_folder
 from localchat.engine.protocol import Generate
+from localchat.errors import ModelNotFoundError
 from localchat.messages import LoadOptions, Message, Request, SavedChat
 from localchat.models.records import Record, fingerprint, record_folder, write_record
 from localchat.models.resolve import resolve
@@ -91,3 +92,5 @@ def test_quantized_weights_outlive_a_copy_of_their_source_but_not_a_change(tmp_p
 
     replace(source / "model.safetensors")
     assert fingerprint(source) != origin
+    with pytest.raises(ModelNotFoundError, match="has changed since"):
+        resolve(model_id)
