@@ -1,5 +1,6 @@
 """The one request type and the one stream of events. Every front and wire format translates to and from these."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
@@ -272,10 +273,6 @@ class Failure(Struct, frozen=True, tag=True):
     cause: str
     hint: str = ""
 
-    @property
-    def message(self) -> str:
-        return str(self.as_error())
-
     @classmethod
     def of(cls, error: LocalchatError) -> "Failure":
         return cls(error.code, error.cause, error.hint)
@@ -285,3 +282,4 @@ class Failure(Struct, frozen=True, tag=True):
 
 
 Event = Progress | Notice | Ready | Context | Logprobs | Text | Reasoning | ToolCall | Done | Tokens | Vectors | Failure
+Report = Callable[[Progress | Notice], None]  # how long work tells the user of itself

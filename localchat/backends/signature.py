@@ -4,7 +4,6 @@ Size and date are not enough, as `cp -p` keeps both. A signature also changes wh
 hard link or a restored backup, so nothing that is costly to make again may depend on it alone.
 """
 
-import glob
 import os
 import re
 import zlib
@@ -15,7 +14,7 @@ _FOLDER_FILE = re.compile(
     r".*(\.safetensors|\.index\.json|config\.json|\.model|\.jinja)"
     r"|(tokenizer|special_tokens_map|added_tokens|chat_template|modules|vocab)\.json|(vocab|merges)\.txt"
 )
-_SPLIT_GGUF = re.compile(r"(.*-)\d{5}(-of-\d{5}\.gguf)", re.IGNORECASE)
+GGUF_PART = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
 _NESTED_SHARD = re.compile(rb'"([^"]*/[^"]*\.safetensors)"')
 _SAMPLE_BYTES = 4096
 
@@ -45,8 +44,14 @@ def model_files(path: Path) -> list[Path]:
         files += path.glob("[0-9]*_*/config.json")  # an embedding model's pooling
         if (index := path / "model.safetensors.index.json").is_file() and b"/" in (listing := index.read_bytes()):
             files += [path / os.fsdecode(name) for name in set(_NESTED_SHARD.findall(listing))]
-    elif part := _SPLIT_GGUF.fullmatch(path.name):
-        files = list(path.parent.glob(f"{glob.escape(part[1])}{'[0-9]' * 5}{part[2]}"))
     else:
-        files = [path]
+        files = list(map(path.with_name, split_parts(path.name)))
     return sorted(file for file in files if file.is_file())  # opening a pipe would wait for ever
+
+
+def split_parts(file_name: str) -> list[str]:
+    """The names of all the parts of a split GGUF file, from any one of them. A whole file is its own only part."""
+    part = GGUF_PART.fullmatch(file_name)
+    if part is None or not 1 <= int(part[2]) <= int(part[3]):
+        return [file_name]
+    return [f"{part[1]}-{number:05}-of-{part[3]}{part[4]}" for number in range(1, int(part[3]) + 1)]

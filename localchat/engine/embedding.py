@@ -7,10 +7,9 @@ import numpy as np
 from localchat import hardware
 from localchat.backends import loading
 from localchat.backends.base import BackendSetup
-from localchat.engine.kernel_check import Report
 from localchat.engine.loader import engine_info, load_with_fallbacks
 from localchat.errors import ModelError
-from localchat.messages import LoadOptions, ModelSpec, Ready, Vectors
+from localchat.messages import LoadOptions, ModelSpec, Ready, Report, Vectors
 
 Embedder = Callable[[list[str | list[int]]], Vectors]
 

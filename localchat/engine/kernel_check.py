@@ -2,7 +2,6 @@
 
 import gc
 import logging
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
@@ -16,9 +15,7 @@ from localchat.backends.kernels.verdicts import Verdict, find_verdict
 from localchat.backends.limits import MAX_STEP_TOKENS
 from localchat.engine import selftest
 from localchat.errors import LocalchatError, first_line
-from localchat.messages import ModelSpec, Notice, Progress
-
-Report = Callable[[Progress | Notice], None]
+from localchat.messages import ModelSpec, Notice, Progress, Report
 
 log = logging.getLogger("localchat")
 _UNQUANTIZED = ("full", "f32", "f16", "bf16")

@@ -16,10 +16,10 @@ from localchat.config import folder
 from localchat.engine import selftest
 from localchat.engine.drafting import prediction
 from localchat.engine.drafting.draft_model import DraftModel, tokenizer_difference
-from localchat.engine.kernel_check import Report, open_fastest
+from localchat.engine.kernel_check import open_fastest
 from localchat.engine.window import choose_window
 from localchat.errors import LocalchatError, ModelError, cause_of
-from localchat.messages import EngineInfo, LoadOptions, ModelSpec, Notice, Progress, Ready
+from localchat.messages import EngineInfo, LoadOptions, ModelSpec, Notice, Progress, Ready, Report
 from localchat.models.drafts import missing_draft
 from localchat.models.weights import examine
 

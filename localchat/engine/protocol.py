@@ -7,7 +7,8 @@ A worker exits at once when its stdin closes.
 
 from msgspec import Struct
 
-from localchat.messages import Event, LoadOptions, ModelSpec, Request
+from localchat.errors import EngineError, LocalchatError, first_line
+from localchat.messages import Event, Failure, LoadOptions, ModelSpec, Request
 
 
 class Load(Struct, tag=True):
@@ -53,3 +54,13 @@ Command = Load | Generate | Tokenize | Embed | Cancel | Shutdown
 class Envelope(Struct, array_like=True):
     id: int
     event: Event
+
+
+def failure_of(error: Exception, what: str) -> Failure:
+    """An error that is not one of ours is logged, and reported after `what`."""
+    if not isinstance(error, LocalchatError):
+        import traceback  # `ask` imports this module
+
+        traceback.print_tb(error.__traceback__)  # without the message, which may quote a prompt
+        error = EngineError(f"{what}: {first_line(error)[:300]}.")
+    return Failure.of(error)

@@ -5,7 +5,6 @@ grammar or fits its prompt again.
 """
 
 import time
-import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
@@ -16,9 +15,10 @@ from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS, PLAIN_SE
 from localchat.engine.background import in_background
 from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache
+from localchat.engine.protocol import failure_of
 from localchat.engine.request import EngineRequest
 from localchat.engine.slot import Slot
-from localchat.errors import EngineError, LocalchatError, first_line
+from localchat.errors import LocalchatError
 from localchat.messages import Failure, Progress
 from localchat.prompt.builder import PromptBuilder
 from localchat.prompt.prefix import common_prefix
@@ -111,11 +111,8 @@ class Scheduler:
         for req in [req for req, work in self._blocked.items() if work.done()]:
             try:
                 self._blocked.pop(req).result()
-            except LocalchatError as error:
-                req.emit(Failure.of(error))
             except Exception as error:
-                traceback.print_tb(error.__traceback__)  # without the message, which may quote a prompt
-                req.emit(Failure.of(EngineError(f"The request could not be prepared: {first_line(error)[:300]}.")))
+                req.emit(failure_of(error, "The request could not be prepared"))
             else:
                 req.unblocked()
                 self._enqueue(req)

@@ -4,7 +4,6 @@ import os
 import queue
 import threading
 import time
-import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +14,8 @@ from typing import BinaryIO, NoReturn
 import msgspec
 from msgspec import structs
 
-from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate, Load, Shutdown, Tokenize
-from localchat.errors import EngineError, LocalchatError, ModelError, first_line
+from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate, Load, Shutdown, Tokenize, failure_of
+from localchat.errors import EngineError, ModelError
 from localchat.messages import Event, Failure, ModelSpec
 
 _PREPARING_THREADS = 4  # so that one huge prompt does not hold up the small ones
@@ -61,17 +60,10 @@ class Channel:
         try:
             event = work()
         except Exception as error:
-            event = _failure(error)
+            event = failure_of(error, "The model's process failed")
         if event is not None:
             self.emit(request_id, event)
         self.flush()
-
-
-def _failure(error: Exception) -> Failure:
-    if not isinstance(error, LocalchatError):
-        traceback.print_tb(error.__traceback__)  # without the message, which may quote a prompt
-        error = EngineError(f"The model's process failed: {first_line(error)[:300]}.")
-    return Failure.of(error)
 
 
 def _serve_chat(channel: Channel, load: Load) -> None:

@@ -10,8 +10,8 @@ from localchat.config import Settings
 from localchat.errors import InputError, LocalchatError
 from localchat.jobs.model_job import ModelJob
 from localchat.jobs.rows import Json, Row
-from localchat.jobs.runner import Report, id_fields
-from localchat.messages import Done, ModelSpec, Sampling
+from localchat.jobs.runner import id_fields
+from localchat.messages import Done, ModelSpec, Report, Sampling
 from localchat.models.resolve import resolve
 from localchat.wire.adapter import Adapter
 from localchat.wire.decoding import decode

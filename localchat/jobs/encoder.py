@@ -12,8 +12,7 @@ from localchat.config import Settings
 from localchat.errors import LocalchatError, ModelError, UsageError
 from localchat.jobs.model_job import identity
 from localchat.jobs.rows import Json
-from localchat.jobs.runner import Report
-from localchat.messages import ModelSpec, Notice, Progress, Ready, Request, Tokens
+from localchat.messages import ModelSpec, Notice, Progress, Ready, Report, Request, Tokens
 from localchat.models import catalog, hub_cache
 from localchat.models.memory import footprint
 from localchat.models.names import Name, parse

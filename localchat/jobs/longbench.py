@@ -11,8 +11,8 @@ from localchat.errors import InputError
 from localchat.jobs.journal import Journal
 from localchat.jobs.model_job import ModelJob
 from localchat.jobs.rows import Json, Row
-from localchat.jobs.runner import Report, id_fields
-from localchat.messages import Message, ModelSpec, Request
+from localchat.jobs.runner import id_fields
+from localchat.messages import Message, ModelSpec, Report, Request
 
 LETTERS = "ABCD"
 _PROMPTS = 1  # raise this when the prompts below change, so that old results are not mixed with new

@@ -12,8 +12,8 @@ from localchat.config import Settings
 from localchat.engine.protocol import Generate, Work
 from localchat.errors import ContextLengthError, EngineError, InputError, LocalchatError, UsageError
 from localchat.jobs.rows import Json, Row
-from localchat.jobs.runner import Job, JobAborted, Outcome, Report
-from localchat.messages import Done, Event, Message, ModelSpec, Notice, Progress, Ready, Request, Sampling, Text
+from localchat.jobs.runner import Job, JobAborted, Outcome
+from localchat.messages import Done, Event, Message, ModelSpec, Notice, Progress, Ready, Report, Request, Sampling, Text
 from localchat.models.drafts import options_for
 from localchat.server.rpc import Run, connect
 

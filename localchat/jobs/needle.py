@@ -14,8 +14,7 @@ from localchat.errors import ContextLengthError, UsageError
 from localchat.jobs.journal import Journal
 from localchat.jobs.model_job import ModelJob
 from localchat.jobs.rows import Json, Row
-from localchat.jobs.runner import Report
-from localchat.messages import Message, ModelSpec, Request, Tokens, Truncation
+from localchat.messages import Message, ModelSpec, Report, Request, Tokens, Truncation
 from localchat.server.remote.estimate import estimate_tokens
 
 WINDOWS = (0.5, 2, 4, 10)  # the lengths that are tried unless others are asked for

@@ -3,16 +3,15 @@
 import contextlib
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from localchat.errors import InputError, LocalchatError, StorageError
 from localchat.jobs.journal import Journal
 from localchat.jobs.rows import Json, Row
-from localchat.messages import Notice, Progress
+from localchat.messages import Notice, Progress, Report
 from localchat.text import plural
 
-Report = Callable[[Progress | Notice], None]
 Outcome = Json | LocalchatError
 
 _NAMED_FAILURES = 5

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from localchat.backends.builds import has_gguf, require_gguf
+from localchat.backends.signature import split_parts
 from localchat.errors import ModelError
 from localchat.models import catalog, gguf_header, hub
 from localchat.models.files import MAX_JSON_BYTES, parse_json, read_json
 from localchat.models.hub import Repo, RepoFile
-from localchat.models.names import Name, gguf_by_tag, split_parts, split_tag
+from localchat.models.names import Name, gguf_by_tag, split_tag
 from localchat.models.records import fingerprint
 from localchat.models.shape import Shape, shape_from_config, shape_from_gguf
 from localchat.models.store import Installed

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from localchat.backends.signature import GGUF_PART, split_parts
 from localchat.errors import UsageError
 
 TORCH_QUANTS = ("full", "int8", "int4")
@@ -20,7 +21,6 @@ _PLAINLY_A_PATH = re.compile(r"[/\\.~].*|[a-z]:[/\\].*|.*\.(?:gguf|safetensors)"
 _GGUF_QUANT = re.compile(
     r"(?<![a-z0-9])(?:ud-)?(?:[it]?q\d(?:_[a-z0-9]{1,3})+|b?f16|fp16|f32|mxfp4(?:_moe)?)(?![a-z0-9])"
 )
-_PART = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
 
 
 class Name(Struct, frozen=True):
@@ -79,14 +79,6 @@ def backend_for(quant: str) -> Literal["torch", "gguf"]:
     return "torch" if quant in TORCH_QUANTS else "gguf"
 
 
-def split_parts(file_name: str) -> list[str]:
-    """The names of all the parts of a split GGUF file, from any one of them. A whole file is its own only part."""
-    part = _PART.fullmatch(file_name)
-    if part is None or not 1 <= int(part[2]) <= int(part[3]):
-        return [file_name]
-    return [f"{part[1]}-{number:05}-of-{part[3]}{part[4]}" for number in range(1, int(part[3]) + 1)]
-
-
 def gguf_by_tag(file_names: Iterable[str]) -> dict[str, str]:
     """The models among a repo's files, each as its first part. Where two claim a tag, the shorter name has it."""
     firsts = {split_parts(name)[0] for name in file_names if name.lower().endswith(".gguf")}
@@ -110,5 +102,5 @@ def quant_in(file_name: str) -> str | None:
 
 def _stem(file_name: str) -> str:
     name = PurePosixPath(file_name).name.lower()
-    part = _PART.fullmatch(name)
+    part = GGUF_PART.fullmatch(name)
     return part[1] if part else name.removesuffix(".gguf")

@@ -9,7 +9,7 @@ from msgspec import structs
 from localchat import hardware
 from localchat.config import folder, load_settings
 from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
-from localchat.messages import Notice, Progress
+from localchat.messages import Notice, Progress, Report
 from localchat.models import catalog, hub_cache, quality
 from localchat.models.download import download
 from localchat.models.files import children, delete_tree
@@ -24,7 +24,6 @@ from localchat.models.remove import unused_files
 from localchat.models.resolve import is_on_hub, locate
 from localchat.models.store import Installed, examine_records
 
-Report = Callable[[Progress | Notice], None]
 Agree = Callable[[Plan], bool]
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from localchat.backends.signature import split_parts
 from localchat.errors import ModelError, ModelNotFoundError, StorageError, UsageError
 from localchat.models import catalog, hub_cache
 from localchat.models.files import delete_tree, files_under
-from localchat.models.names import Name, gguf_by_tag, is_hub_id, parse, split_parts, split_tag
+from localchat.models.names import Name, gguf_by_tag, is_hub_id, parse, split_tag
 from localchat.models.records import RECORD, Record, read_records, record_folder
 from localchat.models.resolve import external_candidates, matching_records, refuse_ambiguous
 from localchat.text import human_size

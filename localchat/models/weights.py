@@ -13,13 +13,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from localchat import __version__
-from localchat.backends.signature import file_signature
+from localchat.backends.signature import file_signature, split_parts
 from localchat.config import folder
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
 from localchat.models.files import MAX_JSON_BYTES, children, is_inside, opened, read_json, write_atomically
 from localchat.models.gguf_header import CutOffError, FormatError, Header, read_header
-from localchat.models.names import TORCH_QUANTS, backend_for, quant_in, split_parts
+from localchat.models.names import TORCH_QUANTS, backend_for, quant_in
 from localchat.models.shape import Shape, shape_from_config, shape_from_gguf
 
 Kind = Literal["chat", "embedding"]

@@ -22,12 +22,6 @@ def _resolve(name: str | None) -> ModelSpec:
     return resolve(name)
 
 
-def make_default(model: ModelSpec) -> None:
-    from localchat.models.resolve import remember
-
-    remember(model)
-
-
 class Session:
     """Its methods may be called from any thread. Those that touch the store or look for a model block."""
 
@@ -131,17 +125,16 @@ class Session:
             self.update(chat=chat, branch=branch, streaming=None)
 
     def switch_branch(self, message_id: int) -> None:
-        self._edit(lambda store: store.switch(self.state.chat_id, message_id))
-
-    def pin(self, question: SavedMessage, pinned: bool) -> None:
-        self._edit(lambda store: store.pin(question.id, pinned))
-
-    def _edit(self, change: Callable[[ChatStore], object]) -> None:
         assert self.store
         with self._editing:
-            change(self.store)
-            chat, branch = _read(self.store, self.state.chat_id, [], None)
-            self.update(chat=chat, branch=branch)
+            branch = self.store.switch(self.state.chat_id, message_id)
+            self.update(chat=self.store.get(self.state.chat_id), branch=branch)
+
+    def pin(self, question: SavedMessage, pinned: bool) -> None:
+        assert self.store
+        with self._editing:
+            self.store.pin(question.id, pinned)
+            self.update(chat=self.store.get(self.state.chat_id), branch=self.store.branch(self.state.chat_id))
 
 
 def _with_newer_turns(store: ChatStore, chat_id: str, branch: list[SavedMessage]) -> list[SavedMessage]:

@@ -10,14 +10,13 @@ from localchat.chats.recorder import ReplyRecorder
 from localchat.chats.records import SavedMessage
 from localchat.documents.read import Document
 from localchat.errors import LocalchatError, StorageError
-from localchat.messages import Done, Event, LoadOptions, ModelSpec, Notice, Progress, Request
+from localchat.messages import Done, Event, LoadOptions, ModelSpec, Notice, Report, Request
 from localchat.session import questions
 from localchat.session.calls import ServiceCall
-from localchat.session.session import make_default
 from localchat.text import plural
 
 # Changes a request before it is sent, and may call the model to do so.
-Rewrite = Callable[[ModelSpec, LoadOptions, Request, Callable[[Progress | Notice], None]], Request]
+Rewrite = Callable[[ModelSpec, LoadOptions, Request, Report], Request]
 
 
 class Send(Struct, frozen=True):
@@ -98,6 +97,8 @@ class Turn(ServiceCall):
     def _reply(
         self, model: ModelSpec, options: LoadOptions, request: Request, emit: Emit, rewrite: Rewrite | None = None
     ) -> None:
+        from localchat.models.resolve import remember  # late, so that the chat app opens sooner
+
         session, state = self._session, self._session.state
         system_messages, failure = len(request.messages) - len(state.branch), None
         recorder = ReplyRecorder(session.store, state.chat_id, state.branch[-1].id, system_messages)
@@ -112,7 +113,7 @@ class Turn(ServiceCall):
                     self._report(event, emit, model)
                     if isinstance(event, Done) and (why := _why_it_ended(event, request)):
                         emit(Notice(why))
-            make_default(model)
+            remember(model)
         except LocalchatError as error:
             failure = error
         finally:  # also on Ctrl-C, or when `emit` fails

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from localchat.messages import ModelSpec, Notice, Progress
+from localchat.messages import ModelSpec, Notice, Progress, Report
 from localchat.progress import ProgressRate
 from localchat.tui.relay import relay
 
@@ -37,7 +37,7 @@ class Downloader:
         self._changed()
 
 
-def _pull(name: str | None, report: Callable[[Progress | Notice], None]) -> ModelSpec:
+def _pull(name: str | None, report: Report) -> ModelSpec:
     from localchat.models import pull
 
     return (pull.pull(name, report) if name else pull.pull_recommended(report)).spec

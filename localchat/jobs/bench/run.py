@@ -13,8 +13,7 @@ from localchat.errors import UsageError
 from localchat.jobs.bench.machine import PeakMemory, read_bandwidth
 from localchat.jobs.bench.targets import HttpTarget, LocalTarget, RequestRejectedError, Target, timed
 from localchat.jobs.bench.work import WORK, Figures
-from localchat.jobs.runner import Report
-from localchat.messages import Message, Notice, Progress, Ready
+from localchat.messages import Message, Notice, Progress, Ready, Report
 from localchat.models.weights import examine
 
 
