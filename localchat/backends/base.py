@@ -84,6 +84,7 @@ class Backend(ABC):
     vocab_size: int
     can_batch: bool  # several sequences in one call cost less than one call each
     can_rewind: bool  # to any length. Otherwise only to 0, or to a checkpoint
+    can_roll_back = False  # without can_rewind: to a length within the last `run`, if it ran that sequence alone
     can_shift: bool  # by the model's design; the self-test has the last word
     mtp_head: DraftPredictor | None = None
     warnings: Sequence[str] = ()  # for the user, about slower paths that the load fell back to
