@@ -51,6 +51,7 @@ class ModelText:
     tokenizer: Tokenizer
     template: str | None
     sampling: Sampling
+    suppressed: frozenset[int] = frozenset()  # tokens that its makers say must never be sampled
 
 
 class DraftContext(NamedTuple):
@@ -84,7 +85,7 @@ class Backend(ABC):
     vocab_size: int
     can_batch: bool  # several sequences in one call cost less than one call each
     can_rewind: bool  # to any length. Otherwise only to 0, or to a checkpoint
-    can_roll_back = False  # without can_rewind: to a length within the last `run`, if it ran that sequence alone
+    can_roll_back = False  # without can_rewind: `rewind` can still remove tokens of the last `run`, right after it
     can_shift: bool  # by the model's design; the self-test has the last word
     mtp_head: DraftPredictor | None = None
     warnings: Sequence[str] = ()  # for the user, about slower paths that the load fell back to

@@ -1,5 +1,6 @@
 """A loaded chat model: prepares requests on other threads, and runs them on this one."""
 
+import math
 import queue
 import sys
 import threading
@@ -42,6 +43,7 @@ class ChatEngine:
         self._cache = PrefixCache(backend, disk, loaded.can_shift)
         self._scheduler = Scheduler(loaded, self._cache, self._builder, wake=partial(self.inbox.put, None))
         self._defaults = text.sampling if text.sampling.temperature is not None else text.sampling.over(FALLBACK)
+        self._suppressed = {token: -math.inf for token in text.suppressed if token < backend.vocab_size}
         self._compiler: GrammarCompiler | None = None
         self._compiler_lock = threading.Lock()
 
@@ -56,7 +58,7 @@ class ChatEngine:
                 f"logit_bias takes token ids from 0 to {backend.vocab_size - 1:,}.", "/tokenize gives them."
             )
         prompt = self._builder.build(request)
-        sampler = Sampler(request.sampling.over(self._defaults), request.logit_bias)
+        sampler = Sampler(request.sampling.over(self._defaults), request.logit_bias | self._suppressed)
         drafter = self._drafter(prompt) if self._speculates else None
         if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):
             raise UsageError(f"tool_choice asks for {request.tool_name or 'a tool'}, which is not in tools.", "Add it.")
