@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
+from localchat.models.broken import why_broken
 from localchat.models.external import external_records
 from localchat.models.records import Record, Source, read_records
 from localchat.models.weights import Weights, examine
@@ -36,6 +37,14 @@ class Installed(Struct, frozen=True):
     @property
     def source(self) -> Source:
         return self.record.source
+
+    @property
+    def broken(self) -> ModelError | None:
+        """Why it failed its last self-test, and what to do about it."""
+        if (reason := why_broken(self.weights.path)) is None:
+            return None
+        fix = f"Get it again with `localchat pull {self.record.id}`" if self.record.is_own else "Replace its files"
+        return ModelError(reason, f"{fix}, or choose another model with `localchat search`.")
 
 
 class Damaged(Struct, frozen=True):
