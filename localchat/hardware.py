@@ -13,19 +13,27 @@ from pathlib import Path
 
 import psutil
 
+from localchat import cores, gpus
 from localchat.errors import ModelError
 
 DEVICE_ORDER = ("cuda", "mps", "gpu", "cpu")
+_MOST_SET_ASIDE = 2 * 2**30  # for an integrated GPU. With more, it is as good as a memory of its own
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 @dataclass(frozen=True)
 class Gpu:
-    device: str  # "cuda" or "mps"
+    device: str  # "cuda", "mps", or "gpu" for one that only llama.cpp's Vulkan build can use
     name: str
     total_memory: int
     free_memory: int
+    shared: bool = False  # it takes the machine's own memory, up to `total_memory`
+
+    @property
+    def is_integrated(self) -> bool:
+        """Part of an AMD or Intel CPU. It reads memory no faster than the CPU, so it makes no larger model fit."""
+        return self.device == "gpu" and self.shared
 
 
 @dataclass(frozen=True)
@@ -100,18 +108,22 @@ def on_battery() -> bool:
 
 
 def find_gpu() -> Gpu | None:
-    """The one that a model would load on. CUDA_VISIBLE_DEVICES can choose another, or hide them all."""
+    """The one that a model would load on. CUDA_VISIBLE_DEVICES can choose another of NVIDIA's, or hide them."""
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
     query = ["nvidia-smi", "-i", first, "--query-gpu=name,memory.total,memory.free", "--format=csv,noheader,nounits"]
     fields = [field.strip() for field in _output(query).split(",")] if first else []
     if len(fields) == 3:
         if fields[1].isdigit() and fields[2].isdigit():
             return Gpu("cuda", fields[0], int(fields[1]) * 2**20, int(fields[2]) * 2**20)
-        return Gpu("cuda", fields[0], total_memory(), free_memory())  # it shares the machine's memory
+        return Gpu("cuda", fields[0], total_memory(), free_memory(), shared=True)
     if sys.platform == "darwin" and platform.machine() == "arm64":
         share = total_memory() * 2 // 3  # Metal lets a process wire about this much of the unified memory
-        return Gpu("mps", cpu_name(), share, min(share, free_memory()))
-    return None
+        return Gpu("mps", cpu_name(), share, min(share, free_memory()), shared=True)
+    card = max(gpus.find_cards(), key=lambda card: card.memory, default=None)
+    if card and card.memory > _MOST_SET_ASIDE:
+        return Gpu("gpu", card.name, card.memory, card.memory - card.used)
+    share = total_memory() // 2  # which is about what their drivers allow
+    return Gpu("gpu", card.name, share, min(share, free_memory()), shared=True) if card else None
 
 
 def cpu_name() -> str:
@@ -134,8 +146,10 @@ def cpu_has_bfloat16() -> bool:
 
 
 def _performance_cores() -> int:
-    """Apple's efficiency cores would hold back every step that waits for them."""
-    count = _output(["sysctl", "-n", "hw.perflevel0.physicalcpu"]) if sys.platform == "darwin" else ""
+    """Efficiency cores would hold back every step that waits for them. 0 if none are known."""
+    if sys.platform != "darwin":
+        return cores.intel_performance_cores()
+    count = _output(["sysctl", "-n", "hw.perflevel0.physicalcpu"])
     return int(count) if count.isdigit() else 0
 
 

@@ -1,8 +1,11 @@
 import os
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
-from localchat import hardware
+from localchat import gpus, hardware
 from localchat.backends.base import BackendSetup
 from localchat.engine import window
 from localchat.messages import ModelSpec
@@ -53,11 +56,79 @@ def test_memory_follows_a_containers_limit(machine):
 
 @pytest.mark.parametrize(("visible", "name"), [(None, "First"), ("1,0", "Second"), ("", None), ("-1", None)])
 def test_the_nvidia_gpu_that_cuda_would_use_is_read_from_its_driver(monkeypatch, visible, name):
-    gpus = {"0": "First, 8188, 7000", "1": "Second, 8188, 7000"}
-    monkeypatch.setattr(hardware, "_output", lambda command: gpus.get(command[command.index("-i") + 1], ""))
+    listed = {"0": "First, 8188, 7000", "1": "Second, 8188, 7000"}
+    monkeypatch.setattr(gpus, "find_cards", list)
+    monkeypatch.setattr(hardware, "_output", lambda command: listed.get(command[command.index("-i") + 1], ""))
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
     monkeypatch.setattr(os, "environ", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
     assert hardware.find_gpu() == (name and hardware.Gpu("cuda", name, 8188 * 2**20, 7000 * 2**20))
+
+
+GIB = 2**30
+IRIS = {"vendor": "0x8086", "resource": "0x4000000000 0x400fffffff 0x14220c", "udev": "Alder Lake-P [Iris Xe Graphics]"}
+ARC = {"vendor": "0x8086", "resource": "0x0 0x0 0x0\n0x4000000000 0x43ffffffff 0x14220c"}
+APU = {"vendor": "0x1002", "mem_info_vram_total": GIB // 2, "mem_info_vram_used": 1000, "udev": "Phoenix1"}
+RADEON = APU | {"mem_info_vram_total": 8 * GIB, "mem_info_vram_used": GIB, "udev": "Navi 33 [Radeon RX 7600]"}
+
+
+@pytest.fixture
+def no_nvidia(monkeypatch):
+    monkeypatch.setattr(hardware, "_output", lambda command: "")
+    monkeypatch.setattr(hardware, "total_memory", lambda: 32 * GIB)
+    monkeypatch.setattr(hardware, "free_memory", lambda: 10 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("cards", "found"),
+    [
+        ([IRIS], ("Intel Iris Xe Graphics", 16 * GIB, 10 * GIB, True)),
+        ([APU], ("AMD Phoenix1", 16 * GIB, 10 * GIB, True)),
+        ([APU, RADEON], ("AMD Radeon RX 7600", 8 * GIB, 7 * GIB)),
+        ([ARC, IRIS], ("Intel GPU", 8 * GIB, 8 * GIB)),
+        ([ARC | {"vendor": "0x10de", "uevent": "DRIVER=nouveau"}], ("NVIDIA GPU", 8 * GIB, 8 * GIB)),
+        ([{"vendor": "0x10de", "uevent": "DRIVER=nvidia"}, {"vendor": "0x1a03"}, {}], None),
+    ],
+)
+def test_other_gpus_are_read_from_sysfs(monkeypatch, tmp_path, no_nvidia, cards, found):
+    for number, files in enumerate(cards):
+        (device := tmp_path / f"pci{number}").mkdir()
+        (tmp_path / f"card{number}").mkdir()
+        (tmp_path / f"card{number}" / "device").symlink_to(device)
+        for name, text in files.items():
+            (device / name).write_text(f"{text}\n")
+        if "udev" in files:
+            (tmp_path / f"+pci:pci{number}").write_text(f"E:ID_MODEL_FROM_DATABASE={files['udev']}\nE:OTHER=[x]\n")
+    monkeypatch.setattr(gpus, "_CARDS", tmp_path)
+    monkeypatch.setattr(gpus, "_UDEV", tmp_path)
+    monkeypatch.setattr(sys, "platform", "linux")
+    assert hardware.find_gpu() == (found and hardware.Gpu("gpu", *found))
+
+
+@pytest.mark.parametrize("size", [12 * GIB, (12 * GIB).to_bytes(8, "little")])
+def test_other_gpus_are_read_from_the_registry_on_windows(monkeypatch, no_nvidia, size):
+    adapters = {
+        "0000": {"DriverDesc": "Intel(R) UHD Graphics", "MatchingDeviceId": r"PCI\VEN_8086&DEV_9BC4"},
+        "0001": {"DriverDesc": "Microsoft Remote Display Adapter", "MatchingDeviceId": "RdpIdd_IndirectDisplay"},
+        "0003": {
+            "DriverDesc": "Radeon",
+            "MatchingDeviceId": r"pci\ven_1002",
+            "HardwareInformation.qwMemorySize": size,
+        },
+    }
+
+    def open_key(_root, path):
+        if path[-4:] not in adapters:
+            raise FileNotFoundError
+        return nullcontext([(*value, 0) for value in adapters[path[-4:]].items()])
+
+    winreg = SimpleNamespace(
+        HKEY_LOCAL_MACHINE=0, OpenKey=open_key, QueryInfoKey=lambda key: (0, len(key), 0), EnumValue=list.__getitem__
+    )
+    with monkeypatch.context() as windows:
+        windows.setitem(sys.modules, "winreg", winreg)
+        windows.setattr(sys, "platform", "win32")
+        assert [card.name for card in gpus.find_cards()] == ["Intel(R) UHD Graphics", "Radeon"]
+        assert hardware.find_gpu() == hardware.Gpu("gpu", "Radeon", 12 * GIB, 12 * GIB)
 
 
 class LongModel:

@@ -22,7 +22,7 @@ from localchat.text import human_size, printable
 
 _TORCH = '"torch>=2.13,<2.14"'
 _TORCH_CUDA_INDEX = "https://download.pytorch.org/whl/cu130"
-_CMAKE_FLAGS = {"cuda": "-DGGML_CUDA=on", "mps": "-DGGML_METAL=on"}
+_CMAKE_FLAGS = {"cuda": "-DGGML_CUDA=on", "mps": "-DGGML_METAL=on", "gpu": "-DGGML_VULKAN=on"}
 
 
 class Finding(NamedTuple):
@@ -115,7 +115,7 @@ def build_problems(machine: Machine, builds: dict[str, Build]) -> Iterator[Findi
         elif gpu.device == "cuda":
             command = install_command(_TORCH, f"--force-reinstall --index-url {_TORCH_CUDA_INDEX}")
             yield Finding(f"torch cannot use the {gpu.name}. Update its driver, and install the CUDA build:", command)
-        else:
+        elif gpu.device == "mps":
             yield Finding(f"torch cannot use the {gpu.name}. It needs macOS 14 and an arm64 Python. Then:", reinstall)
 
 
