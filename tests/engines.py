@@ -63,6 +63,7 @@ class Engine:
         self.notices = []
         self.loaded = loader.load(model, options, self.notices.append)
         pace = self.loaded.profile._replace(costs=costs or [1 + n / 20 for n in range(32)], chunk=128, shared_chunk=32)
+        pace = pace._replace(checkpoint=pace.checkpoint and pace.checkpoint._replace(taking=0, restoring=0))
         predictor = self.loaded.predictor and self.loaded.predictor._replace(token_cost=draft_cost, backlog_cost=0)
         self.backend = self.loaded.backend
         self.engine = ChatEngine(model, options, self.loaded._replace(profile=pace, predictor=predictor))

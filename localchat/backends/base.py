@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from localchat.backends.kernels.library import Kernels
 from localchat.backends.limits import PLAIN_SEQUENCES, STATEFUL_SEQUENCES
+from localchat.backends.offload import Offload
 from localchat.messages import Sampling
 from localchat.prompt.tokenizer import Tokenizer
 
@@ -25,6 +26,7 @@ class BackendSetup(NamedTuple):
     dtype: str = ""  # of the activations; a GGUF file decides for itself
     kernels: Kernels | None = None  # localchat's own, on the CPU
     mtp: bool = False  # load the MTP head too, which the model must have
+    offload: Offload | None = None  # None puts the whole model on `device`
 
     def __str__(self) -> str:
         return f"{self.device} in {self.dtype}" if self.dtype else self.device
@@ -93,6 +95,10 @@ class Backend(ABC):
     @property
     def sequences(self) -> int:
         return PLAIN_SEQUENCES if self.can_rewind else STATEFUL_SEQUENCES
+
+    @property
+    def drafts_need_checkpoint(self) -> bool:
+        return not (self.can_rewind or self.can_roll_back)
 
     @abstractmethod
     def run(self, steps: Sequence[Step]) -> list[Logits]:

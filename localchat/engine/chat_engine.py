@@ -18,16 +18,18 @@ from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache
 from localchat.engine.protocol import Cancel, Shutdown
 from localchat.engine.request import EngineRequest
+from localchat.engine.rerender import Rerenderer
 from localchat.engine.sampler import FALLBACK, Sampler
 from localchat.engine.scheduler import Scheduler
 from localchat.errors import UsageError
-from localchat.messages import Event, LoadOptions, ModelSpec, Request, Tokens
+from localchat.messages import Event, LoadOptions, ModelSpec, Request, Text, Tokens
 from localchat.prompt.builder import Prompt, PromptBuilder
 
 if TYPE_CHECKING:
     from localchat.engine.grammar import GrammarCompiler
 
 SAVE_AFTER_SECONDS = 20.0  # of idleness
+_RERENDER_AT_EXIT_SECONDS = 10.0  # what is left then is done with the next question
 # The loop gives up the GIL for each tensor operation, and waits this long for it while another thread fits a prompt.
 _SWITCH_SECONDS = 1e-5
 
@@ -41,7 +43,8 @@ class ChatEngine:
         self._builder = PromptBuilder(text.tokenizer, text.template, backend.window, can_shift=loaded.can_shift)
         disk = DiskCache(backend, model, f"{self.ready.engine.device} {self.ready.dtype} {loaded.can_shift}")
         self._cache = PrefixCache(backend, disk, loaded.can_shift)
-        self._scheduler = Scheduler(loaded, self._cache, self._builder, wake=partial(self.inbox.put, None))
+        self._rerenderer = Rerenderer(backend, self._cache, self._builder, loaded.profile.shared_chunk // 2)
+        self._scheduler = Scheduler(loaded, self._cache, self._builder, self._rerenderer, partial(self.inbox.put, None))
         self._defaults = text.sampling if text.sampling.temperature is not None else text.sampling.over(FALLBACK)
         self._suppressed = {token: -math.inf for token in text.suppressed if token < backend.vocab_size}
         self._compiler: GrammarCompiler | None = None
@@ -62,8 +65,15 @@ class ChatEngine:
         drafter = self._drafter(prompt) if self._speculates else None
         if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):
             raise UsageError(f"tool_choice asks for {request.tool_name or 'a tool'}, which is not in tools.", "Add it.")
-        generation = Generation(request, prompt, backend.text.tokenizer, sampler, drafter, emit)
-        req = EngineRequest(req_id, request, prompt, generation, emit, arrived)
+        answer: list[str] = []
+
+        def record(event: Event) -> None:
+            if isinstance(event, Text):
+                answer.append(event.text)
+            emit(event)
+
+        generation = Generation(request, prompt, backend.text.tokenizer, sampler, drafter, record)
+        req = EngineRequest(req_id, request, prompt, generation, emit, arrived, drafter, answer)
         if request.chat and request.chat.disk_cache_bytes and request.origin != "api":
             DiskCache.expect(request.chat)
         if request.prefill_only and hardware.on_battery():
@@ -78,7 +88,7 @@ class ChatEngine:
         loaded = self._loaded
         sources: list[DraftSource] = [NgramLookup(prompt.tokens)]
         sources += [PredictorSource(loaded.predictor)] if loaded.predictor else []
-        return Drafter(sources, loaded.profile.costs, not loaded.backend.can_rewind)
+        return Drafter(sources, loaded.profile.costs, loaded.profile.checkpoint)
 
     def _compile_grammar(self, req: EngineRequest) -> None:
         from localchat.engine.grammar import GrammarCompiler
@@ -94,19 +104,27 @@ class ChatEngine:
         while True:
             if idle := self._scheduler.idle:
                 flush()
+            wait, work = self._work_when_idle() if idle else (0, partial(self._scheduler.step, flush))
             try:
-                wait = SAVE_AFTER_SECONDS if self._cache.unsaved else None
-                item = self.inbox.get(block=idle, timeout=wait)
+                item = self.inbox.get(timeout=wait)
             except queue.Empty:
-                if idle:
-                    self._cache.save_all()
-                else:
-                    self._scheduler.step(flush)
+                work()
                 continue
             if isinstance(item, EngineRequest):
                 self._scheduler.add(item)
             elif isinstance(item, Cancel):
                 self._scheduler.cancel(item.id)
             elif isinstance(item, Shutdown):
-                self._cache.save_all()
+                self._shut_down(item.unhurried)
                 return
+
+    def _work_when_idle(self) -> tuple[float | None, Callable[[], None]]:
+        """And how long to wait for a command before it."""
+        if (due_in := self._rerenderer.due_in) is not None:
+            return due_in, self._rerenderer.step
+        return SAVE_AFTER_SECONDS if self._cache.unsaved else None, self._cache.save_all
+
+    def _shut_down(self, unhurried: bool) -> None:
+        if unhurried and self._scheduler.idle:
+            self._rerenderer.finish(_RERENDER_AT_EXIT_SECONDS)
+        self._cache.save_all()

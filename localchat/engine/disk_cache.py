@@ -13,6 +13,7 @@ from localchat import __version__
 from localchat.backends.base import Backend
 from localchat.backends.signature import model_signature
 from localchat.config import disk_cache_folder
+from localchat.engine.checkpoints import for_disk
 from localchat.engine.slot import Contents
 from localchat.messages import ModelSpec, SavedChat
 from localchat.models.files import file_crc
@@ -42,7 +43,7 @@ class DiskCache:
 
     def find(self, chat: SavedChat) -> DiskCacheEntry | None:
         with suppress(OSError, ValueError):
-            data = self._path(chat, "index").read_bytes()
+            data = memoryview(self._path(chat, "index").read_bytes())
             if zlib.crc32(data[4:]).to_bytes(4) == data[:4]:
                 entry = msgspec.msgpack.decode(data[4:], type=DiskCacheEntry)
                 if entry.signature == self._signature:
@@ -67,8 +68,9 @@ class DiskCache:
                 path.unlink(missing_ok=True)
                 path.touch(mode=0o600)
             self._backend.save(sequence, state)
-            data = msgspec.msgpack.encode(DiskCacheEntry(contents, file_crc(state), self._signature))
-            index.write_bytes(zlib.crc32(data).to_bytes(4) + data)
+            data = msgspec.msgpack.encode(DiskCacheEntry(for_disk(contents), file_crc(state), self._signature))
+            with index.open("wb") as file:
+                file.writelines((zlib.crc32(data).to_bytes(4), data))
         except OSError:
             _remove(state)
         with suppress(OSError):

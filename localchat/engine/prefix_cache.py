@@ -11,20 +11,21 @@ Between steps, these hold:
 5. Forks may share KV cells, so a slot is shifted only once no other slot shares the tokens that move.
 6. Tokens from `shifted_at` on serve only a request that had the dropped text: `trace` is in its `message_hashes`.
 7. No checkpoint lies past its slot's end. Without `can_rewind`, a slot goes back only to a checkpoint or to 0.
+   The checkpoints of all slots together keep within `backends/limits.py`.
 8. At most one slot belongs to a saved chat, and it is never the API server's. It is written to disk before it is
    trimmed, is evicted or passes to another chat.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from localchat.backends.base import Backend
+from localchat.engine.checkpoints import trim_checkpoints
 from localchat.engine.disk_cache import DiskCache
 from localchat.engine.slot import Contents, Reuse, Slot, find_reuse
 from localchat.messages import Request, SavedChat
 from localchat.prompt.builder import Prompt
 from localchat.prompt.prefix import common_prefix
 
-_MAX_CHECKPOINTS = 4
 _MIN_FROM_DISK = 16  # tokens, beyond what is in memory
 
 
@@ -33,6 +34,10 @@ class PrefixCache:
         self.can_shift = can_shift
         self._backend, self._disk = backend, disk
         self._slots: list[Slot] = []  # the least recently used first
+
+    @property
+    def slots(self) -> Sequence[Slot]:
+        return self._slots
 
     @property
     def unsaved(self) -> bool:
@@ -66,9 +71,24 @@ class PrefixCache:
         slot.contents.head, slot.contents.opener = (prompt.message_hashes or (b"",))[-1], prompt.first_message_hash
         for other in self._slots:
             if chat and other.chat == chat:
-                other.chat, other.unsaved = None, False
-        slot.busy, slot.chat = True, chat
+                other.chat, other.unsaved, other.next_turn = None, False, None
+        slot.busy, slot.chat, slot.next_turn = True, chat, None
+        if not (request.prefill_only and slot.contents.branch_points):  # the last turn may yet be retried or edited
+            slot.contents.branch_points = prompt.reply_start, prompt.history_end, prompt.system_end
+        if len(slot.tokens) in slot.contents.branch_points:
+            self.checkpoint(slot)
         return slot
+
+    def rewind_for(self, slot: Slot, prompt: Prompt) -> None:
+        """Keep of an idle slot what starts a later prompt of its own chat. No slot may be busy."""
+        reuse = find_reuse(slot.contents, prompt.tokens, prompt, self._backend.can_rewind, self.can_shift)
+        self._reuse_in_place(slot, reuse, slot.chat, prompt.tokens)
+
+    def make_room_in(self, slot: Slot, tokens: int) -> None:
+        """For an idle slot to grow by `tokens`, without a request."""
+        slot.busy = True
+        self.make_room(tokens)
+        slot.busy, slot.unsaved = False, slot.chat is not None
 
     def release(self, slot: Slot, resumes: bool = False) -> None:
         """If its request `resumes`, the slot gives up room from its end before it is evicted."""
@@ -91,11 +111,10 @@ class PrefixCache:
         return True
 
     def checkpoint(self, slot: Slot) -> None:
-        """The first is kept: it is the system prompt's."""
-        checkpoints = slot.contents.checkpoints
-        checkpoints[len(slot.tokens)] = self._backend.checkpoint(slot.sequence)
-        if len(checkpoints) > _MAX_CHECKPOINTS:
-            del checkpoints[sorted(checkpoints)[1]]
+        """At its present length, if the model needs one to come back there."""
+        if not self._backend.can_rewind and len(slot.tokens) not in (0, *slot.contents.checkpoints):
+            slot.contents.checkpoints[len(slot.tokens)] = self._backend.checkpoint(slot.sequence)
+            trim_checkpoints(self._slots)
 
     def save_all(self) -> None:
         for slot in self._slots:
@@ -106,6 +125,8 @@ class PrefixCache:
         for slot in self._slots:
             if slot.from_api == _is_from_api(request) and (can_rewind or not slot.busy):
                 reuse = find_reuse(slot.contents, tokens, prompt, can_rewind, self.can_shift and not slot.busy)
+                if request.prefill_only and not can_rewind and slot.tokens == tokens:
+                    reuse = Reuse(len(tokens))  # it needs no logits
                 if reuse.gaps and any(other.busy for other in self._sharing_cells(slot, reuse)):
                     reuse = Reuse(reuse.gaps[0][0])
                 if can_rewind or self._may_reuse_in_place(slot, reuse, request.chat, prompt):
@@ -138,9 +159,9 @@ class PrefixCache:
         has_logits = slot.prompt_logits and slot.prompt_logits[0] == len(tokens) == length + 1
         if has_logits and backend.can_rewind and not reuse.gaps and slot.tokens[: len(tokens)] == tokens:
             length += 1
-        else:
+        elif reuse.gaps or (slot.prompt_logits and slot.prompt_logits[0] > length):
             slot.prompt_logits = None
-        if backend.can_rewind:
+        if backend.can_rewind or not length:
             backend.rewind(slot.sequence, length)
         elif length < len(slot.tokens):
             backend.restore(slot.sequence, contents.checkpoints[length], length)
@@ -197,6 +218,7 @@ class PrefixCache:
         slot = self._new_slot(from_api=False)
         if self._disk.load(chat, entry, slot.sequence):
             slot.contents, slot.chat = entry.contents, chat
+            trim_checkpoints(self._slots)
         else:
             self._evict(slot)
 

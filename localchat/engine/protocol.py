@@ -46,6 +46,8 @@ class Cancel(Struct, tag=True):
 class Shutdown(Struct, tag=True):
     """Write the disk cache, then exit."""
 
+    unhurried: bool = False  # no request waits for the memory, so the last replies are re-rendered first
+
 
 Work = Generate | Tokenize | Embed  # the pool gives each its id
 Command = Load | Generate | Tokenize | Embed | Cancel | Shutdown

@@ -17,6 +17,7 @@ from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache
 from localchat.engine.protocol import failure_of
 from localchat.engine.request import EngineRequest
+from localchat.engine.rerender import Rerenderer
 from localchat.engine.slot import Slot
 from localchat.errors import LocalchatError
 from localchat.messages import Failure, Progress
@@ -39,10 +40,17 @@ class _Scheduled(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, loaded: Loaded, cache: PrefixCache, builder: PromptBuilder, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        loaded: Loaded,
+        cache: PrefixCache,
+        builder: PromptBuilder,
+        rerenderer: Rerenderer,
+        wake: Callable[[], None],
+    ) -> None:
         """`wake` is called, on any thread, when a blocked request can go on."""
         self._backend, self._engine, self._profile = loaded.backend, loaded.ready.engine, loaded.profile
-        self._cache, self._builder, self._wake = cache, builder, wake
+        self._cache, self._builder, self._rerenderer, self._wake = cache, builder, rerenderer, wake
         self._requests: list[EngineRequest] = []  # running and waiting: by priority, then by arrival
         self._blocked: dict[EngineRequest, Future[None]] = {}
         self._deficit = 0  # tokens that lower priorities have run beyond the highest
@@ -80,18 +88,21 @@ class Scheduler:
             return
         lower = [part for part in batch if part.req.priority > batch[0].req.priority]
         self._deficit = max(self._deficit + 2 * _size(lower) - _size(batch), 0)
-        checkpoints = {
-            part.req: self._backend.checkpoint(part.slot.sequence)
-            for part in batch
-            if part.draft_tokens and not self._backend.can_rewind
-        }
+        checkpoint = self._checkpoint_for_drafts(batch[0])
         for part, logits in zip(batch, self._backend.run([part.step for part in batch]), strict=True):
             part.slot.tokens.extend(part.step.tokens)
             if part.step.logits:
-                self._decode(part, logits, checkpoints.get(part.req))
+                self._decode(part, logits, checkpoint)
             else:
                 self._after_prefill(part.req, part.slot)
         flush()
+
+    def _checkpoint_for_drafts(self, part: _Scheduled) -> bytes | None:
+        if not (part.draft_tokens and part.req.drafter and self._backend.drafts_need_checkpoint):
+            return None
+        checkpoint = self._backend.checkpoint(part.slot.sequence)
+        part.req.drafter.checkpoint_bytes = len(checkpoint)
+        return checkpoint
 
     def _enqueue(self, req: EngineRequest) -> None:
         if req.generation.finish_reason:
@@ -180,8 +191,9 @@ class Scheduler:
 
     def _schedule_decode(self, req: EngineRequest, slot: Slot, running: int) -> _Scheduled:
         uncached = req.tokens[len(slot.tokens) :]
-        # Without rewinding, a rejected draft token undoes the whole step, whose accepted tokens then run alone.
-        may_draft = len(uncached) == 1 and (running == 1 or not self._backend.can_batch)
+        # With a checkpoint, a rejected draft token undoes the whole step, whose accepted tokens then run alone.
+        only_alone = self._backend.can_batch or self._backend.drafts_need_checkpoint  # only one is ever in memory
+        may_draft = len(uncached) == 1 and (running == 1 or not only_alone)
         drafts = req.generation.draft(slot, running == 1, MAX_STEP_LOGITS // running - 1) if may_draft else []
         step = Step(slot.sequence, uncached + drafts, len(slot.tokens), 1 + len(drafts))
         return _Scheduled(req, slot, step, len(drafts))
@@ -198,7 +210,7 @@ class Scheduler:
 
     def _after_prefill(self, req: EngineRequest, slot: Slot) -> None:
         finished = len(slot.tokens) == len(req.tokens)
-        if len(slot.tokens) in self._checkpoint_positions(req) or (finished and not self._backend.can_rewind):
+        if len(slot.tokens) in self._checkpoint_positions(req) or finished:
             self._cache.checkpoint(slot)
         if finished:
             self._finish(req)
@@ -258,6 +270,8 @@ class Scheduler:
             self._requests.remove(req)
 
     def _finish(self, req: EngineRequest) -> None:
+        if req.slot:
+            self._rerenderer.add(req, req.slot)
         self._remove(req)
         req.emit(req.done(self._engine))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from localchat.backends.base import Backend, Logits, Step
 from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
+from localchat.engine.drafting.drafter import CheckpointCost
 from localchat.engine.sampler import log_softmax
 from localchat.errors import ModelError
 
@@ -25,6 +26,7 @@ class StepProfile(NamedTuple):
     costs: list[float]  # of a step with 0, 1, 2... draft tokens, in plain steps
     chunk: int  # prompt tokens in a step, which is also how long a cancelled request may run on
     shared_chunk: int  # the same, when others are waiting for the step to end
+    checkpoint: CheckpointCost | None  # if a step with draft tokens needs one
 
 
 def check(backend: Backend) -> Logits:
@@ -69,17 +71,19 @@ def timed_step(backend: Backend, size: int, tries: int = 3) -> tuple[Logits, flo
 def profile_steps(backend: Backend, in_tiles: bool) -> StepProfile:
     seconds = list(itertools.accumulate((timed_step(backend, size)[1] for size in _TIMED_SIZES), max))
     chunk = min(max(int(_CHUNK_SECONDS / _per_token(seconds)) // 64 * 64, 128), MAX_STEP_TOKENS)
-    plain, *drafted = step_costs(seconds, in_tiles)
-    undoing = 0 if backend.can_rewind else _checkpoint_seconds(backend) / seconds[0]
-    return StepProfile(seconds[0], [plain, *(cost + undoing for cost in drafted)], chunk, chunk // 4)
+    checkpoint = _checkpoint_cost(backend, seconds[0]) if backend.drafts_need_checkpoint else None
+    return StepProfile(seconds[0], step_costs(seconds, in_tiles), chunk, chunk // 4, checkpoint)
 
 
-def _checkpoint_seconds(backend: Backend) -> float:
-    """A model that cannot rewind takes one before each step with draft tokens."""
+def _checkpoint_cost(backend: Backend, step_seconds: float) -> CheckpointCost:
     _run(backend, sample_tokens(backend)[:1], 0)
-    seconds = min(timeit.repeat(lambda: backend.checkpoint(0), number=1, repeat=2))
+    checkpoint = backend.checkpoint(0)
+    taking, restoring = (
+        min(timeit.repeat(work, number=1, repeat=2)) / step_seconds
+        for work in (lambda: backend.checkpoint(0), lambda: backend.restore(0, checkpoint, 1))
+    )
     backend.rewind(0, 0)
-    return seconds
+    return CheckpointCost(len(checkpoint), taking, restoring)
 
 
 def step_costs(seconds: list[float], in_tiles: bool = True) -> list[float]:

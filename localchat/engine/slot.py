@@ -1,10 +1,11 @@
 """What one of the backend's sequences holds, and how much of that a prompt can use."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from localchat.backends.base import Logits
-from localchat.messages import SavedChat
+from localchat.messages import Request, SavedChat
 from localchat.prompt.builder import Prompt
 from localchat.prompt.prefix import as_text, common_prefix
 
@@ -18,6 +19,7 @@ class Contents:
 
     tokens: list[int] = field(default_factory=list)
     checkpoints: dict[int, bytes] = field(default_factory=dict)  # by length
+    branch_points: tuple[int, ...] = ()  # lengths that a later prompt may go back to, the likeliest first
     head: bytes = b""  # the last of the message hashes of the request that wrote it
     opener: bytes = b""
     # Tokens from `shifted_at` on were processed beside text that is gone. Only a chat that had that text may use them.
@@ -28,6 +30,16 @@ class Contents:
 class Reuse(NamedTuple):
     length: int  # of the prompt's start that needs no prefill
     gaps: tuple[tuple[int, int], ...] = ()  # to shift out first, in order, each in the positions left by the last
+
+
+@dataclass
+class NextTurn:
+    """What a slot's next question will start with, until `rerender` has prefilled it."""
+
+    request: Request
+    last_prompt: Prompt
+    prompt: Future[Prompt] | None = None
+    has_begun: bool = False
 
 
 @dataclass(eq=False)
@@ -41,6 +53,7 @@ class Slot:
     trim_floor: int = 0  # while idle, it may be trimmed down to this many tokens to make room; 0 for not at all
     # The logits after a whole prompt. With them, the same prompt gets the same first token to the last bit.
     prompt_logits: tuple[int, Logits] | None = None
+    next_turn: NextTurn | None = None  # only while it is idle
 
     @property
     def tokens(self) -> list[int]:

@@ -89,7 +89,7 @@ class Source:
 def test_drafting_stops_at_a_doubtful_token_and_goes_further_where_steps_are_cheap():
     def count(chances, step_cost, limit=31):
         source = Source(chances, DraftEstimate(0.75, 0.1))
-        return len(Drafter([source], [1 + step_cost * n for n in range(32)], 0).draft(None, limit)), source.drawn
+        return len(Drafter([source], [1 + step_cost * n for n in range(32)], None).draft(None, limit)), source.drawn
 
     assert count([0.98, 0.98, 0.05, 0.98], 0.05) == (2, 3)
     assert count([0.8] * 31, 0.02)[0] > count([0.8] * 31, 0.2)[0] > count([0.8] * 31, 0.8)[0] == 0
@@ -98,7 +98,7 @@ def test_drafting_stops_at_a_doubtful_token_and_goes_further_where_steps_are_che
 
 def test_a_sure_lookup_spares_the_draft_model():
     lookup, model = Source([0.99] * 20), Source([0.9] * 20, DraftEstimate(0.75, 0.1))
-    assert len(Drafter([lookup, model], [1 + n / 20 for n in range(32)], 0).draft(None, 31)) == 20
+    assert len(Drafter([lookup, model], [1 + n / 20 for n in range(32)], None).draft(None, 31)) == 20
     assert not model.drawn
 
 

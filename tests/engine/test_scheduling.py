@@ -89,7 +89,7 @@ _TILED_COSTS = step_costs([0.030, 0.045, 0.063, 0.160])
 
 
 def looking_up(tokens, costs):
-    return Drafter([NgramLookup(tokens)], costs, 0)
+    return Drafter([NgramLookup(tokens)], costs, None)
 
 
 def test_drafting_stops_where_it_is_wrong_or_costly():

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from transformers import DynamicCache
-from transformers.cache_utils import DynamicLayer
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 _GROWTH = 64  # tokens. Every cached sequence holds this much in reserve, outside the window
 
@@ -40,6 +40,22 @@ class GrowingLayer(DynamicLayer):  # type: ignore[misc]
             self.keys, self.values = self.keys[:, :, :length], self.values[:, :, :length]
 
 
+class SlidingLayer(DynamicSlidingWindowLayer):  # type: ignore[misc]
+    """Can remove tokens of its last step. The stock layer still has the keys and values for that, under its views."""
+
+    __slots__ = ("_last",)  # which keeps it out of `vars`, and so out of a saved state
+    cumulative_length: int
+
+    def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any) -> tuple[Any, Any]:
+        self._last: tuple[Any, Any] = super().update(key_states, value_states)
+        return self._last
+
+    def truncate(self, length: int) -> None:
+        if (removed := self.cumulative_length - length) > 0:
+            self.keys, self.values = (last[:, :, :-removed][:, :, 1 - self.sliding_window :] for last in self._last)
+            self.cumulative_length = length
+
+
 def _with_room(old: torch.Tensor, like: torch.Tensor, length: int, room: int) -> torch.Tensor:
     buffer = like.new_empty((*like.shape[:2], room, like.shape[-1]))
     if length:
@@ -49,8 +65,18 @@ def _with_room(old: torch.Tensor, like: torch.Tensor, length: int, room: int) ->
 
 def new_cache(config: Any) -> Any:
     cache = DynamicCache(config=config)
-    cache.layers = [GrowingLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
+    cache.layers = [_own_layer(layer) for layer in cache.layers]
     return cache
+
+
+def _own_layer(layer: Any) -> Any:
+    if type(layer) is DynamicSlidingWindowLayer:
+        return SlidingLayer(layer.sliding_window)
+    return GrowingLayer() if type(layer) is DynamicLayer else layer
+
+
+def attention_layers(cache: Any) -> list[GrowingLayer | SlidingLayer]:
+    return [layer for layer in cache.layers if isinstance(layer, GrowingLayer | SlidingLayer)]
 
 
 def growing_layers(cache: Any) -> list[GrowingLayer]:

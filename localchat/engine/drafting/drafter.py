@@ -20,6 +20,14 @@ class DraftEstimate(NamedTuple):
     token_cost: float
 
 
+class CheckpointCost(NamedTuple):
+    """Of a checkpoint of `size` bytes, in plain steps."""
+
+    size: int
+    taking: float
+    restoring: float
+
+
 class DraftSource(Protocol):
     """Serves one reply, and learns from it alone, so that a repeated request takes the same steps."""
 
@@ -34,9 +42,12 @@ class DraftSource(Protocol):
 
 
 class Drafter:
-    def __init__(self, sources: Sequence[DraftSource], costs: Sequence[float], rollback_cost: float) -> None:
-        """costs[n] is that of a step with n draft tokens, and `rollback_cost` that of undoing one, in plain steps."""
-        self._sources, self._costs, self._rollback_cost = sources, costs, rollback_cost
+    def __init__(
+        self, sources: Sequence[DraftSource], costs: Sequence[float], checkpoint: CheckpointCost | None
+    ) -> None:
+        """costs[n] is that of a step with n draft tokens, in plain steps. Some models need a `checkpoint` before it."""
+        self._sources, self._costs, self._checkpoint = sources, costs, checkpoint
+        self.checkpoint_bytes = 0  # of this reply's last one. Those that hold a sliding window grow with the length
 
     def add(self, token: int) -> None:
         for source in self._sources:
@@ -60,15 +71,26 @@ class Drafter:
     def _best_count(self, acceptances: Iterable[float], token_cost: float) -> tuple[int, float]:
         """How many drafts give the most tokens for each plain step's time, and that rate."""
         best_count, best_rate = 0, 1.0
-        all_accepted = expected = 1.0
+        all_accepted = tokens = cost = 1.0
         for count, acceptance in enumerate(acceptances, 1):
-            all_accepted *= acceptance
-            expected += all_accepted
-            rollback = (1 - all_accepted) * self._rollback_cost * self._costs[int(expected) - 1]
-            rate = expected / (self._costs[count] + count * token_cost + rollback)
-            if rate > best_rate:
-                best_count, best_rate = count, rate
+            more_tokens, more_cost = self._marginal(count, all_accepted, acceptance)
+            tokens, cost, all_accepted = tokens + more_tokens, cost + more_cost + token_cost, all_accepted * acceptance
+            if tokens / cost > best_rate:
+                best_count, best_rate = count, tokens / cost
         return best_count, best_rate
+
+    def _marginal(self, count: int, all_accepted: float, acceptance: float) -> tuple[float, float]:
+        """The tokens and the time that the `count`th draft token adds, if those before it are `all_accepted`.
+
+        If it is rejected, a checkpoint is restored, and a step with no drafts runs the accepted tokens again. That
+        step gives a token too.
+        """
+        verifying = self._costs[count] - self._costs[count - 1]
+        if not (checkpoint := self._checkpoint):
+            return all_accepted * acceptance, verifying
+        growth = max(self.checkpoint_bytes / checkpoint.size, 1)
+        undoing = all_accepted * (1 - acceptance) * (growth * checkpoint.restoring + self._costs[count])
+        return all_accepted, verifying + undoing + growth * checkpoint.taking * (count == 1)
 
     def _draft_until_unprofitable(
         self, drafts: Iterator[DraftToken], estimate: DraftEstimate, rate: float, limit: int
@@ -78,10 +100,8 @@ class Drafter:
         all_accepted = 1.0
 
         def is_profitable(acceptance: float, cost: float) -> bool:
-            verifying = self._costs[len(taken) + 1] - self._costs[len(taken)]
-            return all_accepted * acceptance > rate * (
-                cost + verifying + all_accepted * (1 - acceptance) * self._rollback_cost
-            )
+            more_tokens, more_cost = self._marginal(len(taken) + 1, all_accepted, acceptance)
+            return more_tokens > rate * (cost + more_cost)
 
         for draft in drafts:
             if not is_profitable(draft.acceptance, 0):  # drafting it is paid for already

@@ -1,0 +1,99 @@
+"""Prefills a reply as the next prompt will spell it, while the user reads.
+
+Many templates render a past reply differently from the live one, for example without its reasoning. The next question
+would then wait while the whole reply is processed again. This is done only while no request runs, a short step at a
+time. Between steps the slot is idle, so any request may take it as it stands.
+"""
+
+import time
+from concurrent.futures import wait
+
+from msgspec import structs
+
+from localchat import hardware
+from localchat.backends.base import Backend, Step
+from localchat.engine.prefix_cache import PrefixCache
+from localchat.engine.request import EngineRequest
+from localchat.engine.slot import NextTurn, Slot
+from localchat.messages import Message
+from localchat.prompt.builder import Prompt, PromptBuilder
+from localchat.prompt.prefix import common_prefix
+from localchat.threads import start_thread
+
+QUIET_SECONDS = 0.5  # after a reply. A program that sends its next request at once then never meets a step
+_POLL_SECONDS = 0.005
+
+
+class Rerenderer:
+    def __init__(self, backend: Backend, cache: PrefixCache, builder: PromptBuilder, chunk: int) -> None:
+        self._backend, self._cache, self._builder, self._chunk = backend, cache, builder, chunk
+        self._starts_at = 0.0
+
+    @property
+    def due_in(self) -> float | None:
+        """Seconds until `step` should be called. None if there is nothing to do."""
+        return max(self._starts_at - time.monotonic(), 0) if self._slot() else None
+
+    def add(self, req: EngineRequest, slot: Slot) -> None:
+        """`req` has finished in `slot`."""
+        self._starts_at = time.monotonic() + QUIET_SECONDS
+        if _may_be_continued(req):
+            messages = (*req.request.messages, Message("assistant", "".join(req.answer)))
+            slot.next_turn = NextTurn(structs.replace(req.request, messages=messages, prefill_only=True), req.prompt)
+
+    def step(self) -> None:
+        if (slot := self._slot()) is None or (turn := slot.next_turn) is None:
+            return
+        if turn.prompt is None:
+            turn.prompt = start_thread(self._builder.build, turn.request)
+        if not wait([turn.prompt], _POLL_SECONDS).done:
+            return
+        # The next question will meet the same error, and report it.
+        if turn.prompt.exception() or not (turn.has_begun or _is_worthwhile(slot, turn, turn.prompt.result())):
+            slot.next_turn = None
+            return
+        prompt = turn.prompt.result()
+        if not turn.has_begun:
+            self._cache.rewind_for(slot, prompt)
+            turn.has_begun = True
+        tokens = prompt.tokens[len(slot.tokens) : len(slot.tokens) + self._chunk]
+        self._cache.make_room_in(slot, len(tokens))
+        self._backend.run([Step(slot.sequence, tokens, len(slot.tokens), 0)])
+        slot.tokens.extend(tokens)
+        if len(slot.tokens) == len(prompt.tokens):
+            slot.next_turn = None
+            self._cache.checkpoint(slot)
+
+    def finish(self, seconds: float) -> None:
+        """For the chats that go to the disk cache, as far as the time allows."""
+        deadline = time.monotonic() + seconds
+        for slot in self._cache.slots:
+            slot.next_turn = slot.next_turn if slot.chat else None
+        while self._slot() and time.monotonic() < deadline:
+            self.step()
+
+    def _slot(self) -> Slot | None:
+        """The user's before the API server's, and the latest first."""
+        waiting = [slot for slot in reversed(self._cache.slots) if slot.next_turn]
+        return min(waiting, key=lambda slot: slot.from_api, default=None)
+
+
+def _may_be_continued(req: EngineRequest) -> bool:
+    """By a new question. A tool's result comes at once, and continues the same turn."""
+    request = req.request
+    is_chat = request.origin == "api" or (request.origin == "user" and request.chat is not None)
+    has_replied = not request.prefill_only and req.generation.finish_reason != "tool_calls"
+    # The excerpt of a long question will change, so nothing after it could be kept.
+    is_whole = len(request.messages) - 1 not in req.prompt.context.shortened
+    return is_chat and request.prompt is None and has_replied and is_whole
+
+
+def _is_worthwhile(slot: Slot, turn: NextTurn, prompt: Prompt) -> bool:
+    shared = common_prefix(slot.tokens, prompt.tokens)
+    if shared in (len(slot.tokens), len(prompt.tokens)):
+        return False
+    before, after = turn.last_prompt.context, prompt.context
+    if before.dropped_chars == after.dropped_chars:
+        return True  # it costs a small part of what the reply did
+    # A cut is due, which may cost much more.
+    return set(after.shortened) <= set(before.shortened) and not slot.from_api and not hardware.on_battery()
