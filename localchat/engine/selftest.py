@@ -59,8 +59,12 @@ def divergence(wanted: Logits, found: Logits) -> Logits:
 
 def timed_step(backend: Backend, size: int, tries: int = 3) -> tuple[Logits, float]:
     """A busy moment would mislead every later reply, so a step that is quick enough is timed again."""
-    step, trials = Step(0, sample_tokens(backend)[:size], 0, size), list[float]()
+    # A recurrent layer runs its first token as a prompt, which can take much longer than a reply's token does.
+    tokens, start = sample_tokens(backend), int(size == 1 and backend.drafts_need_checkpoint)
+    step, trials = Step(0, tokens[start : start + size], start, size), list[float]()
     while len(trials) < tries and sum(trials) < 0.3:
+        if start:
+            _run(backend, tokens[:start], 0)
         started = time.perf_counter()
         [logits] = backend.run([step])
         trials.append(time.perf_counter() - started)

@@ -20,10 +20,12 @@ from localchat.backends.torch.own_kernels import can_attend, own_attention
 # Their attention is causal or sliding and nothing more, and they hand it what the cache returns untouched.
 FAMILIES = {
     *("llama", "mistral", "smollm3", "granite", "qwen2", "qwen3", "qwen3_moe", "qwen3_5_text"),
-    *("gemma3_text", "gemma4_text"),
+    *("gemma3_text", "gemma4_text", "granitemoehybrid"),
 }
 _LENGTH_DEPENDENT_ROPES = ("dynamic", "longrope")
 _ATTENTION = "localchat"
+# A Mamba layer pads each step to whole chunks. The usual 256 suits a fused GPU kernel, and is slow in plain torch.
+_MAMBA_CHUNK = 32
 
 
 class _Keys(NamedTuple):
@@ -74,6 +76,9 @@ def prepare(model: Any) -> bool:
     for layer in model.get_decoder().layers:
         if hasattr(layer, "linear_attn"):
             layer.linear_attn = _PerSequence(layer.linear_attn)
+        elif getattr(layer, "mamba", None):
+            layer.mamba.chunk_size = _MAMBA_CHUNK
+            layer.mamba = _PerSequence(layer.mamba)
     return True
 
 
