@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -70,12 +71,16 @@ def read_text(folder: Path, inner: Any = None) -> ModelText:
     generation = read_optional_json(folder / "generation_config.json")
     tokenizer_config = read_optional_json(folder / "special_tokens_map.json")
     tokenizer_config |= read_optional_json(folder / "tokenizer_config.json")
-    end_tokens: set[int] = set()
-    for source in (config, config.get("text_config") or {}, generation):
-        named = source.get("eos_token_id")
-        end_tokens.update(token for token in (named if isinstance(named, list) else [named]) if isinstance(token, int))
-    tokenizer = FolderTokenizer(inner, tokenizer_config, end_tokens)
-    return ModelText(tokenizer, _read_template(folder, tokenizer_config), _sampling(generation))
+    sources = config, config.get("text_config") or {}, generation
+    tokenizer = FolderTokenizer(inner, tokenizer_config, _token_ids(sources, "eos_token_id"))
+    suppressed = frozenset(_token_ids(sources, "suppress_tokens"))
+    return ModelText(tokenizer, _read_template(folder, tokenizer_config), _sampling(generation), suppressed)
+
+
+def _token_ids(sources: Iterable[dict[str, Any]], key: str) -> set[int]:
+    """Each source may name one, or a list."""
+    lists = [named if isinstance(named := source.get(key), list) else [named] for source in sources]
+    return {token for tokens in lists for token in tokens if isinstance(token, int) and token >= 0}
 
 
 def _sampling(generation: dict[str, Any]) -> Sampling:

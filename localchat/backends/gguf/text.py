@@ -49,6 +49,8 @@ class GgufTokenizer(Tokenizer):
 
 
 def load_weights(path: Path, params: Any) -> Any:
+    # ggml's AMX kernels, on Xeons, die of an illegal instruction if GCC 12.2 compiled them: it drops their tile setup.
+    params.use_extra_bufts &= b"AMX_INT8" not in lib.llama_print_system_info()
     model = lib.llama_model_load_from_file(os.fsencode(path), params)
     if not model:
         raise ModelError(f"llama.cpp cannot load {path.name}: {take_errors()}.")
@@ -76,7 +78,14 @@ def read_text(model: Any) -> ModelText:
         repetition_penalty=default("penalty_repeat"),
     )
     template = lib.llama_model_chat_template(model, None)
-    return ModelText(GgufTokenizer(model), template.decode(errors="replace") if template else None, sampling)
+    source = template.decode(errors="replace") if template else None
+    return ModelText(GgufTokenizer(model), source, sampling, _suppressed(model))
+
+
+def _suppressed(model: Any) -> frozenset[int]:
+    count = ctypes.c_int32()
+    tokens = lib.llama_vocab_get_suppress_tokens(lib.llama_model_get_vocab(model), ctypes.byref(count))
+    return frozenset(tokens[: count.value] if count.value else ())
 
 
 def read_text_only(path: Path) -> ModelText:

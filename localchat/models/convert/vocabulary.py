@@ -53,6 +53,7 @@ def text_metadata(folder: Path, size: int) -> dict[str, Any]:
     )
     keys |= dict(zip(("eos_token_id", "eot_token_id", "eom_token_id"), ends, strict=False))
     keys |= {"bos_token_id": ids.get(text.tokenizer.bos, eos), "add_bos_token": text.tokenizer.adds_bos}
+    keys["suppress_tokens"] = sorted(token for token in text.suppressed if token < size) or None
     metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
     metadata["tokenizer.chat_template"] = text.template or None
     metadata["general.sampling.top_k"] = text.sampling.top_k
