@@ -56,6 +56,32 @@ def test_each_family_matches_transformers(tmp_path, family, changes):
     assert error_against_transformers(source, converted(source)) < 0.03  # llama.cpp keeps its cache in 16 bits
 
 
+GRANITE = {"attention_multiplier": 0.3, "embedding_multiplier": 3, "residual_multiplier": 0.5, "logits_scaling": 4}
+GRANITE_4 = GRANITE | {
+    "model_type": "granitemoehybrid",
+    "head_dim": 16,
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "shared_intermediate_size": 96,
+    "mamba_n_heads": 8,
+    "mamba_d_head": 16,
+    "mamba_d_state": 16,
+}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        GRANITE,
+        GRANITE_4 | {"layer_types": ["attention"] * 2, "position_embedding_type": "rope"},
+        GRANITE_4 | {"layer_types": ["mamba", "attention"], "position_embedding_type": "nope"},
+    ],
+)
+def test_granite_matches_transformers(tmp_path, changes):
+    source = tiny_model("granite", tmp_path, **changes)
+    assert error_against_transformers(source, converted(source)) < 0.03
+
+
 def test_qwen3_5_is_converted_from_a_checkpoint_that_has_a_vision_tower(tmp_path):
     source = tiny_model("qwen3_5", tmp_path)
     whole = tiny_model("qwen3_5", tmp_path / "whole")

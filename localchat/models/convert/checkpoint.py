@@ -1,7 +1,7 @@
 """Reads a folder of safetensors a few rows at a time. The safetensors package needs torch for bfloat16."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,14 @@ class StoredTensor:
             raw = np.left_shift(raw, 16, dtype=np.uint32).view(np.float32)
         return raw.astype(np.float32, copy=False).reshape(stop - start, *self.shape[1:])
 
+    def halves(self) -> tuple["StoredTensor", "StoredTensor"]:
+        first = replace(self, shape=(self.shape[0] // 2, *self.shape[1:]))
+        return first, replace(first, offset=self.offset + first.size)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * np.dtype(_STORED_AS[self.dtype]).itemsize
+
 
 def read_tensors(folder: Path) -> dict[str, StoredTensor]:
     tensors = {}
@@ -41,7 +49,7 @@ def read_tensors(folder: Path) -> dict[str, StoredTensor]:
             if entry.dtype not in _STORED_AS:
                 raise ModelError(f"{path} holds {name} as {entry.dtype}.", "Start from the full-size model instead.")
             start, end = entry.data_offsets
-            if end - start != math.prod(entry.shape) * np.dtype(_STORED_AS[entry.dtype]).itemsize:
-                raise ModelError(f"{path} is damaged: {name} is not the size of its shape.", "Download it again.")
             tensors[name] = StoredTensor(path, data_start + start, entry.dtype, tuple(entry.shape))
+            if end - start != tensors[name].size:
+                raise ModelError(f"{path} is damaged: {name} is not the size of its shape.", "Download it again.")
     return tensors

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from localchat.errors import ModelError
-from localchat.models.convert import qwen35
-from localchat.models.convert.checkpoint import Floats
+from localchat.models.convert import granite, qwen35
+from localchat.models.convert.checkpoint import Floats, StoredTensor
 
 T = TypeVar("T")
 Config = dict[str, Any]
@@ -42,6 +42,7 @@ class Family:
     names: Mapping[str, str] = field(default_factory=dict)  # of a layer's tensors, over _LAYER_NAMES
     edits: Mapping[str, Edit] = field(default_factory=dict)  # by GGUF name, without its layer and suffix
     metadata: Callable[[Config], Config] = lambda config: {}
+    rearrange: Callable[[str, StoredTensor], dict[str, StoredTensor]] = lambda name, tensor: {name: tensor}
 
     def place(self, name: str) -> tuple[str, Edit | None] | None:
         """A checkpoint tensor's GGUF name and the edit that it needs, or None if a text model has no use for it."""
@@ -63,6 +64,9 @@ def _pair_rotary_halves(tensor: Floats, config: Config) -> Floats:
 
 _PAIRED = {"attn_q": _pair_rotary_halves, "attn_k": _pair_rotary_halves}
 _QWEN35 = Family("qwen35", qwen35.DEFAULTS, qwen35.NAMES, qwen35.EDITS, qwen35.metadata)
+_GRANITE = Family(
+    "granite", granite.DEFAULTS, granite.NAMES, _PAIRED | granite.EDITS, granite.metadata, granite.rearrange
+)
 
 FAMILIES = {
     "llama": Family("llama", edits=_PAIRED),
@@ -72,6 +76,8 @@ FAMILIES = {
     "qwen3": Family("qwen3", {"head_dim": 128}),
     "qwen3_5": _QWEN35,
     "qwen3_5_text": _QWEN35,
+    "granite": _GRANITE,
+    "granitemoehybrid": _GRANITE,
 }
 _REQUIRED = (
     "vocab_size",
@@ -100,6 +106,12 @@ def describe(raw: Config) -> tuple[Family, Config]:
         raise unsupported(f"a model with {config['rope_type']} rope scaling")
     if config.get("hidden_act", "silu") != "silu":
         raise unsupported(f"a model with the activation {config['hidden_act']}")
+    if config.get("num_local_experts"):
+        raise unsupported("a mixture of experts")
+    if family is _GRANITE and any(granite.mamba_layers(config)):
+        if (config.get("mamba_expand"), config.get("mamba_n_groups")) != (2, 1):
+            raise unsupported("Mamba layers of this shape")
+        family = replace(family, architecture="granitehybrid")
     return family, config
 
 

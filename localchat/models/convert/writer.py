@@ -89,9 +89,10 @@ def write_gguf(
 
 def _tensors(checkpoint: Mapping[str, StoredTensor], family: Family, config: Config) -> dict[str, Tensor]:
     tensors = {}
-    for name, stored in checkpoint.items():
-        if placed := family.place(name):
-            tensors[placed[0]] = _tensor(stored, placed[1], config)
+    for entry in checkpoint.items():
+        for name, stored in family.rearrange(*entry).items():
+            if placed := family.place(name):
+                tensors[placed[0]] = _tensor(stored, placed[1], config)
     if config.get("tie_word_embeddings") and "token_embd.weight" in tensors:
         tensors.pop("output.weight", None)
     if config["rope_type"] == "llama3":
@@ -106,7 +107,7 @@ def _tensor(stored: StoredTensor, edit: Edit | None, config: Config) -> Tensor:
 
 
 def _encoding(name: str, shape: tuple[int, ...], quant: str) -> GGMLQuantizationType:
-    if len(shape) < 2 or "conv1d" in name:
+    if len(shape) < 2 or shape[-1] == 1 or "conv1d" in name:
         return GGMLQuantizationType.F32
     wanted = GGMLQuantizationType[quant.upper()]
     return GGMLQuantizationType.F16 if shape[-1] % GGML_QUANT_SIZES[wanted][0] else wanted
