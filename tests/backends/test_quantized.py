@@ -1,10 +1,13 @@
+import functools
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from localchat.backends.torch import kernels
+from localchat.backends.torch import kernel_choice, kernels
+from localchat.backends.torch.kernel_choice import best_kernel
 from localchat.backends.torch.matrix import Matrix, rotate
 from localchat.backends.torch.weights import load_model
 from localchat.errors import ModelError
@@ -36,10 +39,11 @@ def test_every_kernel_that_is_chosen_matches_plain_arithmetic(monkeypatch, devic
     weight = randn(*shape)
     weight[:, 5] *= 40  # outliers on both sides, which make narrow sums saturate
     matrix, choices = quantize_matrix(weight, bits), kernels.builders(bits, device)
-    choices = [kernels._int_mm] * (bits == 8 and device == "cpu") + choices  # slow without VNNI, but as right
+    if bits == 8 and device == "cpu":  # a GPU's kernels run here too, and `_int_mm` does without VNNI, if slowly
+        choices = [*kernels.builders(8, "cuda"), kernels._int_mm, *choices]
     for first in range(len(choices) + 1):
         monkeypatch.setattr(kernels, "builders", lambda *_, first=first: choices[first:])
-        kernel, builder, _ = kernels.best_kernel(matrix, device, dtype)
+        kernel, builder, _ = best_kernel(matrix, device, dtype)
         if shape == (256, 512) and device == "cpu":  # a shape that all of them take, so a fallback means a fault
             assert builder is [*choices, kernels.plain][first]
         for rows in (1, 5, 40):
@@ -63,10 +67,85 @@ def test_a_kernel_that_is_silently_wrong_or_missing_is_passed_over(monkeypatch):
     monkeypatch.setattr(kernels, "builders", lambda *_: [wrong, wrong_for_many_rows, missing])
     weight, x = randn(64, 64), randn(20, 64)
     for _ in range(2):  # the second time, from what it remembers
-        kernel, _, rejected = kernels.best_kernel(quantize_matrix(weight, 8), "cpu", torch.float32)
+        kernel, _, rejected = best_kernel(quantize_matrix(weight, 8), "cpu", torch.float32)
         assert error(kernel(rotate(x)), x @ weight.T) < 0.02
         assert rejected["wrong"] == rejected["wrong_for_many_rows"] == "gave wrong results"
         assert "gone_in_this_version" in rejected["missing"]
+
+
+@pytest.fixture
+def simulated_gpu(monkeypatch):
+    """CUDA's int8 kernels, on the CPU. Each call is logged, and moves a clock on by what `seconds` says."""
+    gpu = SimpleNamespace(calls=[], now=0.0, seconds={})
+    int_mm, builders = torch._int_mm, kernels.builders(8, "cuda")
+
+    def cublas(x, codes):
+        if len(x) <= 16 or any(size % 8 for size in codes.shape) or not (x.is_contiguous() and codes.T.is_contiguous()):
+            raise RuntimeError("CUBLAS_STATUS_NOT_SUPPORTED")
+        return int_mm(x, codes)
+
+    def clocked(builder):
+        def build(*given):
+            def run(x):
+                gpu.calls.append(builder.__name__)
+                gpu.now += gpu.seconds[builder.__name__](len(x))
+                return kernel(x)
+
+            kernel = builder(*given)
+            return run
+
+        return functools.wraps(builder)(build)
+
+    builders = [clocked(builder) for builder in builders]
+    monkeypatch.setattr(torch, "_int_mm", cublas)
+    monkeypatch.setattr(kernels, "builders", lambda *_: builders)
+    monkeypatch.setattr(kernels, "plain", clocked(kernels.plain))
+    monkeypatch.setattr(kernel_choice, "time", SimpleNamespace(perf_counter=lambda: gpu.now))
+    return gpu
+
+
+@pytest.mark.parametrize(
+    ("row_seconds", "shape", "chosen"),
+    [
+        (9, (64, 128), ["_padded_int_mm"] * 4),
+        (1, (64, 128), ["_int8pack_mm"] * 2 + ["_padded_int_mm"] * 2),
+        (1, (70, 128), ["_int8pack_mm"] * 2 + ["plain"] * 2),  # a shape that cuBLAS refuses
+    ],
+)
+def test_a_gpus_int8_kernel_is_chosen_by_timing_for_each_size_of_step(simulated_gpu, row_seconds, shape, chosen):
+    gpu, weight = simulated_gpu, randn(*shape)
+    gpu.seconds = {"_int8pack_mm": lambda rows: rows * row_seconds, "_padded_int_mm": lambda _: 5, "plain": lambda _: 7}
+    kernel_choice.fastest_by_timing(quantize_matrix(weight, 8), "cpu", torch.float32)
+    gpu.calls.clear()  # a second layer of this shape is neither checked nor timed
+    kernel, _, rejected = kernel_choice.fastest_by_timing(quantize_matrix(weight, 8), "cpu", torch.float32)
+    for rows in (1, 3, 16, 512):
+        x = randn(rows, shape[1])
+        assert error(kernel(rotate(x)), x @ weight.T) < 0.02
+    assert gpu.calls == chosen
+    assert list(rejected) == ["padded_int_mm"] * ("plain" in chosen)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_cudas_int8_kernels_all_work_and_share_one_copy_of_the_weights():
+    matrix = quantize_matrix(randn(2048, 2048), 8)
+    best_kernel(matrix, "cuda", torch.float16)  # cuBLAS takes its workspace
+    before = torch.cuda.memory_allocated()
+    choice = best_kernel(matrix, "cuda", torch.float16)
+    assert choice.rejected == {}
+    assert torch.cuda.memory_allocated() - before < 1.1 * 2048**2
+
+
+def test_running_out_of_memory_is_not_held_against_a_kernel(monkeypatch):
+    def builder(*given):
+        if full.pop():
+            raise torch.OutOfMemoryError
+        return kernels.plain(*given)
+
+    monkeypatch.setattr(kernels, "builders", lambda *_: [builder])
+    matrix, full = quantize_matrix(randn(64, 64), 8), [False, True]
+    with pytest.raises(torch.OutOfMemoryError):
+        best_kernel(matrix, "cpu", torch.float32)
+    assert best_kernel(matrix, "cpu", torch.float32).builder is builder
 
 
 def fastest_builder(bits):
@@ -80,7 +159,7 @@ def fastest_builder(bits):
 @pytest.mark.parametrize("bits", [8, 4])
 @pytest.mark.parametrize("shape", [(192, 576), (576, 1536), (1024, 2048)])
 def test_the_fastest_kernel_that_this_cpu_has_is_chosen(dtype, bits, shape):
-    choice = kernels.best_kernel(quantize_matrix(randn(*shape), bits), "cpu", dtype)
+    choice = best_kernel(quantize_matrix(randn(*shape), bits), "cpu", dtype)
     assert (choice.builder.__name__, choice.rejected) == (fastest_builder(bits), {})
 
 

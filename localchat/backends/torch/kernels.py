@@ -1,72 +1,33 @@
-"""Multiplying by quantized weights, on the fastest of torch's kernels that gives the right answer here."""
+"""torch's ways to multiply by quantized weights."""
 
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 
 from localchat.backends.torch.matrix import GROUP, Matrix
-from localchat.errors import first_line
 
 Kernel = Callable[[torch.Tensor], torch.Tensor]  # (rows, in) to (rows, out), in the input's dtype
 Builder = Callable[[Matrix, str, torch.dtype], Kernel]
 
 _MANY_ROWS = 32  # from here on, widening the weights costs less than a kernel that is made for one row
 _DEQUANTIZED_ROWS = 2048  # of weights at a time
-_CHECKED_ROWS = (1, 3, 16)  # of input: behind one name, torch has other kernels for other counts
-_TOLERANCE = 0.05
-_faults: dict[tuple[Builder, tuple[int, int], str, torch.dtype], str] = {}  # "" for a kernel that passed
+_CUBLAS_ROWS = 32  # of input: CUDA's `_int_mm` refuses 16 or fewer, and some GPUs a count that is not round
 
 # fbgemm is reached through a deprecated corner of torch. When that goes, the next kernel takes over.
 warnings.filterwarnings("ignore", message=".*deprecated", module=__name__)
 
 
-class KernelChoice(NamedTuple):
-    run: Kernel
-    builder: Builder
-    rejected: dict[str, str]  # the faster ones by name, each with what it did, as a clause
-
-
-def best_kernel(matrix: Matrix, device: str, dtype: torch.dtype) -> KernelChoice:
-    """Some kernels are silently wrong at some shapes, so each shape's first is checked against plain arithmetic."""
-    rejected: dict[str, str] = {}
-    for builder in builders(matrix.bits, device):
-        key = builder, matrix.shape, device, dtype
-        if not _faults.get(key):
-            try:
-                kernel = builder(matrix, device, dtype)
-                if key in _faults or _is_right(kernel, matrix, device, dtype):
-                    _faults[key] = ""
-                    return KernelChoice(kernel, builder, rejected)
-                _faults[key] = "gave wrong results"
-            except (AttributeError, RuntimeError) as error:  # not in this build, or not for this shape or device
-                _faults[key] = f"failed ({first_line(error)})"
-        rejected[builder.__name__.lstrip("_")] = _faults[key]
-    return KernelChoice(plain(matrix, device, dtype), plain, rejected)
-
-
 def builders(bits: int, device: str) -> list[Builder]:
-    """Those that should work here, fastest first."""
+    """Those that should work here, on a CPU fastest first."""
     if bits == 4:
         return [_int4_cpu if device == "cpu" else _int4_gpu]
     if device != "cpu":
-        return [_int8_weights]
+        return [_int8pack_mm, _padded_int_mm] if device == "cuda" else [_int8pack_mm]
     # `_int_mm` needs no packing, so it loads sooner; without VNNI it is a slow loop.
     cpu = torch.cpu.get_capabilities()
     usable: dict[Builder, object] = {_int_mm: cpu.get("avx512_vnni"), _fbgemm: cpu.get("avx2"), _int8_weights: True}
     return [builder for builder in usable if usable[builder]]
-
-
-def _is_right(kernel: Kernel, matrix: Matrix, device: str, dtype: torch.dtype) -> bool:
-    sample = torch.linspace(0, matrix.shape[0] - 1, 64).long()
-    weights = matrix.rows(sample).dequantize(torch.float32)
-    for rows in _CHECKED_ROWS:
-        x = torch.randn(rows, matrix.shape[1], generator=torch.Generator().manual_seed(0))
-        wanted, found = x @ weights.T, kernel(x.to(device, dtype)).float().cpu()[:, sample]
-        if not (found - wanted).norm() <= _TOLERANCE * wanted.norm():  # NaN too
-            return False
-    return True
 
 
 def plain(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
@@ -105,6 +66,18 @@ def _int_mm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
     return _with_quantized_input(lambda x: torch._int_mm(x.to(torch.int8), codes) * scales, 127, 2, dtype)
 
 
+def _padded_int_mm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    """On a GPU's tensor cores. The second row is free, as it takes the place of padding."""
+    own = matrix.copy_to(device)
+    codes, scales = own.codes.T, own.scales.T.float()
+
+    def multiply(x: torch.Tensor) -> torch.Tensor:
+        padded = torch.nn.functional.pad(x.to(torch.int8), (0, 0, 0, -x.shape[0] % _CUBLAS_ROWS))
+        return torch._int_mm(padded, codes)[: x.shape[0]] * scales
+
+    return _with_quantized_input(multiply, 127, 1, dtype)
+
+
 def _fbgemm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
     """Inputs get 7 bits, as sums of wider ones saturate under AVX2. A second row is next to free."""
     torch.backends.quantized.engine = "fbgemm"
@@ -120,16 +93,19 @@ def _half(device: str, dtype: torch.dtype) -> torch.dtype:
     return torch.bfloat16 if device == "cpu" else dtype
 
 
+def _int8pack_mm(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
+    return _weight_only(matrix.copy_to(device), _half(device, dtype), dtype)
+
+
 def _int8_weights(matrix: Matrix, device: str, dtype: torch.dtype) -> Kernel:
-    own, half = matrix.copy_to(device), _half(device, dtype)
-    scales = own.scales.flatten().to(half)
+    own = matrix.copy_to(device)
+    few = _weight_only(own, _half(device, dtype), dtype)
+    return lambda x: _dequantized_matmul(x, own) if x.shape[0] >= _MANY_ROWS else few(x)
 
-    def run(x: torch.Tensor) -> torch.Tensor:
-        if x.shape[0] >= _MANY_ROWS:
-            return _dequantized_matmul(x, own)
-        return torch._weight_int8pack_mm(x.to(half), own.codes, scales).to(dtype)
 
-    return run
+def _weight_only(matrix: Matrix, half: torch.dtype, dtype: torch.dtype) -> Kernel:
+    scales = matrix.scales.flatten().to(half)
+    return lambda x: torch._weight_int8pack_mm(x.to(half), matrix.codes, scales).to(dtype)
 
 
 def _scales_and_zeros(matrix: Matrix, device: str, dtype: torch.dtype) -> torch.Tensor:

@@ -33,8 +33,8 @@ class Matrix(NamedTuple):
         return Matrix(self.codes[index], self.scales[index])
 
     def copy_to(self, device: str) -> "Matrix":
-        """A copy even on the CPU, as some kernels need it aligned."""
-        return Matrix(self.codes.to(device, copy=True), self.scales.to(device, copy=True))
+        """Always a copy on the CPU, as some kernels need it aligned. One that is on a GPU already is shared."""
+        return Matrix(*(tensor.to(device, copy=device == "cpu") for tensor in self))
 
     def nibbles(self) -> torch.Tensor:
         """4-bit codes from 0 to 15, of which 8 means zero. The high half of a byte comes first."""

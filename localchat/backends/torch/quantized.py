@@ -12,7 +12,8 @@ from torch import nn
 from transformers import AutoModelForCausalLM
 
 from localchat.backends.kernels.library import Kernels
-from localchat.backends.torch.kernels import Kernel, best_kernel
+from localchat.backends.torch.kernel_choice import best_kernel
+from localchat.backends.torch.kernels import Kernel
 from localchat.backends.torch.matrix import FORMAT_VERSION, Matrix, rotate
 from localchat.backends.torch.own_kernels import own_linear
 from localchat.errors import ModelError
