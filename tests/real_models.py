@@ -1,6 +1,7 @@
 """Real small models, made once and kept between runs. Each fixture is a ModelSpec whose id any home resolves."""
 
 import hashlib
+import re
 from pathlib import Path
 
 import pytest
@@ -10,23 +11,21 @@ from localchat.models.weights import examine
 
 ROOT = Path(__file__).parent.parent
 _KEPT = ROOT / ".models_cache"
+_SETTINGS = re.compile(r"(1_Pooling/)?(\w*config|tokenizer|special_tokens_map|modules)\.json")
 _MAKERS = ["localchat/models/convert", "localchat/models/torch"]
 
 
 def _download(repo):
-    from huggingface_hub import snapshot_download
+    """File by file, as transformers does it: unlike a snapshot, that needs no listing of the repo's whole tree."""
+    from huggingface_hub import hf_hub_download, model_info, try_to_load_from_cache
 
-    files = {
-        "allow_patterns": ["*.safetensors", "*.json", "*.txt"],
-        "ignore_patterns": ["onnx/*", "runs/*", "openvino/*"],
-    }
-    try:
-        path = Path(snapshot_download(repo, local_files_only=True, **files))
-        if (path / "model.safetensors").exists() and (path / "tokenizer.json").exists():
-            return path
-    except OSError:
-        pass
-    return Path(snapshot_download(repo, **files))
+    last = "model.safetensors"  # so that it shows the download to be complete
+    if not isinstance(try_to_load_from_cache(repo, last), str):
+        for file in model_info(repo).siblings:
+            if _SETTINGS.fullmatch(file.rfilename):
+                hf_hub_download(repo, file.rfilename)
+        hf_hub_download(repo, last)
+    return Path(try_to_load_from_cache(repo, last)).parent
 
 
 def _spec(path):
