@@ -111,7 +111,7 @@ def find_gpu() -> Gpu | None:
     """The one that a model would load on. CUDA_VISIBLE_DEVICES can choose another of NVIDIA's, or hide them."""
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
     query = ["nvidia-smi", "-i", first, "--query-gpu=name,memory.total,memory.free", "--format=csv,noheader,nounits"]
-    fields = [field.strip() for field in _output(query).split(",")] if first else []
+    fields = [field.strip() for field in command_output(query).split(",")] if first else []
     if len(fields) == 3:
         if fields[1].isdigit() and fields[2].isdigit():
             return Gpu("cuda", fields[0], int(fields[1]) * 2**20, int(fields[2]) * 2**20)
@@ -128,7 +128,7 @@ def find_gpu() -> Gpu | None:
 
 def cpu_name() -> str:
     if sys.platform == "darwin":
-        return _output(["sysctl", "-n", "machdep.cpu.brand_string"])
+        return command_output(["sysctl", "-n", "machdep.cpu.brand_string"])
     names = [line for line in _read(Path("/proc/cpuinfo")).splitlines() if line.startswith("model name")]
     return names[0].partition(":")[2].strip() if names else platform.processor() or platform.machine()
 
@@ -137,19 +137,23 @@ def cpu_name() -> str:
 def cpu_has_bfloat16() -> bool:
     """Whether it has instructions for bfloat16 arithmetic."""
     if sys.platform == "darwin":
-        return _output(["sysctl", "-n", "hw.optional.arm.FEAT_BF16"]) == "1"
+        return command_output(["sysctl", "-n", "hw.optional.arm.FEAT_BF16"]) == "1"
     if flags := _read(Path("/proc/cpuinfo")).split():
         return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(flags)
-    # Windows does not say, but numpy has asked the CPU.
+    return "AVX512BF16" in cpu_features()
+
+
+def cpu_features() -> frozenset[str]:
+    """In numpy's names, such as AVX2. Windows does not say, but numpy has asked the CPU."""
     features = getattr(importlib.import_module("numpy._core._multiarray_umath"), "__cpu_features__", {})
-    return bool(features.get("AVX512BF16"))
+    return frozenset(name for name, present in features.items() if present)
 
 
 def _performance_cores() -> int:
     """Efficiency cores would hold back every step that waits for them. 0 if none are known."""
     if sys.platform != "darwin":
         return cores.intel_performance_cores()
-    count = _output(["sysctl", "-n", "hw.perflevel0.physicalcpu"])
+    count = command_output(["sysctl", "-n", "hw.perflevel0.physicalcpu"])
     return int(count) if count.isdigit() else 0
 
 
@@ -170,7 +174,7 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _output(command: list[str]) -> str:
+def command_output(command: Sequence[str]) -> str:
     try:
         return subprocess.run(command, capture_output=True, text=True, timeout=5, check=True).stdout.strip()
     except (OSError, subprocess.SubprocessError):

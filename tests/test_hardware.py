@@ -58,7 +58,7 @@ def test_memory_follows_a_containers_limit(machine):
 def test_the_nvidia_gpu_that_cuda_would_use_is_read_from_its_driver(monkeypatch, visible, name):
     listed = {"0": "First, 8188, 7000", "1": "Second, 8188, 7000"}
     monkeypatch.setattr(gpus, "find_cards", list)
-    monkeypatch.setattr(hardware, "_output", lambda command: listed.get(command[command.index("-i") + 1], ""))
+    monkeypatch.setattr(hardware, "command_output", lambda command: listed.get(command[command.index("-i") + 1], ""))
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
     monkeypatch.setattr(os, "environ", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
     assert hardware.find_gpu() == (name and hardware.Gpu("cuda", name, 8188 * 2**20, 7000 * 2**20))
@@ -73,7 +73,7 @@ RADEON = APU | {"mem_info_vram_total": 8 * GIB, "mem_info_vram_used": GIB, "udev
 
 @pytest.fixture
 def no_nvidia(monkeypatch):
-    monkeypatch.setattr(hardware, "_output", lambda command: "")
+    monkeypatch.setattr(hardware, "command_output", lambda command: "")
     monkeypatch.setattr(hardware, "total_memory", lambda: 32 * GIB)
     monkeypatch.setattr(hardware, "free_memory", lambda: 10 * GIB)
 

@@ -1,12 +1,15 @@
 import ast
+import os
 import plistlib
 import runpy
+import subprocess
+import sys
 import tomllib
 from collections import Counter
 
 import pytest
 
-from localchat.backends.builds import LLAMA_CPP
+from localchat.backends.builds import LLAMA_CPP_VERSION
 from localchat.backends.kernels import build
 from tests.conftest import ROOT
 
@@ -14,37 +17,67 @@ INSTALL = runpy.run_path(str(ROOT / "packaging" / "install.py"))
 
 
 @pytest.mark.parametrize(
-    ("machine", "builds", "cuda"),
+    ("machine", "build"),
     [
-        (("linux", "x86_64", False, ""), ["cpu", "cpu"], False),
-        (("linux", "x86_64", False, "130"), ["cpu", "cpu"], False),
-        (("linux", "x86_64", True, "124"), ["cu124"], True),
-        (("linux", "x86_64", True, "128"), [], True),
-        (("win32", "AMD64", True, ""), ["cu130", "cpu"], False),
-        (("darwin", "arm64", False, ""), ["metal"], False),
+        (("linux", "x86_64", False), "cpu"),
+        (("linux", "x86_64", True), None),
+        (("win32", "AMD64", True), "cu130"),
+        (("win32", "AMD64", False), None),
+        (("darwin", "arm64", False), None),
     ],
 )
-def test_the_installer_picks_the_builds_for_the_machine(monkeypatch, machine, builds, cuda):
-    monkeypatch.setattr("shutil.which", lambda name: None)
-    plan = INSTALL["plan"](INSTALL["Machine"](*machine), True, lambda url: True)
-    assert [index.rpartition("/")[2] for index in plan.indexes] == builds
-    assert ("GGML_CUDA" in plan.cmake_args) == cuda
-
-
-def test_the_installer_says_what_it_does_when_the_makers_wheels_are_out_of_reach():
-    plan = INSTALL["plan"](INSTALL["Machine"]("linux", "x86_64", False, ""), True, lambda url: False)
-    assert not plan.indexes
-    assert ["several GB" in plan.notes[0], "compiled" in plan.notes[1]] == [True, True]
+def test_the_installer_picks_torchs_build_for_the_machine(machine, build):
+    assert INSTALL["torch_build"](*machine) == build
 
 
 def test_the_installer_refuses_a_mac_that_torch_is_not_built_for():
     with pytest.raises(SystemExit, match="arm64 Python"):
-        INSTALL["plan"](INSTALL["Machine"]("darwin", "x86_64", False, ""), False, lambda url: True)
+        INSTALL["torch_build"]("darwin", "x86_64", False)
 
 
-def test_the_command_that_adds_llama_cpp_asks_for_what_the_extra_does():
+@pytest.fixture
+def install(tmp_path):
+    """Runs the script with a pipx that installs nothing, and a `localchat` that echoes and then exits as told."""
+
+    def command(path, script):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+
+    def run(*arguments, path=(), status=0):
+        command(tmp_path / "my bin" / "localchat", f'echo "ran $*"; exit {status}')
+        command(tmp_path / "other" / "localchat", "")
+        command(tmp_path / "tools" / "pipx", f'echo "{tmp_path}/my bin"')
+        command(tmp_path / "tools" / "nvidia-smi", "echo GPU 0")  # so that no index is asked
+        env = {"PATH": os.pathsep.join(str(tmp_path / name) for name in ("tools", *path))}
+        script = [sys.executable, ROOT / "packaging" / "install.py", *arguments]
+        return subprocess.run(script, env=env, capture_output=True, text=True)
+
+    if sys.platform == "win32":
+        pytest.skip("needs sh")
+    return run
+
+
+def test_the_installer_ends_by_saying_what_to_run(install):
+    done = install("--gguf", "--ask=-1 + 2?", path=["my bin"])
+    assert (done.returncode, done.stdout) == (0, "ran install-gguf\nran ask -- -1 + 2?\n")
+    assert "Run `localchat`" in done.stderr.splitlines()[-1]
+    assert "PATH" not in done.stderr
+
+
+@pytest.mark.parametrize(("path", "trouble"), [([], "not on your PATH"), (["other", "my bin"], "comes before it")])
+def test_the_installer_gives_a_fix_for_the_path_that_works_even_when_a_step_fails(install, tmp_path, path, trouble):
+    done = install("--gguf", "--ask", "Why?", path=path, status=3)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (3, "ran ask -- Why?")
+    assert trouble in done.stderr and "pipx ensurepath" in done.stderr
+    fix = next(line for line in done.stderr.splitlines() if "export" in line)
+    fixed = subprocess.run(f"{fix}; localchat", shell=True, env={"PATH": tmp_path / "other"}, capture_output=True)
+    assert fixed.stdout == b"ran \n"
+
+
+def test_the_command_that_adds_llama_cpp_installs_what_the_extra_does():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    assert project["optional-dependencies"]["gguf"] == [LLAMA_CPP.strip('"')]
+    assert project["optional-dependencies"]["gguf"][0].startswith(f"llama-cpp-python>={LLAMA_CPP_VERSION},")
 
 
 def test_the_launchd_file_parses_and_serves():

@@ -1,22 +1,43 @@
 """The builds of torch and llama.cpp that are installed, and the commands that install others."""
 
 import importlib.util
+import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from localchat.errors import ModelError, first_line
+from localchat.errors import ModelError
 
-LLAMA_CPP = '"llama-cpp-python>=0.3.38,<0.3.39"'
+LLAMA_CPP_VERSION = "0.3.38"
+INSTALL_GGUF = "localchat install-gguf"
+LIBRARIES = {"torch": "torch", "gguf": "llama.cpp"}  # by backend
+_ILLEGAL_ON_WINDOWS = 0xC000001D
+_ILLEGAL_STATUSES = (-signal.SIGILL, _ILLEGAL_ON_WINDOWS)
+# By exit status: signals, then Windows's exceptions.
+CRASHES = {
+    **{-getattr(signal, name, 7): name for name in ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP")},
+    0xC0000005: "an access violation",
+    **dict.fromkeys(_ILLEGAL_STATUSES, "an illegal instruction"),
+    0xC00000FD: "a stack overflow",
+    0xC0000409: "an abort",
+}
 
 
-class Build(NamedTuple):
-    version: str
-    devices: list[str]
-    error: str = ""
-    kernels: str = "stock"  # what quantized models run on, on the CPU
-    why_stock: str = ""
+class IllegalInstructionError(ModelError):
+    """A build was made for a newer CPU than this one."""
+
+    @classmethod
+    def of(cls, backend: str) -> "IllegalInstructionError":
+        return cls(
+            f"{LIBRARIES[backend]} died of an illegal instruction: this build of it was made for another CPU.",
+            f"Replace it with:\n  {f'{INSTALL_GGUF} --replace' if backend == 'gguf' else torch_command()}",
+        )
+
+
+def is_illegal_instruction(sign: int | str) -> bool:
+    """Of an exit status, or of an error's text: on Windows, ctypes turns a fault on its own thread into an OSError."""
+    if isinstance(sign, str):
+        return f"windows error {_ILLEGAL_ON_WINDOWS:#x}" in sign.lower()
+    return sign in _ILLEGAL_STATUSES
 
 
 def has_gguf() -> bool:
@@ -25,52 +46,15 @@ def has_gguf() -> bool:
 
 def require_gguf() -> None:
     if not has_gguf():
-        command = install_command(LLAMA_CPP)
-        raise ModelError(
-            "GGUF models need the gguf extra.", f"Install it (this needs a C++ compiler) with:\n  {command}"
-        )
+        raise ModelError("GGUF models need llama.cpp, the gguf extra.", f"Install it with:\n  {INSTALL_GGUF}")
 
 
-def install_command(requirement: str, options: str = "") -> str:
-    under_pipx = Path(sys.prefix, "pipx_metadata.json").exists()
-    if under_pipx and not options:
-        return f"pipx inject localchat {requirement}"
+def python_command() -> str:
     call = "& " if sys.platform == "win32" else ""  # PowerShell would take a quoted path for a string
-    pip = "pipx runpip localchat" if under_pipx else f'{call}"{sys.executable}" -m pip'
-    return " ".join(filter(None, [pip, "install", options, requirement]))
+    return f'{call}"{sys.executable}"'
 
 
-def find_builds(_report: object) -> dict[str, Build]:
-    """Imports both libraries, so it belongs in a process of its own."""
-    builds = {"torch": _build("torch", "torch", _torch_devices)}
-    if has_gguf():
-        builds["llama.cpp"] = _build("llama-cpp-python", "gguf", _gguf_devices)
-    return builds
-
-
-def _build(package: str, backend: str, devices: Callable[[], list[str]]) -> Build:
-    from importlib.metadata import version
-
-    from localchat.backends.kernels.library import UnavailableError
-    from localchat.backends.loading import own_kernels
-
-    try:
-        build = Build(version(package), devices())
-    except Exception as error:  # a broken native library raises many kinds
-        return Build("", [], first_line(error))
-    try:
-        return build._replace(kernels=own_kernels(backend).name)
-    except UnavailableError as error:
-        return build._replace(why_stock=error.reason)
-
-
-def _torch_devices() -> list[str]:
-    from localchat.backends.torch.devices import probe
-
-    return probe().devices
-
-
-def _gguf_devices() -> list[str]:
-    from localchat.backends.gguf.devices import usable_devices
-
-    return usable_devices()
+def torch_command(source: str = "--no-cache-dir") -> str:
+    under_pipx = Path(sys.prefix, "pipx_metadata.json").exists()
+    pip = "pipx runpip localchat" if under_pipx else f"{python_command()} -m pip"
+    return f'{pip} install --force-reinstall {source} "torch>=2.13,<2.14"'

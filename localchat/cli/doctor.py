@@ -2,7 +2,6 @@
 
 import os
 import platform
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
@@ -11,18 +10,18 @@ from typing import NamedTuple
 import click
 
 from localchat import __version__, client, hardware
-from localchat.backends.builds import LLAMA_CPP, Build, install_command
+from localchat.backends.builds import INSTALL_GGUF, LIBRARIES, has_gguf, torch_command
 from localchat.cli.options import json_option
 from localchat.cli.terminal import StatusLine, print_json, print_table
 from localchat.config import folder, load_settings
 from localchat.errors import LocalchatError
-from localchat.hardware import Machine
+from localchat.hardware import Gpu, Machine
+from localchat.install import choice
+from localchat.install.probe import Build, probe_build
 from localchat.server.rpc import Status, UnresponsiveError
 from localchat.text import human_size, printable
 
-_TORCH = '"torch>=2.13,<2.14"'
 _TORCH_CUDA_INDEX = "https://download.pytorch.org/whl/cu130"
-_CMAKE_FLAGS = {"cuda": "-DGGML_CUDA=on", "mps": "-DGGML_METAL=on", "gpu": "-DGGML_VULKAN=on"}
 
 
 class Finding(NamedTuple):
@@ -34,13 +33,11 @@ class Finding(NamedTuple):
 @json_option
 def doctor(as_json: bool) -> None:
     """Check the hardware and the installation. Exits with 1 if it finds a problem."""
-    from localchat.models.isolated import run_isolated
-
-    machine = hardware.detect()
+    machine, backends = hardware.detect(), ["torch", "gguf"] if has_gguf() else ["torch"]
     with StatusLine() as status:
-        probe = "localchat.backends.builds:find_builds"
-        builds: dict[str, Build] = run_isolated(probe, phase="checking the engines", report=status.show)
+        builds = {LIBRARIES[backend]: probe_build(backend, status.show) for backend in backends}
     problems, service = [*build_problems(machine, builds), *_storage_problems()], client.status()
+    advice = list(build_advice(machine, builds))
     if service and not service.responding:
         problems.append(Finding(f"{UnresponsiveError.of(service.pid).cause} End it:", "localchat stop"))
     kernels, fallbacks = kernels_in_use(builds)
@@ -48,12 +45,14 @@ def doctor(as_json: bool) -> None:
         engines = {name: build._asdict() for name, build in builds.items()}
         listed = [problem._asdict() for problem in problems]
         report = {"version": __version__, "machine": asdict(machine), "engines": engines, "problems": listed}
-        print_json(report | {"kernels": kernels, "kernel_fallbacks": fallbacks})
+        print_json(
+            report | {"kernels": kernels, "kernel_fallbacks": fallbacks, "advice": [a._asdict() for a in advice]}
+        )
     else:
         print_table(_rows(machine, builds, kernels, service))
         for fallback in fallbacks:
             print(printable(f"\n{fallback}"))
-        for problem, command in problems or [Finding("No problems found.")]:
+        for problem, command in [*advice, *(problems or [Finding("No problems found.")])]:
             print(printable(f"\n{problem}" + f"\n  {command}" * bool(command)))
     if problems:
         raise click.exceptions.Exit(1)
@@ -87,9 +86,9 @@ def _rows(
     yield "Memory", f"{human_size(machine.free_memory)} free of {human_size(machine.total_memory)}"
     yield "GPU", f"{gpu.name} ({gpu.device}), {human_size(gpu.free_memory)} free" if gpu else "none found"
     for name, build in builds.items():
-        yield name, f"{build.version}, can use: {', '.join(build.devices)}" if build.devices else "does not load"
+        yield name, f"{build.version}, can use: {', '.join(build.devices)}" if build.devices else "does not work"
     if "llama.cpp" not in builds:
-        yield "llama.cpp", f"not installed. For GGUF models: {install_command(LLAMA_CPP)}"
+        yield "llama.cpp", f"not installed. For GGUF models: {INSTALL_GGUF}"
     yield "Kernels", kernels
     yield "Service", f"process {service.pid}" if service else "not running; it starts when needed"
     yield "Data", str(folder("data"))
@@ -97,26 +96,40 @@ def _rows(
 
 
 def build_problems(machine: Machine, builds: dict[str, Build]) -> Iterator[Finding]:
-    gpu = machine.gpu
-    for name, build in builds.items():
-        reinstall = install_command(_TORCH if name == "torch" else LLAMA_CPP, "--force-reinstall --no-cache-dir")
-        if build.error:
-            yield Finding(f"{name} does not load: {build.error}. Reinstall it:", reinstall)
-        elif gpu is None or build.devices != ["cpu"]:
-            continue
-        elif name == "llama.cpp":
-            flag = _CMAKE_FLAGS[gpu.device]
-            setting = f'$env:CMAKE_ARGS="{flag}";' if sys.platform == "win32" else f"CMAKE_ARGS={flag}"
-            toolkit = ", with the CUDA toolkit installed" * (gpu.device == "cuda")
-            yield Finding(
-                f"llama.cpp was built without support for the {gpu.name}. Rebuild it{toolkit}:",
-                f"{setting} {reinstall}",
-            )
-        elif gpu.device == "cuda":
-            command = install_command(_TORCH, f"--force-reinstall --index-url {_TORCH_CUDA_INDEX}")
-            yield Finding(f"torch cannot use the {gpu.name}. Update its driver, and install the CUDA build:", command)
-        elif gpu.device == "mps":
-            yield Finding(f"torch cannot use the {gpu.name}. It needs macOS 14 and an arm64 Python. Then:", reinstall)
+    gpu, torch, llama_cpp = machine.gpu, builds["torch"], builds.get("llama.cpp")
+    if torch.error:
+        yield Finding(f"torch does not work: {torch.error}. Reinstall it:", torch_command())
+    elif gpu and gpu.device == "cuda" and torch.devices == ["cpu"]:
+        command = torch_command(f"--index-url {_TORCH_CUDA_INDEX}")
+        yield Finding(f"torch cannot use the {gpu.name}. Update its driver, and install the CUDA build:", command)
+    elif gpu and gpu.device == "mps" and torch.devices == ["cpu"]:
+        yield Finding(f"torch cannot use the {gpu.name}. It needs macOS 14 and an arm64 Python. Then:", torch_command())
+    if llama_cpp and llama_cpp.error:
+        yield Finding(f"llama.cpp does not work: {llama_cpp.error}. Replace it:", INSTALL_GGUF)
+    elif gpu and not gpu.is_integrated:
+        yield from _idle(gpu, llama_cpp)
+
+
+def build_advice(machine: Machine, builds: dict[str, Build]) -> Iterator[Finding]:
+    """What could be faster, but is no fault. Most laptops have an integrated GPU, and it may be no faster."""
+    llama_cpp = builds.get("llama.cpp")
+    if machine.gpu and machine.gpu.is_integrated:
+        yield from _idle(machine.gpu, llama_cpp)
+    if llama_cpp and llama_cpp.lacks_avx2:
+        yield Finding(choice.WITHOUT_AVX2, choice.command_for_avx2(llama_cpp.devices[0], choice.find_toolchain()))
+
+
+def _idle(gpu: Gpu, llama_cpp: Build | None) -> Iterator[Finding]:
+    if llama_cpp and llama_cpp.devices == ["cpu"]:
+        why = f"this build of llama.cpp cannot use it{f' ({llama_cpp.why_no_gpu})' * bool(llama_cpp.why_no_gpu)}"
+        state = f"The {gpu.name} sits idle with GGUF models: {why}."
+    elif not llama_cpp and gpu.device == "gpu":
+        state = f"The {gpu.name} sits idle: torch cannot use it, and llama.cpp is not installed."
+    else:
+        return
+    tools = choice.find_toolchain()
+    possible = (each for kind in choice.kinds_for(gpu) for each in choice.candidates(kind, tools) if not each.obstacle)
+    yield Finding(f"{state} {choice.what_it_needs(gpu, tools)} This tries {next(possible)} first:", INSTALL_GGUF)
 
 
 def _storage_problems() -> Iterator[Finding]:

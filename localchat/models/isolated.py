@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable
 from typing import IO, Any
 
+from localchat.backends.builds import CRASHES, IllegalInstructionError, is_illegal_instruction
 from localchat.config import load_settings
 from localchat.errors import LocalchatError, ModelError, StorageError
 from localchat.hardware import default_threads
@@ -27,10 +28,13 @@ def work_threads() -> int:
     return load_settings().threads or default_threads()
 
 
-def run_isolated(function: str, *arguments: Any, phase: str, report: Callable[[Progress], None]) -> Any:
+def run_isolated(
+    function: str, *arguments: Any, phase: str, report: Callable[[Progress], None], backend: str = "gguf"
+) -> Any:
     """Return `function(*arguments, report)`, for a function named as "module:name".
 
-    `report` is called several times a second, even while nothing changes, so that it can raise to cancel.
+    `report` is called several times a second, even while nothing changes, so that it can raise to cancel. `backend` is
+    the one whose build is blamed for an illegal instruction.
     """
     command = [sys.executable, "-P", "-m", __name__]
     with (
@@ -51,13 +55,20 @@ def run_isolated(function: str, *arguments: Any, phase: str, report: Callable[[P
             child.wait()
         if kind == "result":
             return value
+        if is_illegal_instruction(str(value) if kind == "error" else child.returncode):
+            raise IllegalInstructionError.of(backend)
         if kind == "error":
             raise value
         log.seek(0)
         lines = log.read().decode(errors="replace").strip().splitlines()
+        if child.returncode in CRASHES:
+            lines = [": ".join([f"it crashed with {CRASHES[child.returncode]}", *lines[-1:]])]
         if not lines:
             raise ModelError(f"Failed while {phase}: the process was killed.", "Free some memory, and try again.")
-        raise ModelError(f"Failed while {phase}: {lines[-1].rstrip('.')}.")
+        raise ModelError(
+            f"Failed while {phase}: {lines[-1].rstrip('.')}.",
+            "Try another variant of the model, or run `localchat doctor`.",
+        )
 
 
 def _follow(

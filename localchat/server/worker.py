@@ -8,11 +8,11 @@ import os
 import signal
 import time
 from collections.abc import AsyncIterator, Iterator
-from pathlib import Path
 
 import msgspec
 import psutil
 
+from localchat.backends.builds import CRASHES, IllegalInstructionError, is_illegal_instruction
 from localchat.backends.signature import model_signature
 from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate, Load, Shutdown, Tokenize
 from localchat.errors import EngineError, LocalchatError
@@ -45,16 +45,6 @@ log = logging.getLogger("localchat")
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
 # Asks Linux for huge pages. Weights that llama.cpp repacks then load in half the time.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-# By exit status: signals, then Windows's exceptions.
-_CRASHES = {
-    **{-getattr(signal, name, 7): name for name in ("SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP")},
-    0xC0000005: "an access violation",
-    0xC000001D: "an illegal instruction",
-    0xC00000FD: "a stack overflow",
-    0xC0000409: "an abort",
-}
-_STOCK_FROM_NOW = " It was using localchat's own kernels, so it will use the stock ones from now on."
-_TRY_WITHOUT_DRAFTS = "If that happens again, set draft_model to none."
 
 # An error ends the request. Ready comes first, once the model is loaded.
 Inbox = asyncio.Queue[Event | LocalchatError]
@@ -259,7 +249,8 @@ class Worker:
         self.send(Load(self.model, self.options))
         async for envelope in events:
             if isinstance(event := envelope.event, Failure):
-                raise event.as_error()
+                illegal = is_illegal_instruction(event.cause)
+                raise IllegalInstructionError.of(self.model.backend) if illegal else event.as_error()
             if isinstance(event, Ready):
                 self.ready, self._used_at = event, time.monotonic()
                 place = f"{event.engine.device}, context window {event.window:,}"
@@ -290,21 +281,11 @@ class Worker:
         else:
             fate = f"ended with {'signal' if status < 0 else 'status'} {abs(status)} (see {log_path('worker')})"
         cause = f"The process that ran {self.model.id} {fate}."
-        if status not in _CRASHES:
+        if status not in CRASHES:
             self.fail(WorkerLostError(cause))
         elif self.files_changed():  # weights that are mapped from a file do not survive its being overwritten
             self.fail(WorkerLostError(f"{cause} The model's files changed while it ran."))
         else:
-            self.fail(self._crash_error(cause, _CRASHES[status]))
+            from localchat.server.crashes import explain_crash  # slow to import
 
-    def _crash_error(self, cause: str, how: str) -> WorkerLostError:
-        from localchat.backends.kernels.verdicts import note_crash
-        from localchat.models.weights import examine
-
-        draft, on_cpu = self.options.draft_model, not self.ready or self.ready.engine.device == "cpu"
-        if self.options.kernels and on_cpu and note_crash(filter(None, (self.model, draft)), how):
-            return WorkerLostError(cause + _STOCK_FROM_NOW)
-        with contextlib.suppress(LocalchatError):  # the model has gone
-            if draft or (self.options.draft == "auto" and examine(Path(self.model.path)).has_mtp_head):
-                return WorkerLostError(cause, _TRY_WITHOUT_DRAFTS)
-        return WorkerLostError(cause)
+            self.fail(WorkerLostError(*explain_crash(self.model, self.options, self.ready, status, cause)))

@@ -43,7 +43,7 @@ def test_gguf_offloads_when_its_build_can(monkeypatch, tiny, build, device):
 def test_gguf_without_the_extra_gives_the_install_command(monkeypatch, tiny):
     model = tiny("llama", "gguf")
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
-    with pytest.raises(ModelError, match=r'(pip install|pipx inject localchat) "llama-cpp-python'):
+    with pytest.raises(ModelError, match="localchat install-gguf"):
         loading.setups(model, "auto")
 
 

@@ -7,12 +7,9 @@ from pathlib import Path
 import pytest
 
 from localchat import __version__, client
-from localchat.backends.builds import Build
-from localchat.cli.doctor import build_problems
 from localchat.cli.main import COMMANDS
 from localchat.config import Settings
 from localchat.errors import EngineError
-from localchat.hardware import Gpu, Machine
 from localchat.jobs.bench.work import WORK
 from tests.conftest import LOCALCHAT, run
 
@@ -52,21 +49,6 @@ def test_doctor_reports_both_engines_and_a_broken_config(home):
     assert all("cpu" in report["engines"][name]["devices"] for name in ("torch", "llama.cpp"))
     assert done.returncode == 1
     assert "line 1" in report["problems"][-1]["problem"]
-
-
-@pytest.mark.parametrize(
-    ("gpu", "usable", "commands"),
-    [
-        ("cuda", ["cpu"], ["download.pytorch.org/whl/cu", "-DGGML_CUDA=on"]),
-        ("mps", ["cpu"], ["--force-reinstall", "-DGGML_METAL=on"]),
-        ("cuda", ["cuda", "cpu"], []),
-        (None, ["cpu"], []),
-    ],
-)
-def test_doctor_gives_the_command_for_a_gpu_that_the_builds_cannot_use(gpu, usable, commands):
-    machine = Machine("any", "any", 4, 1, 1, gpu and Gpu(gpu, "Test GPU", 1, 1))
-    problems = build_problems(machine, {"torch": Build("2", usable), "llama.cpp": Build("0", usable)})
-    assert all(part in found.command for found, part in zip(problems, commands, strict=True))
 
 
 def test_bench_measures_our_engine_beside_another_server(scripted, tmp_path):

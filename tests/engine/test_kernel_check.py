@@ -16,11 +16,12 @@ from msgspec import structs
 from localchat import client
 from localchat.backends import loading
 from localchat.backends.base import Step
-from localchat.backends.builds import find_builds
+from localchat.backends.builds import LIBRARIES
 from localchat.backends.kernels import library, verdicts
 from localchat.backends.kernels.build import is_x86
 from localchat.cli.doctor import kernels_in_use
 from localchat.engine import selftest
+from localchat.install import probe
 from localchat.messages import Notice, Progress
 from localchat.models import quality
 from localchat.models.weights import examine
@@ -60,7 +61,8 @@ def kernels_of(engine):
 
 
 def why():
-    return " ".join(kernels_in_use(find_builds(None))[1])
+    builds = {name: probe.run(backend, None, None) for backend, name in LIBRARIES.items()}
+    return " ".join(kernels_in_use(builds)[1])
 
 
 def test_they_are_checked_once_and_again_when_the_weights_change(model, slowdown):

@@ -46,12 +46,13 @@ def failures(kernels: Kernels) -> list[Verdict]:
     return [verdict for verdict in found if verdict and verdict.failure]
 
 
-def note_crash(models: Iterable[ModelSpec], how: str) -> bool:
+def note_crash(models: Iterable[ModelSpec], how: str, only_unchecked: bool = False) -> bool:
     """Turn the kernels off for one of a crashed worker's models: the one being checked, or else the first to use them.
 
     False if none used them.
     """
     in_use = [verdict for model in models if (verdict := _read(_file(model.path))) and not verdict.failure]
+    in_use = [verdict for verdict in in_use if not (only_unchecked and verdict.checked)]
     if suspect := min(in_use, key=lambda verdict: verdict.checked, default=None):
         structs.replace(suspect, checked=True, failure=f"its process crashed with {how} while it used them").save()
     return bool(in_use)

@@ -1,0 +1,1 @@
+"""Chooses, checks and installs the build of llama.cpp for this machine."""
