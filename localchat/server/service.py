@@ -188,6 +188,7 @@ async def _read_call(reader: asyncio.StreamReader, writer: asyncio.StreamWriter)
         line = await reader.readline()
         call: Call | None = msgspec.json.decode(line, type=Call) if line.endswith(b"\n") else None
     except (ValueError, RecursionError) as error:
-        writer.write(encode_line(Failure.of(UsageError(f"The service cannot take this request: {error}."))))
+        refusal = UsageError(f"The service cannot take this request: {error}.", "Run `localchat stop`, then try again.")
+        writer.write(encode_line(Failure.of(refusal)))
         return None
     return call

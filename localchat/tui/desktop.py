@@ -59,7 +59,10 @@ def edit_in_editor(text: str) -> str:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot edit with {editor!r}: {error}.", "Set $EDITOR to your editor.") from None
     if status:
-        raise InputError(f"{editor} ended with status {status}, so the message is unchanged.")
+        raise InputError(
+            f"{editor} ended with status {status}, so the message is unchanged.",
+            "Try again, or set $EDITOR to another editor.",
+        )
     return edited.rstrip("\n")
 
 

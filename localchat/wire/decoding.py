@@ -34,11 +34,11 @@ def decode(body: bytes, kind: type[T]) -> T:
             return msgspec.json.decode(well_formed(json.dumps(json.loads(body), ensure_ascii=False)), type=kind)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`").replace("`$`", "the top level")
-        raise UsageError(f"The request is not valid: {problem[:500]}.") from None
+        raise UsageError(f"The request is not valid: {problem[:500]}.", "Fix it and send it again.") from None
     except UnicodeError:
         raise UsageError("The request's body is not UTF-8.", "Send JSON in UTF-8.") from None
     except ValueError as error:
-        raise UsageError(f"The request's body is not JSON: {error}.") from None
+        raise UsageError(f"The request's body is not JSON: {error}.", "Send one JSON object.") from None
 
 
 def _check_shape(body: bytes) -> None:

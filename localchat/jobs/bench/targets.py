@@ -90,7 +90,10 @@ class HttpTarget:
             usage = chunk.get("usage") or usage
             yield from filter(None, (choice.get("delta", {}).get("content") for choice in chunk.get("choices", ())))
         if usage is None:
-            raise EngineError(f"{self._url} ended a reply without its token counts, so it cannot be measured.")
+            raise EngineError(
+                f"{self._url} ended a reply without its token counts, so it cannot be measured.",
+                "Use a server that supports stream_options.include_usage.",
+            )
         yield Usage(usage["prompt_tokens"], usage["completion_tokens"])
 
     def _lines(self, route: str, body: dict[str, Any] | None = None) -> Iterator[bytes]:
@@ -100,6 +103,8 @@ class HttpTarget:
             with self._opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
                 yield from response
         except urllib.error.HTTPError as error:
-            raise RequestRejectedError(f"{request.full_url} answered {error.code} {error.reason}.") from None
+            raise RequestRejectedError(
+                f"{request.full_url} answered {error.code} {error.reason}.", "Check --url, and that server's log."
+            ) from None
         except OSError as error:
             raise EngineError(f"Cannot reach {self._url}: {error}.", "Start that server, or check --url.") from None

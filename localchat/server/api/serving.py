@@ -45,7 +45,7 @@ class Serving:
                 await self.service.flush_errors()
                 raise
             finally:
-                self._api.started(EngineError("It was stopped."))
+                self._api.started(EngineError("It was stopped.", "Start it again."))
                 stop_listening()  # before `localchat stop` is told that all has ended
 
     async def _start(

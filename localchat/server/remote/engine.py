@@ -66,7 +66,7 @@ class RemoteEngine:
             while (event := await events.get()) is not None:
                 yield event
             if task.cancelled():
-                raise EngineError(STOPPED)
+                raise EngineError(STOPPED, "Try again: a new one starts by itself.")
             task.result()
         finally:
             self._tasks.discard(task)

@@ -37,7 +37,7 @@ class ChatCommands:
         hit = self.sidebar.highlighted if self.sidebar.has_focus_within else None
         if chat := hit.chat if hit else self.workspace.current.state.chat:
             return chat
-        raise UsageError("This chat has no messages yet, so it is not saved.")
+        raise UsageError("This chat has no messages yet, so it is not saved.", "Send a message first.")
 
     def _is_open(self, chat: Chat) -> bool:
         return chat.id == self.workspace.current.state.chat_id

@@ -66,7 +66,7 @@ class GeneralCommands:
                 except (InputError, OSError) as error:  # one that left this block would leave the app suspended
                     failure = error
         except SuspendNotSupported:
-            raise UsageError("This terminal cannot hand over to an editor.") from None
+            raise UsageError("This terminal cannot hand over to an editor.", "Type the message here instead.") from None
         if failure:
             raise failure
         self.prompt.set_text(text)

@@ -35,7 +35,7 @@ class MessageCommands:
         for index in reversed(range(len(messages))):
             if matches(messages[index]):
                 return index, messages[index]
-        raise UsageError(if_none)
+        raise UsageError(if_none, "Send a message first." if command.at is None else "Select a later message.")
 
     def _question(self, command: Perform) -> SavedMessage:
         return self._find(command, lambda message: message.role == "user", "There is no question yet.")[1]
