@@ -14,6 +14,7 @@ from typing import BinaryIO, NoReturn
 import msgspec
 from msgspec import structs
 
+from localchat import cores
 from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate, Load, Shutdown, Tokenize, failure_of
 from localchat.errors import EngineError, ModelError
 from localchat.messages import Event, Failure, ModelSpec
@@ -146,6 +147,7 @@ def _as_on_disk(model: ModelSpec) -> ModelSpec:
 
 
 def main() -> NoReturn:
+    cores.allow_performance_cores()
     channel = Channel()
     load = channel.commands.get()
     assert isinstance(load, Load)
