@@ -7,20 +7,20 @@ from localchat.cli.streams import is_screen
 from localchat.cli.terminal import StatusLine, print_json, say
 from localchat.messages import Context, Done, Notice, Progress, Reasoning, Text
 from localchat.session.turn import Accepted, TurnEvent
-from localchat.text import printable
+from localchat.text import plural, printable
 
 if TYPE_CHECKING:
     from localchat.cli.markdown import LiveMarkdown
 
 
 class AnswerView:
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
+    def __init__(self, as_json: bool, verbose: bool) -> None:
+        self._as_json, self._verbose = as_json, verbose
         self._question_index = 0
-        self._status = StatusLine()
+        self._status = StatusLine(verbose)
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._why: tuple[str, ...] = ()
+        self._done: Done | None = None
         self._cut_notice = ""
         self._open_line = self._ended = False
         self._markdown: LiveMarkdown | None = None
@@ -31,8 +31,8 @@ class AnswerView:
 
     def __exit__(self, *_: object) -> None:
         self._end()
-        if self._why:
-            say(f"({'; '.join(self._why)})")
+        if self._done and self._verbose:
+            say(_describe(self._done))
 
     def show(self, event: TurnEvent) -> None:
         match event:
@@ -54,7 +54,7 @@ class AnswerView:
                     self._open_line = True
             case Progress() if not (self._text or self._reasoning):
                 self._status.show(event)
-            case Notice(text):
+            case Notice(text) if self._verbose or not event.detail:
                 self._notice(text)
             case Context() if event.cut and event.describe() != self._cut_notice:
                 self._cut_notice = event.describe()
@@ -62,10 +62,9 @@ class AnswerView:
                 self._notice(self._cut_notice + " Add --read-all to process all of it, in parts." * question_was_cut)
             case Done():
                 self._end()
+                self._done = event
                 if self._as_json:
                     print_json(self._summary(event))
-                elif sys.stderr.isatty():
-                    self._why = event.timings.why
 
     def _end(self) -> None:
         """End the answer's last line, once."""
@@ -109,3 +108,21 @@ class AnswerView:
         if self._open_line:
             self._open_line = False
             say("")
+
+
+def _describe(done: Done) -> str:
+    """What ran, how long each part took, and why."""
+    engine, usage, timings = done.engine, done.usage, done.timings
+    prompt = f"{plural(usage.prompt_tokens, 'token')} ({usage.cached_tokens:,} cached)"
+    reply = plural(usage.completion_tokens, "token")
+    rows = {
+        "model": f"{engine.model}, {engine.backend} on {engine.device}",
+        "kernels": engine.kernels if engine.backend != "remote" else "",
+        "draft": engine.draft_model,
+        "load": f"{timings.load_s:.2f} s" if timings.load_s else "",
+        "prompt": f"{prompt} in {timings.prompt_s:.2f} s, {timings.prompt_tok_s:,.1f} tok/s",
+        "reply": f"{reply} in {timings.reply_s:.2f} s, {timings.reply_tok_s:,.1f} tok/s",
+        "window": plural(done.context.window, "token"),
+        "why": "; ".join(timings.why),
+    }
+    return "\n".join(f"{name:<9}{text}" for name, text in rows.items() if text)

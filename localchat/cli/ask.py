@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import click
@@ -12,7 +13,7 @@ from localchat.chats.records import Chat
 from localchat.chats.store import ChatStore
 from localchat.cli.answer import AnswerView
 from localchat.cli.first_model import model_to_use
-from localchat.cli.options import json_option, load_options, model_option, reply_options, truncation_option
+from localchat.cli.options import json_option, load_options, model_option, reply_options, together, truncation_option
 from localchat.cli.terminal import say
 from localchat.config import Preset, Settings, load_settings
 from localchat.documents.read import Document, compose, read_path, read_paths, read_stream
@@ -25,35 +26,29 @@ from localchat.text import well_formed
 _STDIN_HINT = f"Reading stdin until it closes. To skip it, add < {os.devnull}"
 _STDIN_HINT_SECONDS = 2.0
 
+question_options = together(
+    click.option("-f", "--file", "files", multiple=True, metavar="FILE", help="Attach a file or folder. Repeatable."),
+    click.option("-c", "--continue", "resume", is_flag=True, help="Continue the latest chat."),
+    json_option,
+    click.option("-v", "--verbose", is_flag=True, help="Also show timings, their causes, and details of the load."),
+    click.option("--schema", metavar="FILE", help="Answer in JSON that matches this JSON Schema."),
+    reply_options,
+    click.option("--top-p", type=float, help="Sample from the top tokens whose probabilities add up to this."),
+    click.option("--top-k", type=int, metavar="N", help="Sample from the N likeliest tokens."),
+    click.option("--min-p", type=float, help="Skip tokens below this fraction of the top token's probability."),
+    click.option("--stop", multiple=True, metavar="TEXT", help="End the reply before this text. Repeatable."),
+    truncation_option,
+    click.option("--read-all", is_flag=True, help="Process a long input in parts instead of cutting it."),
+    click.option("--no-save", is_flag=True, help="Save neither the chat nor its KV cache."),
+    load_options,
+)
+
 
 @click.command()
 @click.argument("prompt", nargs=-1)
 @model_option
-@click.option("-f", "--file", "files", multiple=True, metavar="FILE", help="Attach a file or folder. Repeatable.")
-@click.option("-c", "--continue", "resume", is_flag=True, help="Continue the latest chat.")
-@json_option
-@click.option("--schema", metavar="FILE", help="Answer in JSON that matches this JSON Schema.")
-@reply_options
-@click.option("--top-p", type=float, help="Sample from the top tokens whose probabilities add up to this.")
-@click.option("--top-k", type=int, metavar="N", help="Sample from the N likeliest tokens.")
-@click.option("--min-p", type=float, help="Skip tokens below this fraction of the top token's probability.")
-@click.option("--stop", multiple=True, metavar="TEXT", help="End the reply before this text. Repeatable.")
-@truncation_option
-@click.option("--read-all", is_flag=True, help="Process a long input in parts instead of cutting it.")
-@click.option("--no-save", is_flag=True, help="Save neither the chat nor its KV cache.")
-@load_options
-def ask(
-    prompt: tuple[str, ...],
-    files: tuple[str, ...],
-    preset: str | None,
-    resume: bool,
-    as_json: bool,
-    schema: str | None,
-    stop: tuple[str, ...],
-    read_all: bool,
-    no_save: bool,
-    **flags: Any,
-) -> None:
+@question_options
+def ask(prompt: tuple[str, ...], **options: Any) -> None:
     """Answer one question. Text piped to stdin is put before the question.
 
     \b
@@ -63,8 +58,24 @@ def ask(
       localchat ask -f notes.txt "What is due on Friday?"
       git log -3 | localchat ask "Summarize these commits."
     """
+    answer(prompt, **options)
+
+
+def answer(
+    prompt: tuple[str, ...],
+    files: tuple[str, ...],
+    preset: str | None,
+    resume: bool,
+    as_json: bool,
+    verbose: bool,
+    schema: str | None,
+    stop: tuple[str, ...],
+    read_all: bool,
+    no_save: bool,
+    **flags: Any,
+) -> None:
     defaults = load_settings()
-    given = Settings(presets=defaults.presets).with_preset(preset).updated(**flags)
+    given = given_settings(defaults, preset, flags)
     json_schema = _read_schema(schema)
     typed, documents = well_formed(" ".join(prompt)), _read_inputs(files)
     if not (typed.strip() or documents):
@@ -75,14 +86,19 @@ def ask(
         store = _open_store(stack, required=resume) if resume or not no_save else None
         chat = _latest(store) if store and resume else None
         saved, overrides = for_one_turn(defaults, chat.settings if chat else Preset(), given)
-        session = Session(store, defaults, saved, chat, overrides, model_to_use)
+        session = Session(store, defaults, saved, chat, overrides, partial(model_to_use, verbose=verbose))
         if no_save:
             session.stop_saving()
-        view = stack.enter_context(AnswerView(as_json))
+        view = stack.enter_context(AnswerView(as_json, verbose))
         intent = Send(typed, documents, must_save=False, schema=json_schema, stop=stop, rewrite=rewrite)
         Turn(session).run(intent, view.show)
     if session.state.error:
         raise session.state.error
+
+
+def given_settings(defaults: Settings, preset: str | None, flags: dict[str, Any]) -> Settings:
+    """What the command line sets, and nothing else."""
+    return Settings(presets=defaults.presets).with_preset(preset).updated(**flags)
 
 
 def _open_store(stack: ExitStack, required: bool) -> ChatStore | None:

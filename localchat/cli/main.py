@@ -12,6 +12,7 @@ from typing import Any
 # Imports wait until Ctrl-C is handled, and a command's module until it runs: `ask` has to start at once.
 COMMANDS = {
     "ask": "ask:ask",
+    "run": "run:run",
     "serve": "serve:serve",
     "pull": "pull:pull",
     "quantize": "pull:quantize",
@@ -135,6 +136,7 @@ def _group() -> Any:
         Examples:
           localchat
           localchat ask "Why is the sky blue?"
+          localchat run smollm2-360m
           localchat ask --help
         """
         if context.invoked_subcommand is None:

@@ -1,5 +1,6 @@
 """`list`, `show` and `search`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from localchat.cli.terminal import print_json, print_table, say
 from localchat.config import load_settings
 from localchat.errors import LocalchatError, UsageError
 from localchat.messages import ModelSpec
-from localchat.text import human_size
+from localchat.text import human_size, printable
 
 if TYPE_CHECKING:
     from localchat.models.memory import MemoryFit
@@ -36,7 +37,12 @@ def list_models(as_json: bool) -> None:
     if as_json:
         print_json([_summary(model) for model in models])
     elif models:
-        print_table([("MODEL", "SIZE", "BACKEND", "KIND", "MAX WINDOW", "KL", "SOURCE"), *map(_row, models)])
+        rows = [("MODEL", "SIZE", "BACKEND", "KIND", "MAX WINDOW", "KL", "SOURCE"), *map(_row, models)]
+        if any(model.broken for model in models):
+            statuses = ("broken" if model.broken else "installed" for model in models)
+            rows = [(*row, status) for row, status in zip(rows, ["STATUS", *statuses], strict=True)]
+        print_table(rows)
+        _explain_broken(models)
     else:
         say("No model is installed. `localchat search` shows those that fit this machine.")
 
@@ -58,6 +64,7 @@ def show(model: str, window: int | None, as_json: bool) -> None:
         return
     rows = [
         ("model", found.record.id),
+        *([("status", f"broken: {broken}")] if (broken := found.broken) else []),
         ("path", found.weights.path),
         ("source", found.source + (f", from {found.record.origin[:12]}" if found.record.origin else "")),
         ("runs on", f"{found.spec.backend}, as {found.weights.quant}, for {found.weights.kind}"),
@@ -74,14 +81,22 @@ def show(model: str, window: int | None, as_json: bool) -> None:
 @json_option
 def search(text: tuple[str, ...], as_json: bool) -> None:
     """Find models in the catalog and on Hugging Face. With no TEXT, show the catalog."""
-    from localchat.models import catalog
+    from localchat.models import catalog, offers
+    from localchat.models.names import parse
+    from localchat.models.resolve import matching_records
+    from localchat.models.store import installed
 
     words = " ".join(text).casefold().split()
     if len(" ".join(words)) > _MAX_SEARCH_CHARS:
         raise UsageError(
             f"The search text is over {_MAX_SEARCH_CHARS} characters.", "Give a few words of the model's name."
         )
-    best = catalog.recommend()[0]
+    best, here = offers.recommended()[0], {model.record: model for model in installed()}
+    picks = {
+        pick: [here[record] for record in matching_records(parse(pick.entry.name), here)]
+        for pick in catalog.variants()
+        if all(word in " ".join([pick.entry.name, pick.entry.about, *pick.entry.repos]).casefold() for word in words)
+    }
     found: list[dict[str, Any]] = [
         {
             "id": pick.model,
@@ -94,8 +109,8 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
             "recommended": pick == best,
             "tested": pick.entry.run,
         }
-        for pick in catalog.variants()
-        if all(word in " ".join([pick.entry.name, pick.entry.about, *pick.entry.repos]).casefold() for word in words)
+        | _status(next((model for model in variants if model.record.id == pick.model), next(iter(variants), None)))
+        for pick, variants in picks.items()
     ]
     on_hub = _search_hub(" ".join(words)) if words else []
     if as_json:
@@ -103,11 +118,16 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
         return
     if found:
         print_table([("NAME", "DOWNLOAD", "SIZE", "THIS MACHINE", "TESTED", "ABOUT"), *map(_catalog_row, found)])
+        _explain_broken(model for variants in picks.values() for model in variants)
     if on_hub:
         print(end="\n" if found else "")
         rows = [(hit["id"], hit["format"], f"{hit['downloads']:,}") for hit in on_hub]
         print_table([("ON HUGGING FACE", "FORMAT", "DOWNLOADS"), *rows])
-    say("Get one with `localchat pull NAME`." if found or on_hub else "Nothing was found. Try fewer words.")
+    say(
+        "Get one with `localchat pull NAME`, or chat with it with `localchat run NAME`."
+        if found or on_hub
+        else "Nothing was found. Try fewer words."
+    )
 
 
 def model_details(model: "Installed", window: int | None = None) -> dict[str, Any]:
@@ -136,7 +156,20 @@ def _summary(model: "Installed") -> dict[str, Any]:
         "source": record.source,
         "original_size": record.original_size,
         "quality": record.quality,
+        **_status(model),
     }
+
+
+def _status(model: "Installed | None") -> dict[str, str | None]:
+    if model and (broken := model.broken):
+        return {"status": "broken", "reason": broken.cause, "hint": broken.hint}
+    return {"status": "installed" if model else None, "reason": None, "hint": None}
+
+
+def _explain_broken(models: Iterable["Installed"]) -> None:
+    for model in models:
+        if broken := model.broken:
+            print(printable(f"\n{model.record.id} is broken: {broken}"))
 
 
 def _memory_fit(model: "Installed", window: int | None) -> "MemoryFit":
@@ -164,6 +197,7 @@ def _row(model: "Installed") -> tuple[str, ...]:
 
 def _catalog_row(pick: dict[str, Any]) -> tuple[str, ...]:
     fit = "recommended" if pick["recommended"] else "fits" if pick["suits"] else "slow or too large"
+    fit = "broken" if pick["status"] == "broken" else fit
     sizes = human_size(pick["download"]), human_size(pick["size"])
     return pick["name"], *sizes, fit, "yes" if pick["tested"] else "no", pick["about"]
 

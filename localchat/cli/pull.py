@@ -11,9 +11,11 @@ from localchat.cli.streams import interactive
 from localchat.cli.terminal import StatusLine, print_json, say
 from localchat.config import load_settings
 from localchat.errors import LocalchatError, UsageError
+from localchat.messages import Notice
 from localchat.text import human_size, printable
 
 if TYPE_CHECKING:
+    from localchat.models.plan import Plan
     from localchat.models.store import Installed
 
 force_option = click.option("--force", is_flag=True, help="Continue even if it may not fit in memory or on disk.")
@@ -34,11 +36,18 @@ def pull(model: str, force: bool, as_json: bool, **flags: Any) -> None:
       localchat pull smollm2-360m
       localchat pull HuggingFaceTB/SmolLM2-1.7B-Instruct:q4_0
     """
+    from localchat.models.hub import RepoAccessError
+    from localchat.models.offers import next_best
     from localchat.models.pull import pull
 
     _export_flags(flags)
-    with StatusLine() as status:
-        installed = pull(model, status.show, force=force)
+    try:
+        with StatusLine() as status:
+            installed = pull(model, status.show, force=force)
+    except RepoAccessError as error:
+        for pick in next_best(model)[:1]:
+            error.hint += f" The next best is `localchat pull {pick.entry.name}` ({human_size(pick.download)})."
+        raise
     _finish(installed, as_json)
 
 
@@ -49,9 +58,10 @@ def pull(model: str, force: bool, as_json: bool, **flags: Any) -> None:
 @load_options
 @json_option
 def quantize(model: str, quant: str, force: bool, as_json: bool, **flags: Any) -> None:
-    """Quantize a model that is already on this machine.
+    """Quantize a model's full-size weights.
 
-    It needs MODEL's full-size weights. QUANT is int8 or int4, for torch, or a llama.cpp type such as q8_0 or q4_0.
+    If they are not on this machine, they are downloaded: on a terminal, after a question. QUANT is int8 or int4, for
+    torch, or a llama.cpp type such as q8_0 or q4_0.
 
     \b
     Example:
@@ -59,9 +69,12 @@ def quantize(model: str, quant: str, force: bool, as_json: bool, **flags: Any) -
     """
     from localchat.models.pull import make
 
+    def agree(plan: "Plan") -> bool:
+        return not (plan.download and interactive()) or click.confirm("Download it?", default=True, err=True)
+
     _export_flags(flags)
     with StatusLine() as status:
-        installed = make(model, quant, status.show, force=force)
+        installed = make(model, quant, status.show, force=force, agree=agree)
     _finish(installed, as_json)
 
 
@@ -104,7 +117,7 @@ def tell_result(model: "Installed", may_ask: bool) -> None:
         remove(full)
 
 
-def offer_draft(model: "Installed", may_ask: bool) -> None:
+def offer_draft(model: "Installed", may_ask: bool, verbose: bool = True) -> None:
     """Offer the catalog's draft model for this one. Declining, or a failed download, does not fail the command."""
     from localchat.models.drafts import missing_draft
     from localchat.models.pull import DeclinedError, pull
@@ -117,14 +130,15 @@ def offer_draft(model: "Installed", may_ask: bool) -> None:
     if not may_ask:
         return
     try:
-        with StatusLine() as status:
+        with StatusLine(verbose) as status:
             draft = pull(name, status.show, agree=lambda _: click.confirm("Download it too?", default=True, err=True))
     except DeclinedError:
-        say(later)
+        status.show(Notice(later, detail=True))
     except LocalchatError as error:
         say(f"The draft model was not installed. {error}")
     else:
-        tell_result(draft, may_ask=False)
+        if verbose:
+            tell_result(draft, may_ask=False)
 
 
 def _export_flags(flags: dict[str, Any]) -> None:
@@ -135,8 +149,11 @@ def _export_flags(flags: dict[str, Any]) -> None:
 
 def _finish(model: "Installed", as_json: bool) -> None:
     may_ask = interactive() and not as_json
-    tell_result(model, may_ask)
-    offer_draft(model, may_ask)
+    if broken := model.broken:
+        say(f"Its files are as published, so it is still broken: {broken.cause} `localchat search` shows other models.")
+    else:
+        tell_result(model, may_ask)
+        offer_draft(model, may_ask)
     if as_json:
         print_json(model_details(model))
     else:

@@ -38,9 +38,13 @@ def print_table(rows: Iterable[Sequence[str]]) -> None:
 
 
 class StatusLine:
-    """Shows progress: one line redrawn on a terminal, and elsewhere a line now and then during a long wait."""
+    """Shows progress: one line redrawn on a terminal, and elsewhere a line now and then during a long wait.
 
-    def __init__(self) -> None:
+    Unless it is `verbose`, it leaves out the notices that are details, and writes no progress to a file or a pipe.
+    """
+
+    def __init__(self, verbose: bool = True) -> None:
+        self._verbose = verbose
         self._live = is_screen(sys.stderr)
         self._drawn = False
         self._shown_at = time.monotonic()
@@ -54,8 +58,9 @@ class StatusLine:
 
     def show(self, event: Progress | Notice) -> None:
         if isinstance(event, Notice):
-            self.clear()
-            say(event.text)
+            if self._verbose or not event.detail:
+                self.clear()
+                say(event.text)
             return
         now = time.monotonic()
         new_phase = event.phase != self._rate.progress.phase
@@ -65,7 +70,7 @@ class StatusLine:
             line = printable(_describe(self._rate)).replace("\n", " ")[: columns - 1]
             print(f"\r\x1b[2m{line}\x1b[0m\x1b[K", end="", file=sys.stderr, flush=True)
             self._drawn, self._shown_at = True, now
-        elif now - self._shown_at > _LOG_SECONDS:
+        elif now - self._shown_at > _LOG_SECONDS and (self._verbose or sys.stderr.isatty()):
             say(_describe(self._rate))
             self._shown_at = now
 

@@ -11,13 +11,17 @@ from localchat.config import load_settings
 from localchat.errors import UsageError
 
 
+def require_terminal() -> None:
+    if not (sys.stdin.isatty() and is_screen(sys.stdout)):
+        raise UsageError("The chat app needs a terminal.", 'In a pipe or a script, use `localchat ask "QUESTION"`.')
+
+
 def open_tui(resume: bool, chat: str | None, flags: dict[str, Any]) -> None:
     """What is wrong with the settings or the database is reported before the screen is taken over."""
     if resume and chat is not None:
         raise UsageError("-c and --chat cannot be used together.", "Leave one of them out.")
     settings = load_settings().updated(**flags)
-    if not (sys.stdin.isatty() and is_screen(sys.stdout)):
-        raise UsageError("The chat app needs a terminal.", "In a pipe or a script, use `localchat ask`.")
+    require_terminal()
     from localchat.tui.app import ChatApp
 
     with ChatStore() as store:

@@ -1,6 +1,6 @@
 """From a name to an installed model: plan, download, quantize, check, record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,9 +8,9 @@ from msgspec import structs
 
 from localchat import hardware
 from localchat.config import folder, load_settings
-from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
+from localchat.errors import LocalchatError, ModelError, ModelNotFoundError, UsageError
 from localchat.messages import Notice, Progress, Report
-from localchat.models import catalog, hub_cache, quality
+from localchat.models import hub_cache, quality
 from localchat.models.download import download
 from localchat.models.files import children, delete_tree
 from localchat.models.hub import HubError, RepoAccessError
@@ -40,7 +40,7 @@ def pull(name: str, report: Report, *, force: bool = False, agree: Agree | None 
     return _install(found, wanted.tag, report, force, agree)
 
 
-def make(name: str, quant: str, report: Report, *, force: bool = False) -> Installed:
+def make(name: str, quant: str, report: Report, *, force: bool = False, agree: Agree | None = None) -> Installed:
     """Quantize a model's full-size weights. The hub is only asked if they are not on this machine."""
     full = structs.replace(_parse(name), tag="full")
     try:
@@ -49,18 +49,19 @@ def make(name: str, quant: str, report: Report, *, force: bool = False) -> Insta
         if not is_on_hub(full):
             raise
         manifest = hub_manifest(full, ready_gguf=False)
-    return _install(manifest, quant.lower().removeprefix(":"), report, force, None)
+    return _install(manifest, quant.lower().removeprefix(":"), report, force, agree)
 
 
-def pull_recommended(report: Report, *, agree: Agree | None = None) -> Installed:
-    """The best model for a first run on this machine that the hub lets us download."""
-    *others, last = catalog.recommend()
-    for variant in others:
+def pull_first(names: Sequence[str], report: Report, agree: Agree) -> Installed:
+    """The first of these that can be installed. `agree` is asked about each, and a no ends the search."""
+    for name in names[:-1]:
         try:
-            return pull(variant.model, report, agree=agree)
-        except (RepoAccessError, TooLargeError) as error:
-            report(Notice(f"{error.cause} Trying the next model."))
-    return pull(last.model, report, agree=agree)
+            return pull(name, report, agree=agree)
+        except ModelError as error:
+            if isinstance(error, HubError) and not isinstance(error, RepoAccessError):
+                raise  # the network or the hub is at fault, and would fail the next one too
+            report(Notice(str(error) if name == names[0] else error.cause))
+    return pull(names[-1], report, agree=agree)
 
 
 def _parse(name: str) -> Name:
@@ -109,7 +110,8 @@ def _install(manifest: ModelManifest, quant: str | None, report: Report, force: 
     else:
         report(Notice(plan.describe()))
         if plan.too_large and not force:
-            raise TooLargeError(plan.too_large.cause, f"{plan.too_large.hint} --force goes on anyway.")
+            anyway = f"`localchat pull {plan.id} --force` goes on anyway."
+            raise TooLargeError(plan.too_large.cause, f"{plan.too_large.hint} {anyway}")
     if agree and not agree(plan):
         raise DeclinedError("Nothing was downloaded.", "`localchat search` shows models to choose from.")
     lock = folder("state") / "locks" / record_folder(plan.id).name
@@ -121,7 +123,8 @@ def _install(manifest: ModelManifest, quant: str | None, report: Report, force: 
 
 def _up_to_date(plan: Plan) -> Installed | None:
     record = read_record(record_folder(plan.id))
-    return next(iter(examine_records([record])[0]), None) if record and record.origin == plan.manifest.origin else None
+    current = examine_records([record])[0] if record and record.origin == plan.manifest.origin else []
+    return next((model for model in current if not model.broken), None)
 
 
 def _fetch(plan: Plan, report: Report) -> Path:

@@ -41,7 +41,8 @@ def check(
     if model.backend == "gguf":
         run_isolated(f"{__name__}:probe_tokenizer", source, model, phase="checking the tokenizer", report=report)
     if max(footprint_of(weights, _device()).total(TEXT_TOKENS), _REFERENCE_BYTES) > hardware.free_memory():
-        report(Notice("Too little memory is free to compare the result with the original, so its loss is unknown."))
+        unknown = "Too little memory is free to compare the result with the original, so its loss is unknown."
+        report(Notice(unknown, detail=True))
         return None
     measured = measure(original, model, made.parent, report)
     if not measured.kl <= (limit := kl_limit(quant)):

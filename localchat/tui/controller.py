@@ -93,7 +93,7 @@ class Controller:
     def show_events(self, chat: OpenChat, events: Sequence[TurnEvent]) -> None:
         for event in events:
             match event:
-                case Notice(text):
+                case Notice(text) if not event.detail:  # the service's log has the details
                     self._app.notify(text)
                 case Accepted(text, _, warnings):
                     self.tasks.spawn(self.composer.sent(chat, text))

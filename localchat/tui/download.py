@@ -1,11 +1,19 @@
 """Downloads a model while the user chats, one at a time."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any
 
 from localchat.messages import ModelSpec, Notice, Progress, Report
 from localchat.progress import ProgressRate
+from localchat.text import human_size
 from localchat.tui.relay import relay
+
+if TYPE_CHECKING:
+    from localchat.models.plan import Plan
+
+Ask = Callable[[str], Coroutine[Any, Any, bool]]
 
 
 class Downloader:
@@ -14,12 +22,17 @@ class Downloader:
         self._changed, self._notify = changed, notify
         self._task: asyncio.Task[object] | None = None
 
-    async def pull(self, name: str | None) -> ModelSpec:
-        """None is the model that is recommended for this machine."""
+    async def pull(self, name: str, agreed_bytes: int, ask: Ask) -> ModelSpec:
+        """The user has agreed to `agreed_bytes` of `name`. `ask` is given the question about anything else."""
+        loop, context = asyncio.get_running_loop(), copy_context()  # in which Textual finds its app
+
+        def ask_from_thread(question: str) -> bool:
+            return context.run(asyncio.run_coroutine_threadsafe, ask(question), loop).result()
+
         self.progress, self._task = ProgressRate(Progress("starting the download")), asyncio.current_task()
         self._changed()
         try:
-            return await relay(lambda report: _pull(name, report), self._show)
+            return await relay(lambda report: _pull(name, agreed_bytes, ask_from_thread, report), self._show)
         finally:
             self.progress = self._task = None
             self._changed()
@@ -37,7 +50,28 @@ class Downloader:
         self._changed()
 
 
-def _pull(name: str | None, report: Report) -> ModelSpec:
-    from localchat.models import pull
+def _pull(name: str, agreed_bytes: int, ask: Callable[[str], bool], report: Report) -> ModelSpec:
+    from localchat.models.offers import with_next_best
+    from localchat.models.pull import pull_first
 
-    return (pull.pull(name, report) if name else pull.pull_recommended(report)).spec
+    told: list[str] = []  # why a model failed, and the plan: a question shows them, as a terminal would
+
+    def hold_notices(event: Progress | Notice) -> None:
+        if isinstance(event, Progress):
+            report(event)
+        elif not event.detail:
+            told.append(event.text)
+
+    def agree(plan: "Plan") -> bool:
+        is_agreed_size = plan.download <= agreed_bytes or human_size(plan.download) == human_size(agreed_bytes)
+        is_agreed = plan.id.casefold() == name.casefold() and agreed_bytes > 0 and is_agreed_size
+        question = "\n\n".join([*told, "Download it?"])
+        told.clear()
+        report(Progress("starting the download"))  # which raises if it has been cancelled
+        return is_agreed or ask(question)
+
+    try:
+        return pull_first(with_next_best(name), hold_notices, agree).spec
+    finally:
+        for text in told:
+            report(Notice(text))

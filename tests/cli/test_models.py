@@ -1,13 +1,14 @@
 """The model commands, and the first run, against a hub on loopback."""
 
 import json
+import re
 
 import click
 import pytest
 
 from localchat.cli import first_model
 from localchat.cli.models import model_details
-from localchat.cli.pull import offer_draft
+from localchat.cli.pull import offer_draft, quantize
 from localchat.errors import ModelNotFoundError
 from localchat.models import catalog
 from localchat.models.names import parse
@@ -15,7 +16,7 @@ from localchat.models.resolve import locate
 from localchat.models.store import installed
 from tests import mock_hub
 from tests.conftest import run
-from tests.fake_weights import gguf_bytes
+from tests.fake_weights import folder_files, gguf_bytes
 
 REPO = "acme/chat-GGUF"
 
@@ -70,9 +71,9 @@ def test_search_covers_the_catalog_and_the_hub_and_survives_the_hub(hub):
 
 def test_off_a_terminal_a_first_run_fetches_the_starter(hub, capsys):
     hub.add(catalog.STARTER, {"starter-Q8_0.gguf": gguf_bytes()})
-    assert first_model.model_to_use(None).id == f"{catalog.STARTER}:q8_0"
+    assert first_model.model_to_use(None, verbose=False).id == f"{catalog.STARTER}:q8_0"
     shown = capsys.readouterr()
-    assert shown.out == "" and "No model is installed" in shown.err
+    assert shown.out == "" and re.fullmatch(r"No model is installed.*SmolLM2-360M.*\d+ MB.*\n", shown.err)
 
 
 def test_off_a_terminal_a_named_model_is_never_fetched(hub):
@@ -93,6 +94,30 @@ def test_on_a_terminal_a_first_run_offers_the_best_that_the_hub_has(hub, answers
     hub.add(repo, {f"m-{tag}.gguf": gguf_bytes(tag)})
     answers.append(True)
     assert first_model.model_to_use(None).id == f"{repo}:{tag}" and answers == []
+
+
+def test_enter_alone_does_not_take_a_model_in_place_of_the_one_that_was_named(hub, answers, monkeypatch, capsys):
+    hub.add(catalog.lookup("smollm2-135m").repo, {"small-Q8_0.gguf": gguf_bytes()})
+    monkeypatch.setattr(click, "confirm", lambda _, default, err: default)
+    with pytest.raises(ModelNotFoundError, match="Nothing was downloaded"):
+        first_model.model_to_use("smollm2-360m")
+    assert re.search(r"The hub has no .*360M.*\n.*135M.*\n  download", capsys.readouterr().err)
+    assert hub.fetched("small-Q8_0.gguf") == []
+
+
+def test_pull_names_the_next_best_and_leaves_it(hub):
+    hub.add(catalog.lookup("smollm2-135m").repo, {"small-Q8_0.gguf": gguf_bytes()})
+    done = run("pull", "smollm2-360m")
+    assert done.returncode == 1 and "`localchat pull smollm2-135m`" in done.stderr and installed() == []
+
+
+def test_on_a_terminal_quantize_asks_before_it_downloads(hub, answers, monkeypatch):
+    hub.add("acme/chat", folder_files())
+    monkeypatch.setattr("localchat.cli.pull.interactive", lambda: True)
+    answers.append(False)
+    with pytest.raises(ModelNotFoundError, match="Nothing was downloaded"):
+        quantize.main(["acme/chat", "int8"], standalone_mode=False)
+    assert hub.fetched("model.safetensors") == []
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from huggingface_hub import close_session, constants
 from localchat.errors import ModelError, ModelNotFoundError, UsageError
 from localchat.models import catalog, hub_cache
 from localchat.models.hub import HubError
-from localchat.models.pull import pull, pull_recommended
+from localchat.models.offers import with_next_best
+from localchat.models.pull import pull, pull_first
 from localchat.models.resolve import resolve
 from localchat.models.store import installed
 from tests.fake_weights import folder_files, gguf_bytes
@@ -226,13 +227,25 @@ def test_without_a_tag_the_best_variant_that_can_be_made_is_chosen(hub, told, mo
     assert planned("acme/chat", told).quant == quant
 
 
-def test_a_refused_recommendation_is_told_and_the_next_is_taken(hub, machine, told):
+@pytest.mark.parametrize("failure", ["lookup", "download"])
+def test_after_a_failure_the_next_model_is_offered_and_not_taken(hub, machine, told, failure):
     machine(16)
-    first, second = (pick.entry for pick in catalog.recommend()[:2])
-    hub.refused.add(first.gguf.repo)
-    hub.add(second.gguf.repo, FILES)
-    assert pull_recommended(told).record.id == f"{second.gguf.repo}:{second.gguf.tag}"
-    assert f"refused {first.gguf.repo} (HTTP 403). Trying the next model." in told.text
+    first, second = catalog.recommend()[:2]
+    hub.add(first.entry.gguf.repo, {"first-Q4_K_M.gguf": gguf_bytes("q4_k_m")})
+    hub.add(second.entry.gguf.repo, FILES)
+    hub.refused |= {first.entry.gguf.repo} if failure == "lookup" else set()
+    hub.faults["first-Q4_K_M.gguf"] = [403, 403]
+    with pytest.raises(ModelNotFoundError, match="Nothing was downloaded"):
+        pull_first(with_next_best(first.model), told, lambda plan: plan.id == first.model)
+    assert "(HTTP 403)" in told.text and second.model in told.text and hub.fetched("chat-Q4_K_M.gguf") == []
+    assert pull_first(with_next_best(first.entry.name), told, lambda plan: True).record.id == second.model
+
+
+def test_when_the_hub_is_down_no_other_model_is_tried(hub, told):
+    hub.down = True
+    with pytest.raises(HubError, match="Cannot reach"):
+        pull_first(["acme/one", "acme/two"], told, lambda plan: True)
+    assert not any("two" in path for path, _ in hub.requests)
 
 
 def test_a_notice_gives_the_whole_cause_and_drops_the_hint(told, monkeypatch):

@@ -1,19 +1,14 @@
 import json
-import threading
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from localchat import client
 from localchat.chats.records import SavedMessage
 from localchat.config import Preset, Settings
-from localchat.errors import ModelError, StorageError
-from localchat.messages import Progress
-from localchat.models import catalog, pull
+from localchat.errors import StorageError
 from localchat.models.records import Record, record_folder, write_record
 from localchat.models.remotes import add_remote
-from localchat.models.resolve import resolve
 from localchat.tui.app import ChatApp
 from tests.scripted import scripted_model
 from tests.tui.user import saved_chat
@@ -91,51 +86,6 @@ async def test_a_chat_whose_model_is_gone_opens_and_offers_another(start, store,
         await user.sees("other:full · cpu")
         assert (await user.ask("again")).content == "You said: again"
     assert store.latest().settings.model == "me/other:full"
-
-
-async def test_the_first_run_shows_the_machine_and_downloads_while_one_types(start, shared, monkeypatch):
-    finish = threading.Event()
-
-    def pull_recommended(report):
-        report(Progress("downloading", 300_000_000, 600_000_000, "bytes"))
-        finish.wait(60)
-        return SimpleNamespace(spec=resolve(install("me/first")))
-
-    monkeypatch.setattr(pull, "pull_recommended", pull_recommended)
-    async with start() as user:
-        await user.sees("Welcome", "of memory", "Recommended", catalog.recommend()[0].entry.name)
-        await user.press("enter")
-        await user.sees("50% · 300 MB of 600 MB")
-        await user.send("hello")
-        await user.is_told("still downloading")
-        finish.set()
-        await user.sees("first:full · cpu")
-        await user.press("enter")
-        await user.sees("You said: hello")
-
-
-async def test_a_download_can_fail_or_be_stopped(start, scripted, monkeypatch):
-    ended = threading.Event()
-
-    def fake_pull(name, report):
-        if name == "me/refused":
-            raise ModelError("The hub refused it.")
-        try:
-            while not ended.wait(0.01):
-                report(Progress("fetching it"))
-        finally:
-            ended.set()
-
-    monkeypatch.setattr(pull, "pull", fake_pull)
-    async with start() as user:
-        for name in "me/refused", "me/slow":
-            await user.send(f"/model {name}")
-            await user.sees(f"{name} is not installed. Download it?")
-            await user.press("y")
-        await user.is_told("The hub refused it.")
-        await user.sees("fetching it")
-        await user.press("escape")
-        await user.until(lambda: ended.is_set() and "fetching it" not in user.text)
 
 
 async def test_removing_a_model_asks_first(start, scripted):

@@ -8,8 +8,11 @@ import numpy as np
 import torch
 
 from localchat.backends.torch.weights import load_full, load_text
+from localchat.errors import ModelError
 from localchat.messages import Progress
+from localchat.models.broken import recording_self_test
 from localchat.models.isolated import work_threads
+from localchat.models.weights import examine
 
 _BLOCK_VALUES = 2**23
 
@@ -18,8 +21,20 @@ _BLOCK_VALUES = 2**23
 def write_logprobs(source: Path, text: str, limit: int, target: Path, report: Callable[[Progress], None]) -> list[int]:
     """Save a (tokens, vocab) array for the first `limit` tokens of `text`, and return those tokens."""
     torch.set_num_threads(work_threads())
-    tokenizer = load_text(source).tokenizer
-    tokens = tokenizer.encode_prompt(tokenizer.bos + text if tokenizer.adds_bos else text)[:limit]
+    with recording_self_test(examine(source).spec(str(source)), decisive=True):
+        tokenizer = load_text(source).tokenizer
+        tokens = tokenizer.encode_prompt(tokenizer.bos + text if tokenizer.adds_bos else text)[:limit]
+        logits = _logits(source, tokens, report)
+        if not (best := logits.amax(-1, keepdim=True)).isfinite().all():
+            raise ModelError(
+                "The full-size model's logits were not numbers.", "Choose another copy of it, or another model."
+            )
+    # With the best token at 0, float16 is most exact where the probability is.
+    np.save(target, logits.sub_(best).half().numpy())
+    return tokens
+
+
+def _logits(source: Path, tokens: list[int], report: Callable[[Progress], None]) -> torch.Tensor:
     model = load_full(source, "auto")
     linears = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
     for index, linear in enumerate(linears):
@@ -31,10 +46,8 @@ def write_logprobs(source: Path, text: str, limit: int, target: Path, report: Ca
         elif not isinstance(module, torch.nn.Linear):
             for parameter in module.parameters(recurse=False):
                 parameter.data = parameter.data.float()
-    logits = model(input_ids=torch.tensor([tokens]), use_cache=False).logits[0]
-    # With the best token at 0, float16 is most exact where the probability is.
-    np.save(target, logits.sub_(logits.amax(-1, keepdim=True)).half().numpy())
-    return tokens
+    logits: torch.Tensor = model(input_ids=torch.tensor([tokens]), use_cache=False).logits[0]
+    return logits
 
 
 def _wide_linear(linear: torch.nn.Linear, started: Callable[[], None], inputs: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Commands on the open chat's model and settings."""
 
+import asyncio
 from dataclasses import dataclass
 
 from msgspec import structs
@@ -7,7 +8,7 @@ from textual.app import App
 
 from localchat import client
 from localchat.config import Preset, config_path
-from localchat.errors import ModelNotFoundError, UsageError
+from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
 from localchat.messages import ModelSpec
 from localchat.models.resolve import remember, resolve
 from localchat.session.settings import OPTIONS, with_options, with_preset
@@ -19,6 +20,8 @@ from localchat.tui.screens.models import ModelAction, ModelPicker, list_models, 
 from localchat.tui.screens.settings import SettingsDialog
 from localchat.tui.widgets.prompt import PromptInput
 from localchat.tui.workspace import Workspace
+
+_TYPING_PAUSE_SECONDS = 1.5
 
 
 @dataclass
@@ -36,7 +39,7 @@ class ModelCommands:
     async def refresh_completions(self) -> None:
         """Of the arguments of slash commands."""
         self.prompt.choices = {
-            "/model": [choice.value.name or "" for choice in await in_thread(usable_models)],
+            "/model": [choice.value.name for choice in await in_thread(usable_models)],
             "/preset": list(self.workspace.defaults.presets),
             "/set": [f"{name} " for name in OPTIONS],
             "/theme": list(self.app.available_themes),
@@ -48,11 +51,11 @@ class ModelCommands:
         else:
             action = await ModelPicker(await in_thread(list_models), self.workspace.current.state.model).ask(self.app)
         match action:
-            case ModelAction("use", str(name)):
+            case ModelAction("use", name):
                 await self._use_or_offer(name)
-            case ModelAction("pull", name):
-                await self._pull(name)
-            case ModelAction("remove", str(name)):
+            case ModelAction("pull", name, shown_bytes):
+                await self._pull(name, shown_bytes)
+            case ModelAction("remove", name):
                 await self._remove(name)
             case None if self.workspace.current.state.model is None and not self.downloader.progress:
                 self.workspace.warm_up()  # which says what is missing
@@ -63,8 +66,7 @@ class ModelCommands:
         except ModelNotFoundError:
             if name.startswith("@"):
                 raise
-            if await Confirm("Download", f"{name} is not installed. Download it?").ask(self.app):
-                await self._pull(name)
+            await self._pull(name, agreed_bytes=0)
         else:
             await self._use(model)
 
@@ -76,17 +78,34 @@ class ModelCommands:
         await in_thread(remember, model)
         await self._configure(structs.replace(self._saved_settings, model=model.id))
 
-    async def _pull(self, name: str | None) -> None:
+    async def _pull(self, name: str, agreed_bytes: int) -> None:
+        from localchat.models.pull import DeclinedError
+
         if self.downloader.progress:
             stop = self.keys.label("stop")
             raise UsageError("Another download is running.", f"Wait for it, or stop it with {stop}.")
         chat = self.workspace.current
         chat.session.update(error=None)
-        model = await self.downloader.pull(name)
+        try:
+            model = await self.downloader.pull(name, agreed_bytes, self._confirm_download)
+        except LocalchatError as error:
+            if chat.state.model is None:
+                chat.session.update(error=error)  # it stays on the screen, with a way to choose another model
+                self.workspace.changed()
+            elif not isinstance(error, DeclinedError):
+                raise
+            return
         self.app.notify(f"{model.id} is installed.")
         if self.workspace.current is chat or self.workspace.current.state.model is None:
             await self._use(model)
         await self.refresh_completions()
+
+    async def _confirm_download(self, question: str) -> bool:
+        """It comes unasked, so it waits for a pause in the typing: a y in a message must not answer it."""
+        typed = ""
+        while typed != (typed := self.prompt.text):
+            await asyncio.sleep(_TYPING_PAUSE_SECONDS)
+        return bool(self.downloader.progress and await Confirm("Download", question).ask(self.app))
 
     async def _remove(self, name: str) -> None:
         from localchat.models.remove import plan_removal, remove

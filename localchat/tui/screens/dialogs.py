@@ -148,3 +148,6 @@ class Confirm(Dialog[bool]):
 
     def body(self) -> ComposeResult:
         yield Static(plain(self._question))
+
+    def on_mount(self) -> None:
+        self.box.scroll_end(animate=False)  # what is being agreed to comes last

@@ -8,20 +8,23 @@ from textual.widgets import Static
 
 from localchat import hardware
 from localchat.messages import ModelSpec
-from localchat.models import catalog
+from localchat.models import catalog, offers
 from localchat.models.remotes import list_remotes
-from localchat.models.store import installed
+from localchat.models.store import Installed, installed
 from localchat.text import human_size, plural, short_name
 from localchat.tui.render.lines import MUTED, dotted, one_line, plain
 from localchat.tui.screens.dialogs import Choice, Picker
 
 _INSTALLED = "Installed"
+_BROKEN = "Broken: choose one to test it again"
 _WELCOME = "localchat runs a language model on this machine. Press Enter to download the best fit for it."
 
 
 class ModelAction(NamedTuple):
     verb: Literal["use", "pull", "remove"]
-    name: str | None  # None pulls the recommended model, or the next best if the hub refuses it
+    name: str
+    shown_bytes: int = 0  # of a download: choosing it agrees to this much
+    advice: str = ""  # for a broken model
 
 
 class ModelList(NamedTuple):
@@ -32,17 +35,8 @@ class ModelList(NamedTuple):
 
 def usable_models() -> list[Choice[ModelAction]]:
     """This blocks, as `list_models` does."""
-    local = [
-        Choice(
-            ModelAction("use", model.spec.id),
-            short_name(model.spec.id),
-            model.source,
-            human_size(model.size),
-            _INSTALLED,
-        )
-        for model in installed()
-        if model.spec.kind == "chat"
-    ]
+    local = [_installed_choice(model) for model in installed() if model.spec.kind == "chat"]
+    local.sort(key=lambda choice: choice.group == _BROKEN)
     return local + [
         Choice(ModelAction("use", remote.id), remote.id, remote.url, "", "Remote: your text leaves this machine")
         for remote in list_remotes()
@@ -52,10 +46,9 @@ def usable_models() -> list[Choice[ModelAction]]:
 def list_models() -> ModelList:
     machine, choices = hardware.detect(), usable_models()
     have = {choice.value.name for choice in choices}
-    best = catalog.recommend(machine)[0]
-    first_run = not choices
-    if first_run:
-        choices.append(_download_choice(best, "Recommended")._replace(value=ModelAction("pull", None)))
+    first_run, best = not choices, offers.recommended()[0]
+    if all(choice.group == _BROKEN for choice in choices) and best.model not in have:
+        choices.insert(0, _download_choice(best, "Recommended"))
         have.add(best.model)
     others = [pick for pick in catalog.variants(machine) if pick.entry.kind == "chat" and pick.model not in have]
     choices += [_download_choice(pick, "Download") for pick in others if pick.is_comfortable]
@@ -65,8 +58,16 @@ def list_models() -> ModelList:
     return ModelList(machine, choices, first_run)
 
 
+def _installed_choice(model: Installed) -> Choice[ModelAction]:
+    name, size = short_name(model.spec.id), human_size(model.size)
+    if broken := model.broken:
+        return Choice(ModelAction("use", model.spec.id, advice=str(broken)), name, "broken", size, _BROKEN)
+    return Choice(ModelAction("use", model.spec.id), name, model.source, size, _INSTALLED)
+
+
 def _download_choice(pick: catalog.CatalogVariant, group: str) -> Choice[ModelAction]:
-    return Choice(ModelAction("pull", pick.model), pick.entry.name, pick.entry.about, human_size(pick.download), group)
+    action = ModelAction("pull", pick.model, pick.download)
+    return Choice(action, pick.entry.name, pick.entry.about, human_size(pick.download), group)
 
 
 class ModelPicker(Picker[ModelAction]):
@@ -75,11 +76,16 @@ class ModelPicker(Picker[ModelAction]):
 
     def __init__(self, found: ModelList, current: ModelSpec | None) -> None:
         self._machine, self._is_welcome = found.machine, found.first_run and current is None
-        in_use = ModelAction("use", current.id) if current else None
-        choices = [choice._replace(detail="in use") if choice.value == in_use else choice for choice in found.choices]
+        used = (one.value for one in found.choices if current and one.value[:2] == ("use", current.id))
+        in_use = next(used, ModelAction("use", current.id)) if current else None
+        choices = [
+            choice._replace(detail="in use") if choice.value == in_use and choice.group != _BROKEN else choice
+            for choice in found.choices
+        ]
         if current and in_use and all(choice.value != in_use for choice in choices):  # it was named by its path
             choices.insert(0, Choice(in_use, short_name(current.id), "in use", group=_INSTALLED))
-        super().__init__("Welcome" if self._is_welcome else "Models", choices, in_use)
+        super().__init__("Welcome" if self._is_welcome else "Models", choices, in_use, self._explain)
+        self._advice = Static(id="advice")
         self.filter.placeholder = "Type to filter, or enter a Hugging Face id or a path"
 
     def body(self) -> ComposeResult:
@@ -90,6 +96,11 @@ class ModelPicker(Picker[ModelAction]):
             yield Static(plain(_WELCOME))
         yield Static(dotted(one_line(fact, MUTED) for fact in facts), id="machine")
         yield from super().body()
+        yield self._advice
+
+    def _explain(self, action: ModelAction) -> None:
+        self._advice.update(plain(action.advice, "$text-error"))
+        self._advice.display = bool(action.advice)
 
     def matching(self, typed: str) -> list[Choice[ModelAction]]:
         name = typed.strip()
@@ -99,5 +110,5 @@ class ModelPicker(Picker[ModelAction]):
         return super().matching(typed) + as_typed
 
     def action_remove(self) -> None:
-        if (action := self.highlighted) and action.verb == "use" and not (action.name or "").startswith("@"):
+        if (action := self.highlighted) and action.verb == "use" and not action.name.startswith("@"):
             self.action_answer(action._replace(verb="remove"))
