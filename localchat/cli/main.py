@@ -24,6 +24,7 @@ COMMANDS = {
     "ps": "service:ps",
     "stop": "service:stop",
     "doctor": "doctor:doctor",
+    "install-gguf": "install_gguf:install_gguf",
     "config": "config:config",
     "batch": "batch:batch",
     "tokenize": "tokenize:tokenize",

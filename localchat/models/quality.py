@@ -68,7 +68,9 @@ def measure(original: Weights, model: ModelSpec, scratch: Path, report: Callable
         reference = Path(folder) / "logprobs.npy"
         arguments = Path(original.path), text, length, reference
         writer = "localchat.models.torch.reference:write_logprobs"
-        tokens = run_isolated(writer, *arguments, phase="checking quality: the original", report=report)
+        tokens = run_isolated(
+            writer, *arguments, phase="checking quality: the original", report=report, backend="torch"
+        )
         measured: QuantQuality = run_isolated(
             f"{__name__}:compare",
             model,
@@ -76,6 +78,7 @@ def measure(original: Weights, model: ModelSpec, scratch: Path, report: Callable
             reference,
             phase="checking quality: the quantized model",
             report=report,
+            backend=model.backend,
         )
     return measured
 

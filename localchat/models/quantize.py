@@ -18,6 +18,7 @@ from localchat.models.convert.families import describe
 from localchat.models.convert.vocabulary import text_metadata
 from localchat.models.files import read_json
 from localchat.models.isolated import run_isolated
+from localchat.models.names import backend_for
 from localchat.models.quants import UNIFORM_TYPES
 
 TORCH_TYPES = ("int8", "int4")
@@ -65,7 +66,8 @@ def quantize(source: Path, quant: str, target: Path, report: Callable[[Progress]
     try:
         with _workspace(target) as folder:
             made = folder / "weights"
-            run_isolated(f"localchat.models.{writer}", source, quant, made, phase=f"making {quant}", report=report)
+            function, phase = f"localchat.models.{writer}", f"making {quant}"
+            run_isolated(function, source, quant, made, phase=phase, report=report, backend=backend_for(quant))
             if target.is_dir():
                 target.rename(folder / "replaced")
             made.replace(target)
