@@ -128,8 +128,8 @@ def _idle(gpu: Gpu, llama_cpp: Build | None) -> Iterator[Finding]:
     else:
         return
     tools = choice.find_toolchain()
-    possible = (each for kind in choice.kinds_for(gpu) for each in choice.candidates(kind, tools) if not each.obstacle)
-    yield Finding(f"{state} {choice.what_it_needs(gpu, tools)} This tries {next(possible)} first:", INSTALL_GGUF)
+    first = next(each for each in choice.candidates(gpu, tools) if not each.obstacle)
+    yield Finding(f"{state} {choice.what_it_needs(gpu, tools)} This tries {first} first:", INSTALL_GGUF)
 
 
 def _storage_problems() -> Iterator[Finding]:

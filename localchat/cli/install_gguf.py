@@ -27,7 +27,7 @@ def install_gguf(kind: str | None, compiled: bool, replace: bool, index: str) ->
     from localchat.install.installer import install_best
 
     gpu, tools = hardware.find_gpu(), choice.find_toolchain()
-    choices = [each for name in ([kind] if kind else choice.kinds_for(gpu)) for each in choice.candidates(name, tools)]
+    choices = choice.of_kind(kind, tools) if kind else choice.candidates(gpu, tools)
     choices = [each for each in choices if not (compiled and each.wheel)]
     with StatusLine() as status:
         build = install_best(choices, index, status.show, keep=not (kind or compiled), crashed=replace)

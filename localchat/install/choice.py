@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from localchat import hardware
 from localchat.backends.builds import INSTALL_GGUF
-from localchat.backends.gguf.cuda_runtime import cuda_majors
+from localchat.backends.gguf.cuda_runtime import cuda_major
 from localchat.hardware import Gpu
 
 MAKERS_INDEX = "https://abetlen.github.io/llama-cpp-python/whl"
@@ -63,16 +63,17 @@ def find_toolchain() -> Toolchain:
         compiler=sys.platform == "win32" or any(map(shutil.which, compilers)),  # Visual Studio's is not on the PATH
         glslc=bool(shutil.which("glslc")),
         nvcc=major(r"release (\d+)", "nvcc", "--version"),
-        torch_cuda=max(cuda_majors(), default=0),
+        torch_cuda=cuda_major(),
         driver_cuda=major(r"CUDA Version: (\d+)", "nvidia-smi"),
     )
 
 
-def kinds_for(gpu: Gpu | None) -> list[str]:
-    return [*(_KINDS_FOR_GPU[gpu.device] if gpu else []), "cpu"]
+def candidates(gpu: Gpu | None, tools: Toolchain) -> list[Candidate]:
+    kinds = [*(_KINDS_FOR_GPU[gpu.device] if gpu else []), "cpu"]
+    return [each for kind in kinds for each in of_kind(kind, tools)]
 
 
-def candidates(kind: str, tools: Toolchain) -> list[Candidate]:
+def of_kind(kind: str, tools: Toolchain) -> list[Candidate]:
     """A prebuilt wheel comes first for a GPU, as compiling for one takes long."""
     no_compiler = "" if tools.compiler else "there is no C++ compiler"
     if kind == "cuda":

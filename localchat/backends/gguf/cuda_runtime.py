@@ -9,9 +9,9 @@ from pathlib import Path
 _LIBRARIES = ("cudart", "cublasLt", "cublas")  # cuBLAS last, or it may find another version of cuBLASLt by itself
 
 
-def cuda_majors() -> list[int]:
-    """The versions of CUDA that they are of, newest first."""
-    return sorted({int(re.findall(r"\d+", path.name)[-1]) for path in _find("cudart")}, reverse=True)
+def cuda_major() -> int:
+    """The major version of CUDA that they are of, or 0 if there are none."""
+    return max((int(re.findall(r"\d+", path.name)[-1]) for path in _find("cudart")), default=0)
 
 
 def load_cuda_runtime() -> None:
