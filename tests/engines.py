@@ -91,6 +91,10 @@ class Engine:
 
         self.engine.run(after_step)
 
+    def rest(self):
+        """Until the replies have been re-rendered."""
+        self.run_until(lambda: self.engine._rerenderer.due_in is None)
+
     def together(self, *requests):
         replies = [self.submit(request) for request in requests]
         self.run_until(lambda: all(reply.of(Done | Failure) for reply in replies))

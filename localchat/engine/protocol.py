@@ -10,6 +10,8 @@ from msgspec import Struct
 from localchat.errors import EngineError, LocalchatError, first_line
 from localchat.messages import Event, Failure, LoadOptions, ModelSpec, Request
 
+_TRY_DOCTOR = "If it keeps failing, run `localchat doctor`, or try another variant of the model."
+
 
 class Load(Struct, tag=True):
     model: ModelSpec
@@ -65,4 +67,4 @@ def failure_of(error: Exception, what: str) -> Failure:
 
         traceback.print_tb(error.__traceback__)  # without the message, which may quote a prompt
         error = EngineError(f"{what}: {first_line(error)[:300]}.")
-    return Failure.of(error)
+    return Failure(error.code, error.cause, error.hint or (_TRY_DOCTOR if isinstance(error, EngineError) else ""))

@@ -22,3 +22,8 @@ def scripted_engine(tmp_path, monkeypatch):
         return Engine(make.model, **options or {})
 
     return make
+
+
+@pytest.fixture
+def no_quiet_time(monkeypatch):
+    monkeypatch.setattr("localchat.engine.rerender.QUIET_SECONDS", 0)

@@ -10,9 +10,10 @@ from tests.engines import Engine, chat, words
 # llama.cpp keeps its cache in float16, and sums in another order for another batch.
 CLOSE = {"torch": 2e-3, "gguf": 5e-2}
 FIELDS = {"max_tokens": 12, "logprobs": 0, "logit_bias": {0: -100, 1: -100, 2: -100}}
+FAMILIES = ("llama", "gemma", "qwen3_5", "granite_hybrid")
 
 
-@pytest.fixture(params=[(f, b) for f in ("llama", "gemma", "qwen3_5") for b in ("torch", "gguf")], ids="-".join)
+@pytest.fixture(params=[(family, backend) for family in FAMILIES for backend in ("torch", "gguf")], ids="-".join)
 def model(request, tiny, float32):
     return tiny(*request.param)
 
@@ -47,6 +48,19 @@ def test_a_state_from_disk_equals_uncached(model):
     reply = Engine(model).ask(words(1, 20), "yes", "more", **fields)
     assert reply.done.usage.cached_tokens > 100
     assert_same(reply, cold(model, chat(words(1, 20), "yes", "more", **FIELDS)), model)
+
+
+def test_a_rerendered_reply_equals_uncached(model, no_quiet_time):
+    """Its tokens are not those that its text is split into, so the next prompt differs as with a forgetful template."""
+    fields, engine = FIELDS | {"chat": SavedChat("abc", 0, 0)}, Engine(model)
+    first = engine.ask(words(1, 20), **fields | {"max_tokens": 40})
+    steps = engine.watch()
+    engine.rest()
+    assert steps
+    for texts in [(words(1, 20), first.text, "more"), (words(1, 20),)]:
+        reply = engine.ask(*texts, **fields)
+        assert reply.read < 25
+        assert_same(reply, cold(model, chat(*texts, **FIELDS)), model)
 
 
 def test_batching_changes_nothing(model):

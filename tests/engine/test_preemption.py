@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from localchat.backends.limits import MAX_STEP_TOKENS
+from localchat.backends.limits import MAX_CHECKPOINTS, MAX_STEP_TOKENS
 from localchat.engine.protocol import Cancel
 from localchat.messages import Context, Done, Failure, SavedChat
 from localchat.prompt.builder import PromptBuilder
@@ -94,6 +94,8 @@ def check_invariants(engine):
         contents = req.slot.contents
         assert not contents.trace or contents.trace in req.prompt.message_hashes  # 6
     assert all(end <= len(slot.tokens) for slot in slots for end in slot.contents.checkpoints)  # 7
+    assert sum(len(slot.contents.checkpoints) for slot in slots) <= MAX_CHECKPOINTS
+    assert not any(slot.busy and slot.next_turn for slot in slots)
     chats = [slot.chat for slot in slots if slot.chat]
     assert len(chats) == len(set(chats)) and not any(slot.chat and slot.from_api for slot in slots)  # 8
 
