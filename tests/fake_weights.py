@@ -20,19 +20,20 @@ CONFIG = {
 }
 
 
-def gguf_bytes(quant="q8_0", values=2**16, architecture="llama", seed=0, **keys):
-    """`keys` are GGUF keys, with __ for each dot."""
+def gguf_bytes(quant="q8_0", values=2**16, architecture="llama", seed=0, tensors=(), tokens="abc", **keys):
+    """`tensors` names further, small ones. `keys` are GGUF keys, with __ for each dot."""
     sizes = {"block_count": 2, "context_length": 32768, "embedding_length": 256, "attention.head_count": 4}
     with tempfile.TemporaryDirectory() as folder:
         writer = GGUFWriter(Path(folder) / "file", architecture)
         writer.add_file_type(LlamaFileType[f"MOSTLY_{quant.upper()}"])
-        for key, value in sizes.items():
-            writer.add_uint32(f"{architecture}.{key}", value)
-        for key, value in keys.items():
-            writer.add_uint32(key.replace("__", "."), value)
-        writer.add_token_list(["a", "b", "c"])
+        sizes = {f"{architecture}.{key}": value for key, value in sizes.items()}
+        for key, value in (sizes | {key.replace("__", "."): value for key, value in keys.items()}).items():
+            (writer.add_array if isinstance(value, list) else writer.add_uint32)(key, value)
+        writer.add_token_list(list(tokens))
         writer.add_chat_template("{{ messages }}")
         writer.add_tensor("token_embd.weight", np.random.default_rng(seed).random(values, np.float32))
+        for name in tensors:
+            writer.add_tensor(name, np.zeros(32, np.float32))
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()

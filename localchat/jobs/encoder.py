@@ -16,7 +16,7 @@ from localchat.messages import ModelSpec, Notice, Progress, Ready, Report, Reque
 from localchat.models import catalog, hub_cache
 from localchat.models.memory import footprint
 from localchat.models.names import Name, parse
-from localchat.models.resolve import is_on_hub, resolve
+from localchat.models.resolve import is_on_hub, resolve, to_fetch
 from localchat.models.shape import shape_from_config
 
 Encode = Callable[[list[str]], list[list[int]]]
@@ -36,7 +36,7 @@ def find_encoder(settings: Settings, report: Report) -> Encoder:
     except LocalchatError:
         if not settings.model or settings.model.startswith("@"):
             raise
-        if (folder := _tokenizer_folder(parse(settings.model), report)) is None:
+        if (folder := _tokenizer_folder(to_fetch(parse(settings.model)), report)) is None:
             raise
         window = settings.window or shape_from_config(read_optional_json(folder / "config.json")).max_window
         names = {"model": settings.model, "weights": str(folder)}

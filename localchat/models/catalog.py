@@ -34,6 +34,7 @@ class CatalogEntry(Struct, frozen=True, forbid_unknown_fields=True):
     kind: Kind = "chat"
     run: bool = False
     draft: str | None = None
+    ollama: tuple[str, ...] = ()
 
     @property
     def repos(self) -> list[str]:

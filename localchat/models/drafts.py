@@ -7,8 +7,9 @@ from localchat.config import Settings
 from localchat.errors import ModelError, ModelNotFoundError, UsageError
 from localchat.messages import LoadOptions, ModelSpec
 from localchat.models import catalog
+from localchat.models.matching import matching_records
 from localchat.models.names import parse, split_tag
-from localchat.models.resolve import locate, matching_records, tag_rank
+from localchat.models.resolve import locate, tag_rank
 from localchat.models.store import examine_records, own_records
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from localchat.errors import ModelError
 from localchat.models import hub_cache
 from localchat.models.files import children, files_under, is_inside, read_json
-from localchat.models.names import gguf_by_tag
+from localchat.models.gguf_files import gguf_in_folder
 from localchat.models.records import Record
 
 _OLLAMA_SERVICE = Path("/usr/share/ollama/.ollama/models")
@@ -38,7 +38,7 @@ def in_hub_cache(repo: str, revision: str | None = None) -> Iterator[Record]:
     base = f"{repo}@{revision}" if revision else repo
     for snapshot in hub_cache.snapshots(repo, revision):
         names = files_under(snapshot)
-        variants = gguf_by_tag(names)
+        variants = gguf_in_folder(snapshot, names)
         if any(name.endswith(".safetensors") for name in names):
             variants["full"] = ""
         for tag, name in variants.items():
@@ -52,7 +52,7 @@ def _in_lm_studio() -> Iterator[Record]:
         if isinstance(chosen := read_json(home / ".lmstudio" / "settings.json").get("downloadsFolder"), str):
             roots.insert(0, home / chosen)
     for repo in (repo for root in dict.fromkeys(roots) for owner in children(root) for repo in children(owner)):
-        for tag, name in gguf_by_tag(files_under(repo)).items():
+        for tag, name in gguf_in_folder(repo, files_under(repo)).items():
             yield Record(f"{repo.parent.name}/{repo.name}:{tag}", str(repo / name), "LM Studio")
 
 

@@ -30,9 +30,10 @@ def cached_repos() -> list[str]:
 
 def snapshots(repo: str, revision: str | None = None) -> list[Path]:
     """A repo's snapshots at a revision. With none: that of main, and then the others, newest first."""
-    commit = revision
-    with suppress(OSError, ValueError):
-        commit = (repo_folder(repo) / "refs" / (revision or "main")).read_text().strip()
+    commit, refs = revision, repo_folder(repo) / "refs"
+    if not revision or revision in files_under(refs):  # a revision can come from another program: it is no path
+        with suppress(OSError, ValueError):
+            commit = (refs / (revision or "main")).read_text().strip()
     found = [child for child in children(repo_folder(repo) / "snapshots") if child.is_dir()]
     if revision:
         return [snapshot for snapshot in found if commit and snapshot.name.startswith(commit)]

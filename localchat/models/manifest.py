@@ -1,7 +1,7 @@
 """The variants and files that a repo or a folder has, found without downloading any weights."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from localchat.backends.builds import has_gguf, require_gguf
@@ -9,8 +9,9 @@ from localchat.backends.signature import split_parts
 from localchat.errors import ModelError
 from localchat.models import catalog, gguf_header, hub
 from localchat.models.files import MAX_JSON_BYTES, parse_json, read_json
+from localchat.models.gguf_files import START_BYTES, first_parts, gguf_by_tag, linked_file
 from localchat.models.hub import Repo, RepoFile
-from localchat.models.names import Name, gguf_by_tag, split_tag
+from localchat.models.names import Name, quant_in, split_tag, tag_among
 from localchat.models.records import fingerprint
 from localchat.models.shape import Shape, shape_from_config, shape_from_gguf
 from localchat.models.store import Installed
@@ -26,7 +27,6 @@ _OLD_TOKENIZERS = (
     *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
     *("vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"),
 )
-_GGUF_START_BYTES = 2**18  # a model's sizes come before its vocabulary
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class ModelManifest:
     folder: Path | None = None
     repo: Repo | None = None
     paths: dict[str, list[str]] = field(default_factory=dict)  # each ready variant's files, with the weights last
+    tag: str | None = None  # of the variant that was asked for, if any
 
     def files(self, quant: str) -> list[RepoFile]:
         """What to download for a variant, whether ready or to be made."""
@@ -76,15 +77,34 @@ def hub_manifest(name: Name, ready_gguf: bool = True) -> ModelManifest:
     repo_id = entry.repo_for(name.tag if ready_gguf else "full", has_gguf()) if entry else name.base
     repo = hub.find_repo(repo_id, name.revision)
     base = Name(repo.id, revision=name.revision).untagged
-    ready = gguf_by_tag(repo.files)
-    wanted = ready_gguf and (name.tag in ready if name.tag else has_gguf())
-    if ready and (wanted or not {SINGLE, INDEX} & repo.files.keys()):
-        return _gguf_manifest(base, repo, ready, name.tag)
+    ready = gguf_by_tag(repo.files, lambda path: hub.read_start(repo, path, START_BYTES) if path in repo.files else b"")
+    tag = tag_among(name.tag, ready) or (_tag_of_file(name.file, repo, ready) if name.file else None)
+    has_safetensors = bool({SINGLE, INDEX} & repo.files.keys())
+    if ready and (not has_safetensors or (ready_gguf and (tag in ready if tag else has_gguf()))):
+        return replace(_gguf_manifest(base, repo, ready, tag), tag=tag)
+    if not has_safetensors and (side_files := first_parts(repo.files)):
+        raise ModelError(
+            f"{base} holds only files that serve another model, such as {side_files[0]}.",
+            "Pull the model that they were made for.",
+        )
     if "config.json" not in repo.files:
         raise ModelError(
             f"{base} has no config.json and no .gguf file, so it is not a model.", "Try `localchat search`."
         )
-    return _safetensors_manifest(base, repo)
+    return replace(_safetensors_manifest(base, repo), tag=tag)
+
+
+def _tag_of_file(file: str, repo: Repo, ready: dict[str, str]) -> str | None:
+    """A repo with no GGUF model of its own is quantized here, to the type in the file's name."""
+    found, tags = linked_file(file, first_parts(repo.files)), {first: tag for tag, first in ready.items()}
+    if found in tags:
+        return tags[found]
+    if not ready:
+        return None if found else quant_in(PurePosixPath(file).name)
+    raise ModelError(
+        f"{found} serves the model in {repo.id}, and cannot answer alone." if found else f"{repo.id} has no {file}.",
+        f"Pull {Name(repo.id, 'TAG', repo.revision)}, with one of these tags: {', '.join(sorted(ready))}.",
+    )
 
 
 def _gguf_manifest(base: str, repo: Repo, ready: dict[str, str], tag: str | None) -> ModelManifest:
@@ -95,7 +115,7 @@ def _gguf_manifest(base: str, repo: Repo, ready: dict[str, str], tag: str | None
     if first not in repo.files:
         raise ModelError(f"{base} lacks {first} on the hub.", "Choose another tag, or another copy of it.")
     try:
-        header = gguf_header.read_start(hub.read_start(repo, first, _GGUF_START_BYTES))
+        header = gguf_header.read_start(hub.read_start(repo, first, START_BYTES))
     except gguf_header.FormatError as error:
         raise error.for_file(f"{first} in {base}", "Choose another copy of the model.") from None
     if gguf_kind(header, f"{first} in {base}") == "embedding":

@@ -21,7 +21,7 @@ from localchat.models.plan import Plan, TooLargeError, make_plan
 from localchat.models.quantize import check_tokenizer, quantize
 from localchat.models.records import RECORD, Record, read_record, record_folder, write_record
 from localchat.models.remove import unused_files
-from localchat.models.resolve import is_on_hub, locate
+from localchat.models.resolve import is_on_hub, locate, to_fetch
 from localchat.models.store import Installed, examine_records
 
 Agree = Callable[[Plan], bool]
@@ -37,7 +37,7 @@ def pull(name: str, report: Report, *, force: bool = False, agree: Agree | None 
     found = _look_up(wanted, report)
     if isinstance(found, Installed):
         return found
-    return _install(found, wanted.tag, report, force, agree)
+    return _install(found, found.tag or wanted.tag, report, force, agree)
 
 
 def make(name: str, quant: str, report: Report, *, force: bool = False, agree: Agree | None = None) -> Installed:
@@ -69,7 +69,7 @@ def _parse(name: str) -> Name:
         raise UsageError(
             f"{name} runs on another machine, so there is nothing to fetch.", "See `localchat remote list`."
         )
-    return parse(name)
+    return to_fetch(parse(name))
 
 
 def _look_up(name: Name, report: Report) -> ModelManifest | Installed:
@@ -96,7 +96,7 @@ def _on_disk(name: Name) -> ModelManifest | Installed:
 
 def _installed_variant(name: Name) -> Name:
     with suppress(LocalchatError):
-        if name.tag is None and (record := locate(name).record).is_own:
+        if not (name.tag or name.file) and (record := locate(name).record).is_own:
             return parse(record.id)
     return name
 

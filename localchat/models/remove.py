@@ -9,9 +9,11 @@ from localchat.backends.signature import split_parts
 from localchat.errors import ModelError, ModelNotFoundError, StorageError, UsageError
 from localchat.models import catalog, hub_cache
 from localchat.models.files import delete_tree, files_under
-from localchat.models.names import Name, gguf_by_tag, is_hub_id, parse, split_tag
+from localchat.models.gguf_files import first_parts, possible_tags
+from localchat.models.matching import matching_records, refuse_ambiguous, translate
+from localchat.models.names import Name, is_hub_id, parse, split_tag
 from localchat.models.records import RECORD, Record, read_records, record_folder
-from localchat.models.resolve import external_candidates, matching_records, refuse_ambiguous
+from localchat.models.resolve import external_candidates
 from localchat.text import human_size
 
 _HOW_TO_DELETE = {
@@ -37,7 +39,12 @@ def plan_removal(name: str) -> Removal:
     if name.startswith("@"):
         raise UsageError(f"{name} is a remote engine.", "Remove it with `localchat remote rm`.")
     wanted = parse(name)
-    known = matching_records(wanted, [*read_records(), *external_candidates(wanted)])
+    records = [*read_records(), *external_candidates(wanted)]
+    wanted = translate(wanted, records)
+    known = matching_records(wanted, records)
+    if wanted.file:
+        wanted = _by_tag(wanted, known)
+        known = matching_records(wanted, records)
     refuse_ambiguous(wanted, known)
     matches = [record for record in known if wanted.tag in (None, split_tag(record.id)[1])]
     own = [record for record in matches if record.is_own]
@@ -79,12 +86,20 @@ def unused_files(snapshots: Iterable[Path], tag: str | None, leaving: Iterable[R
     links: dict[Path, list[Path]] = {}
     for snapshot in snapshots:
         names = files_under(snapshot)
-        variants = {tag: (snapshot / first, split_parts(first)) for tag, first in gguf_by_tag(names).items()}
-        variants["full"] = snapshot, [name for name in names if not name.lower().endswith(".gguf")]
-        for variant, (path, parts) in variants.items():
-            if tag in (None, variant) and path not in used:
+        # The tag that a file got depends on its neighbours on the hub, which are not here.
+        variants = [(possible_tags(first), snapshot / first, split_parts(first)) for first in first_parts(names)]
+        variants.append((["full"], snapshot, [name for name in names if not name.lower().endswith(".gguf")]))
+        for tags, path, parts in variants:
+            if tag in (None, *tags) and path not in used:
                 links.setdefault(snapshot.parent, []).extend(snapshot / part for part in parts)
     return [path for of_one_repo in links.values() for path in hub_cache.fetched_contents(of_one_repo)]
+
+
+def _by_tag(link: Name, known: list[Record]) -> Name:
+    """A link to a file means the one variant that has that file."""
+    if not (own := [record for record in known if record.is_own]):
+        raise _not_ours(link, known)
+    return parse(own[0].id)
 
 
 def _repos(name: Name, known: list[Record]) -> list[str]:

@@ -9,12 +9,14 @@ from localchat.backends.builds import has_gguf
 from localchat.config import folder, load_settings
 from localchat.errors import LocalchatError, ModelError, ModelNotFoundError, UsageError
 from localchat.messages import ModelSpec
-from localchat.models import catalog
+from localchat.models import catalog, hub_cache
 from localchat.models.external import external_records, in_hub_cache
 from localchat.models.files import children, write_atomically
-from localchat.models.names import Name, gguf_by_tag, is_hub_id, parse, split_tag
+from localchat.models.gguf_files import gguf_in_folder
+from localchat.models.matching import matching_records, refuse_ambiguous, translate, unknown_ollama_name
+from localchat.models.names import Name, is_hub_id, parse, split_tag
 from localchat.models.records import Record, fingerprint, read_record, record_folder
-from localchat.models.store import Damaged, Installed, examine_records, installed, own_records
+from localchat.models.store import Damaged, Installed, candidates, examine_records, installed, own_records
 
 # Of one model's installed variants, the one that a name without a tag means. Other tags come after "q4_0".
 _PREFERRED = ("latest", "q8_0", "int8", "q6_k", "q5_k_m", "q4_k_m", "int4", "q4_0", "", "bf16", "f16", "full", "f32")
@@ -46,53 +48,37 @@ def remember(model: ModelSpec) -> None:
 def locate(name: Name) -> Installed:
     if name.is_path:
         return _at_path(name)
-    own, damaged = _variants(name, own_records())
-    usable = [model for model in own if _can_run(model)]
-    if not usable:
-        others, also_damaged = _variants(name, external_candidates(name))
-        own, damaged = own + others, damaged + also_damaged
-    if not own:
-        raise _not_installed(name, damaged)
-    refuse_ambiguous(name, (model.record for model in own))
-    return min(own, key=_preference)
+    own = own_records()
+    found, damaged = _variants(name, own)
+    if not any(map(_is_usable, found)):
+        external = list(external_candidates(name))
+        if (translated := translate(name, own + external)) != name:
+            return locate(translated)
+        others, also_damaged = _variants(name, external)
+        found, damaged = found + others, damaged + also_damaged
+        if not found:
+            raise (not damaged and unknown_ollama_name(name, own + external)) or _not_installed(name, damaged)
+    refuse_ambiguous(name, (model.record for model in found))
+    return min(found, key=_preference)
+
+
+def to_fetch(name: Name) -> Name:
+    """The name under which to look for it on the hub."""
+    return translate(name, candidates(), to_fetch=True)
 
 
 def is_on_hub(name: Name) -> bool:
     """Whether the hub could have it."""
+    name = to_fetch(name)
     return not name.is_path and (is_hub_id(name.base) or catalog.lookup(name.base) is not None)
 
 
 def external_candidates(name: Name) -> Iterable[Record]:
     """Other programs' models that `name` might mean."""
     if name.revision:
-        return in_hub_cache(name.base, name.revision) if is_hub_id(name.base) else ()
+        repos = [repo for repo in hub_cache.cached_repos() if repo.casefold() == name.base.casefold()]
+        return [record for repo in repos for record in in_hub_cache(repo, name.revision)]
     return external_records()
-
-
-def matching_records(name: Name, records: Iterable[Record]) -> list[Record]:
-    """Those that a name means, whatever their tags: by id, by catalog name, or by an id's last part."""
-    bases = [(split_tag(record.id)[0], record) for record in records]
-    if name.is_path:
-        return [record for base, record in bases if base == name.base]
-    wanted = name.untagged.casefold()
-    if "/" in name.base or not bases:
-        return [record for base, record in bases if base.casefold() == wanted]
-    entry = catalog.lookup(name.base)
-    repos = [Name(repo, revision=name.revision).untagged.casefold() for repo in entry.repos] if entry else []
-    return [record for base, record in bases if base.casefold() in repos or wanted == _short(base)]
-
-
-def refuse_ambiguous(name: Name, records: Iterable[Record]) -> None:
-    """Refuse a short name that matches several models."""
-    bases = {split_tag(record.id)[0] for record in records}
-    if len(bases) > 1 and not name.is_path and "/" not in name.base:
-        entry = catalog.lookup(name.base)
-        if entry is None or not bases <= set(entry.repos):
-            raise UsageError(f"{name} could mean {' or '.join(sorted(bases))}.", "Give the whole name.")
-
-
-def _short(base: str) -> str:
-    return base.replace("\\", "/").rpartition("/")[2].casefold()
 
 
 def _variants(name: Name, records: Iterable[Record]) -> tuple[list[Installed], list[Damaged]]:
@@ -157,7 +143,7 @@ def _examine_record(record: Record, name: Name) -> Installed:
 
 def _in_folder(name: Name, path: Path, is_stale: bool) -> Installed:
     names = [child.name for child in children(path)]
-    ready = gguf_by_tag(names)
+    ready = gguf_in_folder(path, names)
     has_safetensors = any(child.endswith(".safetensors") for child in names)
     if name.tag in ready or (ready and not has_safetensors):
         tag = name.tag or min(ready, key=tag_rank)
@@ -175,12 +161,17 @@ def _can_run(model: Installed) -> bool:
     return model.spec.backend == "torch" or has_gguf()
 
 
+def _is_usable(model: Installed) -> bool:
+    return _can_run(model) and not model.broken
+
+
 def tag_rank(tag: str | None) -> int:
     return _PREFERRED.index(tag if tag in _PREFERRED else "")
 
 
-def _preference(model: Installed) -> tuple[bool, bool, int]:
-    return not _can_run(model), model.record.id != _read_last(), tag_rank(split_tag(model.record.id)[1])
+def _preference(model: Installed) -> tuple[bool, bool, bool, int]:
+    is_last, tag = model.record.id == _read_last(), split_tag(model.record.id)[1]
+    return not _can_run(model), model.broken is not None, not is_last, tag_rank(tag)
 
 
 def _read_last() -> str | None:
@@ -197,7 +188,7 @@ def _last_used() -> ModelSpec | None:
         model = locate(parse(last))
     except LocalchatError:
         return None
-    return model.spec if _can_run(model) else None
+    return model.spec if _is_usable(model) else None
 
 
 def _best_installed() -> ModelSpec:
@@ -206,10 +197,15 @@ def _best_installed() -> ModelSpec:
     from localchat.models.memory import comfortable_size, memory_limit
 
     machine = hardware.detect()
-    chat = [model for model in installed() if model.weights.kind == "chat" and _can_run(model)]
-    models = [model for model in chat if model.record.is_own] or [
-        model for model in chat if model.weights.has_template and model.size < memory_limit(machine) / 2
+    chat = [
+        model
+        for model in installed()
+        if model.weights.kind == "chat"
+        and _can_run(model)
+        and (model.record.is_own or (model.weights.has_template and model.size < memory_limit(machine) / 2))
     ]
+    chat = [model for model in chat if not model.broken] or chat
+    models = [model for model in chat if model.record.is_own] or chat
     if not models:
         raise ModelNotFoundError("No chat model is installed.", "`localchat search` shows those that fit this machine.")
     comfortable = [model for model in models if model.size <= comfortable_size(machine)]

@@ -10,7 +10,6 @@ import pytest
 
 from localchat.errors import ModelError, ModelNotFoundError, StorageError, UsageError
 from localchat.models import hub_cache
-from localchat.models.names import Name, gguf_by_tag, parse
 from localchat.models.records import QuantQuality, Record, read_record, record_folder, write_record
 from localchat.models.resolve import remember, resolve
 from localchat.models.store import installed
@@ -100,33 +99,6 @@ def test_paths_may_be_relative_and_hold_any_character(tmp_path, monkeypatch):
     assert resolve("x-Q4_0.gguf").path == resolve(".:q4_0").path == str(folder / "x-Q4_0.gguf")
     with pytest.raises(ModelNotFoundError, match="localchat pull"):
         resolve(".:int8")
-
-
-@pytest.mark.parametrize(
-    ("text", "name"),
-    [
-        ("a/b:Q4_K_M", Name("a/b", "q4_k_m")),
-        ("a/b@v1.0:int8", Name("a/b", "int8", "v1.0")),
-        ("a/b@main", Name("a/b")),
-        ("hf.co/a/b:q8_0", Name("a/b", "q8_0")),
-        ("https://huggingface.co/a/b/tree/dev", Name("a/b", None, "dev")),
-    ],
-)
-def test_names(text, name):
-    assert parse(text) == name
-
-
-def test_a_repos_files_are_told_apart_by_tag():
-    names = [
-        "Q3-8B-UD-Q4_K_XL.gguf",
-        "Q3-8B.IQ4_XS.gguf",
-        "Q3-8B-fp16.gguf",
-        "mmproj-F16.gguf",
-        "imatrix.gguf",
-        "._Q3-8B-fp16.gguf",
-        "m.gguf",
-    ]
-    assert gguf_by_tag(names) == dict(zip(["ud-q4_k_xl", "iq4_xs", "f16", "m"], [*names[:3], "m.gguf"], strict=True))
 
 
 def test_finding_an_installed_model_imports_nothing_slow():

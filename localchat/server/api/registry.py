@@ -7,11 +7,15 @@ from collections.abc import Iterable, Mapping
 
 from localchat.errors import LocalchatError, ModelNotFoundError
 from localchat.messages import ModelSpec
-from localchat.models.names import Name, is_hub_id, split_tag
+from localchat.models.broken import why_broken
+from localchat.models.matching import matching_records, translate
+from localchat.models.names import OLLAMA, is_hub_id, parse_without_disk
 from localchat.models.records import Record
 from localchat.models.remotes import list_remotes, remote_spec
-from localchat.models.resolve import locate, matching_records
-from localchat.models.store import installed
+from localchat.models.resolve import locate
+from localchat.models.store import candidates, installed
+
+_MAX_REMEMBERED = 1024  # one model has endless names, since a link can have any query
 
 
 class ModelRegistry:
@@ -27,6 +31,10 @@ class ModelRegistry:
 
     def listing(self) -> dict[str, ModelSpec]:
         """By id, the served model first. It reads the disk."""
+        return {name: model for name, model in self._all().items() if model.remote or not why_broken(model.path)}
+
+    def _all(self) -> dict[str, ModelSpec]:
+        """With the broken ones, which a request by name tests again."""
         listed = {self.served_id: self.served, **self._fixed}
         taken = {name.casefold() for name in listed}
         for model in (model.spec for model in installed()):
@@ -44,32 +52,37 @@ class ModelRegistry:
         if model is None and name.startswith("@"):
             return remote_spec(name)
         if model is None or not (model in self._fixed.values() or os.path.lexists(model.path)):
-            model = self._found[name.casefold()] = await asyncio.to_thread(self._search, name)
+            model = await asyncio.to_thread(self._search, name)
+            if len(self._found) < _MAX_REMEMBERED or name.casefold() in self._found:
+                self._found[name.casefold()] = model
         return model
 
     def _search(self, text: str) -> ModelSpec:
-        listed = self.listing()
-        exact = (model for name, model in listed.items() if name.casefold() == text.casefold())
-        if model := next(exact, None) or _by_other_name(Name(*split_tag(text)), [self.served, *self._fixed.values()]):
+        listed, wanted = {name.casefold(): model for name, model in self._all().items()}, text.casefold()
+        exact = listed.get(wanted) or listed.get(wanted.removesuffix(":latest"))
+        if model := exact or _by_other_name(text, [self.served, *self._fixed.values()]):
             return model
         raise ModelNotFoundError(
             f"There is no model {text!r} here.",
-            f"Choose from: {', '.join(listed)}. `localchat pull` installs others, and `localchat serve --alias "
+            f"Choose from: {', '.join(self.listing())}. `localchat pull` installs others, and `localchat serve --alias "
             "NAME=MODEL` adds a name.",
         )
 
 
-def _by_other_name(name: Name, preferred: Iterable[ModelSpec]) -> ModelSpec | None:
-    """A hub id or a catalog name. Without a tag it means the variant that is being served, if one is."""
-    if ("/" in name.base or "\\" in name.base) and not is_hub_id(name.base):
-        return None
-    for model in preferred:
-        if matching_records(name, [Record(model.id, model.path, "path")]) and name.tag in (None, model.quant):
-            return model
-    try:
+def _by_other_name(text: str, preferred: Iterable[ModelSpec]) -> ModelSpec | None:
+    """Any name that a command takes, but a path. Without a tag it means the variant that is being served, if one is."""
+    with contextlib.suppress(LocalchatError):
+        name = parse_without_disk(text)
+        if ("/" in name.base or "\\" in name.base) and not (is_hub_id(name.base) or name.base.startswith(OLLAMA)):
+            return None
+        records = {(record.id, record.path): record for record in reversed(candidates())}
+        for model in preferred:
+            record = records.get((model.id, model.path)) or Record(model.id, model.path, "path")
+            wanted = translate(name, [record])
+            if matching_records(wanted, [record]) and wanted.tag in (None, model.quant):
+                return model
         return locate(name).spec
-    except LocalchatError:
-        return None
+    return None
 
 
 def _ids(model: ModelSpec) -> list[str]:
