@@ -1,5 +1,13 @@
 """The one family of errors that users see. Each has a cause and a hint."""
 
+import re
+
+# torch and llama.cpp report it only in words, which differ from driver to driver.
+_OUT_OF_MEMORY = (
+    r"out ?of ?(device|host)? ?memory|(not enough|insufficient) memory|bad_alloc|alloc_failed|mmap failed"
+    r"|(cannot|can't|failed to|unable to) (allocate|mmap|start new thread)|cannot make a context window"
+)
+
 
 class LocalchatError(Exception):
     """`cause` says what happened and `hint` what to do next, each in whole sentences.
@@ -77,3 +85,7 @@ def first_line(error: Exception) -> str:
 def cause_of(error: Exception) -> str:
     """What happened, ending in a full stop, whether the error is ours or a library's."""
     return error.cause if isinstance(error, LocalchatError) else f"{first_line(error)}."
+
+
+def ran_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or re.search(_OUT_OF_MEMORY, str(error), re.IGNORECASE) is not None

@@ -139,6 +139,9 @@ class EngineInfo(Struct, frozen=True):
     quant: str
     kernels: str = "stock"  # or the instruction set of localchat's own
     draft_model: str | None = None  # its id, or "mtp" for the model's own head
+    layers: int = 0  # 0 for a remote, and where the files do not tell
+    gpu_layers: int = 0
+    cpu_expert_layers: int = 0  # of the `gpu_layers`, those whose experts are on the CPU
 
 
 class Usage(Struct, frozen=True):
@@ -186,6 +189,7 @@ class Ready(Struct, frozen=True, tag=True):
     threads: int
     dtype: str = ""
     served: str = ""  # a remote's own name for the model
+    gpu_memory: int = 0  # estimated
 
 
 class Context(Struct, frozen=True, tag=True):

@@ -18,6 +18,38 @@ CONFIG = {
     "num_attention_heads": 4,
     "max_position_embeddings": 32768,
 }
+# What decides the memory of three of the catalog's models.
+QWEN35_4B = {
+    "vocab_size": 248_320,
+    "hidden_size": 2560,
+    "intermediate_size": 9216,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 4,
+    "head_dim": 256,
+    "max_position_embeddings": 262_144,
+    "linear_conv_kernel_dim": 4,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+}
+QWEN35_9B = QWEN35_4B | {"hidden_size": 4096, "intermediate_size": 12_288}
+GEMMA4_12B = {
+    "vocab_size": 262_144,
+    "hidden_size": 3840,
+    "intermediate_size": 15_360,
+    "num_hidden_layers": 48,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 256,
+    "max_position_embeddings": 262_144,
+    "layer_types": (["sliding_attention"] * 5 + ["full_attention"]) * 8,
+    "sliding_window": 1024,
+    "global_head_dim": 512,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+}
 
 
 def gguf_bytes(quant="q8_0", values=2**16, architecture="llama", seed=0, tensors=(), tokens="abc", **keys):

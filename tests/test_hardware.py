@@ -6,9 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from localchat import gpus, hardware
-from localchat.backends.base import BackendSetup
-from localchat.engine import window
-from localchat.messages import ModelSpec
 
 
 @pytest.fixture
@@ -129,32 +126,3 @@ def test_other_gpus_are_read_from_the_registry_on_windows(monkeypatch, no_nvidia
         windows.setattr(sys, "platform", "win32")
         assert [card.name for card in gpus.find_cards()] == ["Intel(R) UHD Graphics", "Radeon"]
         assert hardware.find_gpu() == hardware.Gpu("gpu", "Radeon", 12 * GIB, 12 * GIB)
-
-
-class LongModel:
-    max_window = 131_072
-
-    def total(self, tokens):
-        return 4 * 10**9 + tokens * 200_000
-
-
-def chosen(monkeypatch, free, wanted=None):
-    monkeypatch.setattr(window, "footprint", lambda *_: LongModel())
-    monkeypatch.setattr(hardware, "free_memory", lambda: free)
-    notices = []
-    return window.choose_window(
-        ModelSpec("m", "/m", "gguf", "q4_0"), None, BackendSetup("cpu"), wanted, notices.append
-    ), len(notices)
-
-
-@pytest.mark.parametrize(("free", "result"), [(64e9, (16_384, 0)), (8e9, (8192, 0)), (5.5e9, (4096, 1))])
-def test_the_window_follows_the_memory(monkeypatch, free, result):
-    assert chosen(monkeypatch, free) == result
-
-
-def test_the_window_is_remembered_so_that_cuts_stay_put(monkeypatch):
-    assert [chosen(monkeypatch, free)[0] for free in (8e9, 64e9, 5.5e9, 8e9)] == [8192, 8192, 4096, 8192]
-
-
-def test_a_window_past_the_models_own_is_announced(monkeypatch):
-    assert chosen(monkeypatch, 64e9, 10**6) == (131_072, 1)

@@ -7,6 +7,7 @@ from localchat.backends.base import Backend, BackendSetup, ModelText
 from localchat.backends.builds import require_gguf
 from localchat.backends.kernels.library import Kernels, find_kernels
 from localchat.errors import ModelError
+from localchat.hardware import Gpu
 from localchat.messages import ModelSpec
 
 if TYPE_CHECKING:
@@ -23,6 +24,17 @@ def setups(model: ModelSpec, device: str, parameters: int = 0) -> list[BackendSe
     from localchat.backends.torch.devices import torch_setups
 
     return torch_setups(model, device, parameters)
+
+
+def find_gpu(model: ModelSpec, device: str) -> Gpu | None:
+    """As the model's backend reports it, if it does."""
+    if model.backend == "gguf":
+        from localchat.backends.gguf.devices import gguf_gpu
+
+        return gguf_gpu(device)
+    from localchat.backends.torch.devices import torch_gpu
+
+    return torch_gpu(device)
 
 
 def own_kernels(backend: str) -> Kernels:

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+# In their tensors' names. A shared expert, which every token reads, is "shexp".
+GGUF_EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps\."
+
 
 class Offload(NamedTuple):
     """The last `gpu_layers` are on the GPU, each with its cache, and so is the output layer."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec import structs
 
 from localchat.cli.options import json_option, window_option
 from localchat.cli.terminal import print_json, print_table, say
@@ -133,9 +134,8 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
 def model_details(model: "Installed", window: int | None = None) -> dict[str, Any]:
     """What `show --json` prints."""
     fit = _memory_fit(model, window)
-    return _summary(model) | {
-        "memory": {"window": fit.window, "needed": fit.needed, "limit": fit.limit, "fits": fit.fits}
-    }
+    memory = {name: getattr(fit, name) for name in ("window", "needed", "limit", "fits", "on_gpu")}
+    return _summary(model) | {"memory": memory}
 
 
 def describe_quality(model: "Installed") -> str:
@@ -174,11 +174,10 @@ def _explain_broken(models: Iterable["Installed"]) -> None:
 
 def _memory_fit(model: "Installed", window: int | None) -> "MemoryFit":
     from localchat import hardware
-    from localchat.models.memory import check_fit, footprint
+    from localchat.models.memory import fit_installed
 
-    settings = load_settings().updated(window=window)
-    needs = footprint(model.spec, _draft(model), settings.device or "auto")
-    return check_fit(needs, model.size, settings.window, hardware.detect().using(settings.device))
+    options = load_settings().updated(window=window).load_options()
+    return fit_installed(model.spec, structs.replace(options, draft_model=_draft(model)), hardware.detect())
 
 
 def _draft(model: "Installed") -> ModelSpec | None:

@@ -6,8 +6,10 @@ import click
 from msgspec import structs
 
 from localchat import client
+from localchat.backends.offload import Offload
 from localchat.cli.options import json_option
 from localchat.cli.terminal import print_json, print_table, say
+from localchat.messages import EngineInfo
 from localchat.server.rpc import LoadedModel, UnresponsiveError
 from localchat.text import human_size, human_time, plural
 
@@ -44,6 +46,7 @@ def _as_json(model: LoadedModel) -> dict[str, Any]:
     del fields["ready"]
     if ready := model.ready:
         fields |= {**structs.asdict(ready.engine), "window": ready.window, "threads": ready.threads}
+        fields["gpu_memory"] = ready.gpu_memory
     return fields
 
 
@@ -51,8 +54,13 @@ def _row(model: LoadedModel) -> tuple[str, ...]:
     ready, state = model.ready, model.state
     if state == "ready":
         state = plural(model.requests, "request") if model.requests else f"idle for {human_time(model.idle_s)}"
-    engine = (ready.engine.backend, ready.engine.device, f"{ready.window:,}") if ready else ("-", "-", "-")
+    engine = (ready.engine.backend, _device(ready.engine), f"{ready.window:,}") if ready else ("-", "-", "-")
     return model.model, *engine, human_size(model.memory), str(model.pid or "-"), state
+
+
+def _device(engine: EngineInfo) -> str:
+    offload = Offload(engine.layers, engine.gpu_layers, engine.cpu_expert_layers)
+    return f"{engine.device} ({offload})" if offload.gpu_layers and offload.is_split else engine.device
 
 
 @click.command()

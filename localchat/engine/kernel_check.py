@@ -68,7 +68,7 @@ def open_fastest(
     gc.collect()
     backend = loading.open_backend(model, stock, window, threads)  # if this fails too, they were not at fault
     verdict.save()
-    report(Notice(_on_stock(model, verdict.failure)))
+    report(Notice(_on_stock(model, verdict.failure), detail=True))
     return backend, stock
 
 

@@ -12,14 +12,16 @@ from localchat import hardware
 from localchat.backends import loading
 from localchat.backends.base import Backend, BackendSetup
 from localchat.backends.limits import DRAFT_WINDOW
+from localchat.backends.offload import Offload
 from localchat.config import folder
 from localchat.engine import selftest
 from localchat.engine.drafting import prediction
 from localchat.engine.drafting.draft_model import DraftModel, tokenizer_difference
 from localchat.engine.kernel_check import open_fastest
-from localchat.engine.window import choose_window
-from localchat.errors import LocalchatError, ModelError, cause_of
+from localchat.engine.placement import load_within_budget
+from localchat.errors import LocalchatError, ModelError, cause_of, ran_out_of_memory
 from localchat.messages import EngineInfo, LoadOptions, ModelSpec, Notice, Progress, Ready, Report
+from localchat.models.broken import recording_self_test
 from localchat.models.drafts import missing_draft
 from localchat.models.weights import examine
 
@@ -39,21 +41,25 @@ def load(model: ModelSpec, options: LoadOptions, report: Report) -> Loaded:
     automatic = options.speculate and options.draft == "auto"
     wants_head = automatic and examine(Path(model.path)).has_mtp_head
 
-    def attempt(setup: BackendSetup) -> Loaded:
-        window = choose_window(model, options.draft_model, setup, options.window, report)
+    machine = hardware.detect()  # before the backend takes any of its memory
+
+    def attempt(setup: BackendSetup, window: int) -> Loaded:
         if not wants_head:
             return _load_and_test(model, setup, options, window, threads, report)
         try:
             return _load_and_test(model, setup._replace(mtp=True), options, window, threads, report)
         except Exception as error:
             cause = cause_of(error)
-        loaded = _load_and_test(
-            model, setup, options, window, threads, report
-        )  # if this fails too, the head was not at fault
-        report(Notice(f"{model.id} runs without its MTP head, which failed: {cause}"))
+        # If this fails too, the head was not at fault.
+        loaded = _load_and_test(model, setup, options, window, threads, report)
+        report(Notice(f"{model.id} runs without its MTP head, which failed: {cause}", detail=True))
         return loaded
 
-    loaded = load_with_fallbacks(model, options, attempt, report)
+    def attempt_within_budget(setup: BackendSetup) -> Loaded:
+        loaded, gpu_memory = load_within_budget(model, options, setup, machine, attempt, report)
+        return loaded._replace(ready=structs.replace(loaded.ready, gpu_memory=gpu_memory))
+
+    loaded = load_with_fallbacks(model, options, attempt_within_budget, report)
     if options.draft_model:
         return _with_draft(loaded, options.draft_model, options, report)
     if automatic and not loaded.predictor:
@@ -71,7 +77,8 @@ def _load_and_test(
         can_shift = options.shift and backend.can_shift
         if can_shift and not selftest.shift_is_correct(backend, logits):
             can_shift = False
-            report(Notice("This model's KV cache failed its shift test, so a long chat is reprocessed after each cut."))
+            failed = "This model's KV cache failed its shift test, so a long chat is reprocessed after each cut."
+            report(Notice(failed, detail=True))
         profile = selftest.profile_steps(backend, in_tiles=not setup.kernels)
         head = prediction.measure(backend.mtp_head, backend, profile.step_seconds) if backend.mtp_head else None
     except Exception:
@@ -89,7 +96,7 @@ def _open(
     else:
         backend = loading.open_backend(model, setup, window, threads)
     for warning in backend.warnings:
-        report(Notice(f"{model.id}: {warning}"))
+        report(Notice(f"{model.id}: {warning}", detail=True))
     return backend, setup
 
 
@@ -106,9 +113,8 @@ def _with_draft(loaded: Loaded, draft: ModelSpec, options: LoadOptions, report: 
 
     report(Progress("loading the draft model"))
     try:
-        found = load_with_fallbacks(
-            draft, options, attempt, lambda _: None
-        )  # its device would be taken for the model's
+        # Silently, since a notice of its device would be taken for the model's.
+        found = load_with_fallbacks(draft, options, attempt, lambda _: None)
     except ModelError as error:
         report(Notice(f"{ready.engine.model} runs without its draft model. {error}"))
         return loaded
@@ -138,20 +144,27 @@ def load_with_fallbacks(
     """Try each device and dtype in turn, announcing every fallback."""
     setups = loading.setups(model, options.device, examine(Path(model.path)).parameters)
     if options.device == "auto" and setups[0].device == "cpu" and (gpu := hardware.find_gpu()):
-        report(Notice(f"Running on the CPU: this install cannot use the {gpu.name}. `localchat doctor` says why."))
-    for setup, following in zip(setups, [*setups[1:], None], strict=True):
+        little_to_gain = gpu.is_integrated or (gpu.device == "gpu" and model.backend == "torch")
+        unused = f"Running on the CPU: this install cannot use the {gpu.name}. `localchat doctor` says why."
+        report(Notice(unused, detail=little_to_gain))
+    while True:
+        setup, *setups = setups
         try:
-            return attempt(setup)
+            with recording_self_test(model, decisive=not setups and setup.device == "cpu"):
+                return attempt(setup)
         except Exception as error:  # torch and its kernels raise many kinds
             cause = f"{model.id} failed on {setup}: {cause_of(error)}"
             hint = error.hint if isinstance(error, LocalchatError) else ""
-        if following is None:
-            break
-        report(Notice(f"{cause} Trying {following}."))
+            if ran_out_of_memory(error):  # the device's other dtypes are wider
+                setups = [other for other in setups if other.device != setup.device]
+        if not setups:
+            raise ModelError(cause, hint or "Try another variant of it, or another model from `localchat search`.")
+        report(Notice(f"{cause} Trying {setups[0]}.", detail=setups[0].device == setup.device))
         gc.collect()
-    raise ModelError(cause, hint or "Try another variant of it.")
 
 
 def engine_info(model: ModelSpec, setup: BackendSetup, draft: str | None = None) -> EngineInfo:
     kernels = setup.kernels.name if setup.kernels else "stock"
-    return EngineInfo(model.id, model.backend, setup.device, model.quant, kernels, draft)
+    layers = len(examine(Path(model.path)).layout.layers)
+    offload = setup.offload or Offload(layers, 0 if setup.device == "cpu" else layers)
+    return EngineInfo(model.id, model.backend, setup.device, model.quant, kernels, draft, *offload)

@@ -1,6 +1,5 @@
 """Which models failed their self-test, and why. A mark lasts until the model passes or its files change."""
 
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,17 +10,11 @@ from msgspec import Struct
 
 from localchat.backends.signature import model_signature
 from localchat.config import folder
-from localchat.errors import StorageError, UsageError, cause_of
+from localchat.errors import StorageError, UsageError, cause_of, ran_out_of_memory
 from localchat.messages import ModelSpec
 from localchat.models.files import write_atomically
 
-_NOT_THE_MODELS = (MemoryError, ImportError, OSError, StorageError, UsageError)
-# torch and llama.cpp report a lack of memory only in words.
-_OUT_OF_MEMORY = re.compile(
-    r"(out of|not enough|insufficient) memory|(cannot|can't|failed to|unable to) (allocate|mmap|start new thread)"
-    r"|bad_alloc|mmap failed|cannot make a context window",
-    re.IGNORECASE,
-)
+_NOT_THE_MODELS = (ImportError, OSError, StorageError, UsageError)
 
 
 class _Mark(Struct):
@@ -60,8 +53,7 @@ def recording_self_test(model: ModelSpec, decisive: bool) -> Iterator[None]:
 def _is_the_machines(error: BaseException | None) -> bool:
     if error is None:
         return False
-    said_so = _OUT_OF_MEMORY.search(str(error)) is not None
-    return said_so or isinstance(error, _NOT_THE_MODELS) or _is_the_machines(error.__cause__)
+    return ran_out_of_memory(error) or isinstance(error, _NOT_THE_MODELS) or _is_the_machines(error.__cause__)
 
 
 def _file(path: str) -> Path:

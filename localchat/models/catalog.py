@@ -72,10 +72,12 @@ def lookup(name: str) -> CatalogEntry | None:
 def variants(machine: "Machine | None" = None, gguf: bool | None = None) -> list[CatalogVariant]:
     """The whole catalog, best first. The defaults are this machine and this install."""
     from localchat import hardware
+    from localchat.models.budget import usable
     from localchat.models.memory import comfortable_size
 
-    limit = comfortable_size(machine or hardware.detect())
-    return [_best_variant(entry, limit, has_gguf() if gguf is None else gguf) for entry in entries()]
+    gguf = has_gguf() if gguf is None else gguf
+    limit = comfortable_size(usable(machine or hardware.detect(), "gguf" if gguf else "torch"))
+    return [_best_variant(entry, limit, gguf) for entry in entries()]
 
 
 def recommend(machine: "Machine | None" = None, gguf: bool | None = None) -> list[CatalogVariant]:

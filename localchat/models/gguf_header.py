@@ -8,6 +8,7 @@ from collections import Counter
 from msgspec import Struct
 
 from localchat.errors import ModelError
+from localchat.models.layout import part_of
 
 MAX_KEYS = 2048
 MAX_TENSORS = 2**16
@@ -50,7 +51,9 @@ class Header(Struct):
     lengths: dict[str, int] = {}  # of every string and array, kept or not
     parameters: int = 0
     bytes_by_type: dict[str, int] = {}
+    bytes_by_part: dict[str, int] = {}
     has_mtp_tensors: bool = False
+    tensor_count: int = 0
 
 
 def read_header(data: bytes | mmap.mmap) -> Header:
@@ -87,6 +90,7 @@ class _Reader:
             raise FormatError(f"has GGUF version {version}, and only little-endian versions 2 and 3 can be loaded")
         if keys > MAX_KEYS or tensors > MAX_TENSORS:
             raise FormatError(f"is damaged: it claims {keys:,} keys and {tensors:,} tensors")
+        self.header.tensor_count = tensors
         for _ in range(keys):
             key, _ = self._string()
             self._value(key, self._unpack("I")[0])
@@ -94,9 +98,11 @@ class _Reader:
 
     def read_tensors(self, count: int) -> None:
         sizes: Counter[str] = Counter()
+        parts: Counter[str] = Counter()
         end = 0
         for _ in range(count):
-            self.header.has_mtp_tensors |= self._string()[0].endswith(".nextn.eh_proj.weight")
+            tensor, _ = self._string()
+            self.header.has_mtp_tensors |= tensor.endswith(".nextn.eh_proj.weight")
             (rank,) = self._unpack("I")
             if rank > 4:
                 raise FormatError(f"is damaged: it has a tensor of {rank:,} dimensions")
@@ -107,13 +113,14 @@ class _Reader:
             size = math.prod(shape) // block * block_bytes
             self.header.parameters += math.prod(shape)
             sizes[name] += size
+            parts[part_of(tensor)] += size
             end = max(end, offset + size)
         alignment = self.header.values.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment < 1:
             raise FormatError("is damaged: its alignment is not a positive number")
         if count:
             self._skip(-self._at % alignment + max(end, sizes.total()))
-        self.header.bytes_by_type = dict(sizes)
+        self.header.bytes_by_type, self.header.bytes_by_part = dict(sizes), dict(parts)
 
     def _value(self, key: str, kind: int) -> None:
         if kind == _STRING:

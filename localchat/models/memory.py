@@ -1,131 +1,191 @@
-"""How much memory a model takes when loaded, and how large a model fits a machine."""
+"""How much memory a model takes when loaded, and how it fits a machine."""
 
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from localchat import hardware
 from localchat.backends.dtypes import dtypes_to_try
-from localchat.backends.limits import DRAFT_WINDOW, MAX_STEP_LOGITS, MAX_STEP_TOKENS, STATEFUL_SEQUENCES
+from localchat.backends.limits import (
+    DRAFT_WINDOW,
+    MAX_STEP_LOGITS,
+    MAX_STEP_TOKENS,
+    STATEFUL_SEQUENCES,
+    checkpoint_memory,
+)
+from localchat.backends.offload import Offload
 from localchat.hardware import Machine
-from localchat.messages import ModelSpec
+from localchat.messages import LoadOptions, ModelSpec
+from localchat.models.budget import Budget, usable
+from localchat.models.layout import Layout
 from localchat.models.names import backend_for
 from localchat.models.shape import Shape
 from localchat.models.weights import Weights, examine
 from localchat.text import human_size
 
-USUAL_WINDOW = 8192
-SMALLEST_WINDOW = 2048  # that the engine chooses by itself
 # A worker's libraries and tokenizer, measured by benchmarks/quants.py.
-_GGUF_BASE, _TORCH_BASE = 65 * 10**6, 430 * 10**6
+_BASE = {"gguf": 65 * 10**6, "torch": 430 * 10**6}
 # A CPU core reads about 7 GB of weights a second, and 7 tokens a second is reading speed.
 _BYTES_PER_THREAD, _MOST_ON_CPU = 10**9, 4 * 10**9
 
 
 @dataclass(frozen=True)
 class Footprint:
-    fixed: int
-    per_token: int
+    """In bytes."""
+
+    quant: str
+    weights: int
+    buffers: int  # what a GPU holds beside its layers: a step's activations, and a draft model
     max_window: int
-    sliding_per_token: int = 0
-    sliding_tokens: int = 0  # the most that sliding-window layers ever hold
+    # The cache. Sliding-window layers and recurrent ones keep theirs for each sequence.
+    per_token: int
+    sliding_per_token: int
+    sliding_window: int
+    state: int
+    libraries: int
     # Weights that are widened are mapped from their files too until that is done. The system can take those pages
     # back, so they decide nothing.
     while_loading: int = 0
+    layout: Layout = field(default_factory=Layout)  # unknown until the weights are here
+
+    def cache(self, window: int) -> int:
+        sliding = min(window, STATEFUL_SEQUENCES * self.sliding_window + MAX_STEP_TOKENS)
+        return self.per_token * window + self.sliding_per_token * sliding + STATEFUL_SEQUENCES * self.state
+
+    def checkpoint(self, window: int) -> int:
+        return self.state + self.sliding_per_token * min(window, self.sliding_window)
 
     def total(self, window: int) -> int:
-        return self.fixed + self.per_token * window + self.sliding_per_token * min(window, self.sliding_tokens)
+        held = self.libraries + self.weights + self.buffers + self.cache(window)
+        return held + checkpoint_memory(self.checkpoint(window))
 
     def peak(self, window: int) -> int:
         return max(self.total(window), self.while_loading)
 
+    def on_gpu(self, window: int, offload: Offload | None) -> int:
+        """None is the whole model. Checkpoints are in RAM, and so are embeddings, but for torch's full-size ones."""
+        if offload is None:
+            return self.buffers + self.weights + self.cache(window)
+        tables = self.layout.tables if self.quant == "full" and not offload.is_split else 0
+        # llama.cpp copies the CPU's matrices over, one at a time, to prefill on the GPU.
+        is_staged = offload.is_split and backend_for(self.quant) == "gguf"
+        staged = max(self.layout.layers + self.layout.experts) // 3 if is_staged else 0
+        cache = self.cache(window) * offload.gpu_layers // offload.layers
+        return self.buffers + self.layout.on_gpu(offload) + tables + staged + cache
+
+    def largest_offload(self, window: int, room: float) -> Offload | None:
+        """None if not one layer fits, or the layers are unknown."""
+        return next((offload for offload in self.layout.offloads() if self.on_gpu(window, offload) <= room), None)
+
 
 @dataclass(frozen=True)
 class MemoryFit:
+    budget: Budget
     window: int
     needed: int
-    limit: int
-    is_comfortable: bool
     peak: int
+    on_gpu: int
+    offload: Offload | None  # None on the CPU, and where the layers are unknown
+    is_split: bool
+    is_comfortable: bool
+
+    @property
+    def limit(self) -> int:
+        return self.budget.limit
 
     @property
     def fits(self) -> bool:
         return self.needed <= self.limit
 
     @property
+    def in_ram(self) -> int:
+        return self.needed if self.budget.shared else self.needed - self.on_gpu
+
+    @property
+    def is_short(self) -> bool:
+        """Of free memory, now."""
+        return self.in_ram > self.budget.ram_free
+
+    @property
     def verdict(self) -> str:
         return "too large" if not self.fits else "fits" if self.is_comfortable else "fits, but may be slow"
 
     def describe(self) -> str:
-        needs = f"{human_size(self.needed)} at a context window of {self.window:,} tokens"
+        text = f"{human_size(self.needed)} at a context window of {self.window:,} tokens"
         if self.peak > self.needed:
-            needs += f" ({human_size(self.peak)} while loading)"
-        return f"{needs}, of {human_size(self.limit)} usable: {self.verdict}"
+            text += f" ({human_size(self.peak)} while loading)"
+        text += f", of {human_size(self.limit)} usable: {self.verdict}"
+        if self.fits and self.is_split:
+            text += f"; {self.offload or f'about {human_size(self.on_gpu)} of it on the GPU'}"
+        if self.fits and self.is_short:
+            text += f"; only {human_size(self.budget.free)} is free now"
+        return text
 
 
-def footprint(model: ModelSpec, draft: ModelSpec | None = None, device: str = "auto", dtype: str = "") -> Footprint:
+def footprint(model: ModelSpec, draft: ModelSpec | None = None, device: str = "cpu", dtype: str = "") -> Footprint:
     """With no `dtype`, in the one that a load on `device` would choose now."""
     own = footprint_of(examine(Path(model.path)), device, dtype)
     if draft is None:
         return own
-    shared = {"gguf": _GGUF_BASE, "torch": _TORCH_BASE}[draft.backend] if draft.backend == model.backend else 0
-    return replace(own, fixed=own.fixed + footprint(draft, device=device).total(DRAFT_WINDOW) - shared)
+    small = footprint(draft, device=device)
+    in_ram = 2 * small.checkpoint(DRAFT_WINDOW) + (small.libraries if draft.backend != model.backend else 0)
+    return replace(own, buffers=own.buffers + small.on_gpu(DRAFT_WINDOW, None), libraries=own.libraries + in_ram)
 
 
-def footprint_of(weights: Weights, device: str = "auto", dtype: str = "") -> Footprint:
-    if not dtype and backend_for(weights.quant) == "torch":
-        device = _default_device() if device == "auto" else device
-        dtype = dtypes_to_try(weights.kind, weights.quant, weights.parameters, device, hardware.free_memory())[0]
-    return estimate(weights.shape, weights.quant, weights.size, weights.parameters, dtype)
+def footprint_of(weights: Weights, device: str = "cpu", dtype: str = "") -> Footprint:
+    dtype = dtype or dtypes_to_try(weights.kind, weights.quant, weights.parameters, device, hardware.free_memory())[0]
+    needs = estimate(weights.shape, weights.quant, weights.size, weights.parameters, dtype)
+    return replace(needs, layout=weights.layout.scaled(needs.weights / weights.size))
 
 
 def estimate(shape: Shape, quant: str, size: int, parameters: int, dtype: str = "") -> Footprint:
     """The peak of a worker whose context window is full. `size` is of the weights on disk, and `dtype` is torch's."""
-    activations = MAX_STEP_TOKENS * (3 * shape.feed_forward + 4 * shape.hidden) + MAX_STEP_LOGITS * shape.vocab
-    if backend_for(quant) == "gguf":
-        states = STATEFUL_SEQUENCES * 4 * shape.state_per_sequence
-        return Footprint(
-            fixed=_GGUF_BASE + size + 4 * activations + states,
-            per_token=2 * shape.full_per_token,
-            max_window=shape.max_window,
-            sliding_per_token=2 * shape.sliding_per_token,
-            sliding_tokens=STATEFUL_SEQUENCES * shape.sliding_window + MAX_STEP_TOKENS,
-        )
-    width = 4 if dtype == "float32" else 2
+    backend = backend_for(quant)
+    width = 4 if backend == "torch" and dtype == "float32" else 2
     held = width * parameters if quant == "full" else size
+    activations = MAX_STEP_TOKENS * (3 * shape.feed_forward + 4 * shape.hidden) + MAX_STEP_LOGITS * shape.vocab
     return Footprint(
+        quant=quant,
+        weights=held,
         # Measured: with its kernels' copies and its allocator's gaps, torch takes about three times the activations.
-        fixed=_TORCH_BASE + held + 3 * width * activations + 4 * shape.state_per_sequence,
-        per_token=width * shape.full_per_token,
+        buffers=activations * (4 if backend == "gguf" else 3 * width),
         max_window=shape.max_window,
+        per_token=width * shape.full_per_token,
         sliding_per_token=width * shape.sliding_per_token,
-        sliding_tokens=shape.sliding_window + MAX_STEP_TOKENS,
-        while_loading=_TORCH_BASE + held + size if held > 1.5 * size else 0,
+        sliding_window=shape.sliding_window,
+        state=4 * shape.state_per_sequence,
+        libraries=_BASE[backend],
+        while_loading=_BASE[backend] + held + size if held > 1.5 * size else 0,
     )
 
 
+def fit_installed(model: ModelSpec, options: LoadOptions, machine: Machine) -> MemoryFit:
+    """What a load with these options would give, were the machine as it is here."""
+    machine = usable(machine, model.backend, options.device)
+    needs = footprint(model, options.draft_model, machine.gpu.device if machine.gpu else "cpu")
+    return check_fit(needs, examine(Path(model.path)).size, options.window, machine)
+
+
 def check_fit(needs: Footprint, size: int, window: int | None, machine: Machine) -> MemoryFit:
-    """With no `window`: the usual one, or the shorter one that the engine would fall back to."""
-    limit, chosen = memory_limit(machine), min(window or USUAL_WINDOW, needs.max_window)
-    while not window and chosen > SMALLEST_WINDOW and needs.total(chosen) > limit:
-        chosen = max(chosen // 2, SMALLEST_WINDOW)
-    return MemoryFit(chosen, needs.total(chosen), limit, size <= comfortable_size(machine), needs.peak(chosen))
+    """With no `window`, at the one that the engine chooses. The machine's GPU is taken to be `usable`."""
+    budget = Budget.of(machine)
+    window = min(window, needs.max_window) if window else budget.window(needs.total, needs.max_window)
+    whole = needs.on_gpu(window, None)
+    # llama.cpp must keep to its share of a memory that it shares. torch need not.
+    room = float("inf") if machine.gpu and budget.shared and backend_for(needs.quant) == "torch" else budget.gpu_free
+    if offload := needs.largest_offload(window, room):
+        on_gpu, is_split = needs.on_gpu(window, offload), offload.is_split
+    else:
+        on_gpu, is_split = 0 if needs.layout.layers else int(min(whole, room)), bool(machine.gpu) and whole > room
+    is_comfortable = size <= comfortable_size(machine)
+    return MemoryFit(budget, window, needs.total(window), needs.peak(window), on_gpu, offload, is_split, is_comfortable)
 
 
 def memory_limit(machine: Machine) -> int:
     """The most that one model can take, with the system still running."""
-    ordinary = machine.total_memory - min(machine.total_memory // 4, 4 * 10**9)
-    return max(ordinary, machine.gpu.total_memory if machine.gpu else 0)
+    return Budget.of(machine).limit
 
 
 def comfortable_size(machine: Machine) -> int:
     """The largest weights that leave room for other programs, and should answer at reading speed."""
     on_cpu = min(machine.total_memory // 4, machine.threads * _BYTES_PER_THREAD, _MOST_ON_CPU)
-    return max(on_cpu, machine.gpu.total_memory * 6 // 10 if machine.gpu else 0)
-
-
-@cache
-def _default_device() -> str:
-    """Asking a GPU's driver is slow."""
-    gpu = hardware.find_gpu()
-    return gpu.device if gpu else "cpu"
+    return max(on_cpu, machine.gpu.total_memory * 6 // 10 if machine.gpu and not machine.gpu.is_integrated else 0)

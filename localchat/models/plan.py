@@ -10,9 +10,11 @@ from localchat.config import folder
 from localchat.errors import ModelError
 from localchat.hardware import Machine
 from localchat.models import catalog, hub_cache
+from localchat.models.budget import usable
 from localchat.models.download import missing_bytes
 from localchat.models.manifest import ModelManifest
 from localchat.models.memory import MemoryFit, check_fit, comfortable_size, estimate
+from localchat.models.names import backend_for
 from localchat.models.quantize import check_supported, scratch_bytes
 from localchat.models.quants import USUAL_QUANTS, best_quant, quantized_size
 from localchat.text import human_size
@@ -57,7 +59,7 @@ def make_plan(manifest: ModelManifest, quant: str | None, window: int | None, ma
     """With no `quant`, the best one for the machine. With no `window`, the one that the engine would choose."""
     choices = _choices(manifest)
     if quant is None:
-        quant = best_quant(_fitting(manifest, choices, window, machine) or choices, comfortable_size(machine))
+        quant = _best(_fitting(manifest, choices, window, machine) or choices, machine)
     size = manifest.sizes[quant] if quant in manifest.sizes else _size_once_quantized(manifest, quant)
     download = missing_bytes(manifest.repo, manifest.files(quant)) if manifest.repo else 0
     disk = {hub_cache.cache_root(): download}
@@ -94,7 +96,13 @@ def _size_once_quantized(manifest: ModelManifest, quant: str) -> int:
     return quantized_size(manifest.parameters, quant, manifest.shape.hidden, manifest.shape.vocab)
 
 
+def _best(sizes: dict[str, int], machine: Machine) -> str:
+    backend = backend_for(min(sizes, key=sizes.__getitem__))
+    return best_quant(sizes, comfortable_size(usable(machine, backend)))
+
+
 def _fit(manifest: ModelManifest, quant: str, size: int, window: int | None, machine: Machine) -> MemoryFit:
+    machine = usable(machine, backend_for(quant))
     device = machine.gpu.device if machine.gpu else "cpu"
     dtype = dtypes_to_try(manifest.kind, quant, manifest.parameters, device, machine.free_memory)[0]
     return check_fit(estimate(manifest.shape, quant, size, manifest.parameters, dtype), size, window, machine)
@@ -108,7 +116,7 @@ def _suggest_alternative(
     manifest: ModelManifest, quant: str, choices: dict[str, int], window: int | None, machine: Machine
 ) -> str:
     if fitting := _fitting(manifest, choices, window, machine):
-        return f"{manifest.base}:{best_quant(fitting, comfortable_size(machine))} would fit."
+        return f"{manifest.base}:{_best(fitting, machine)} would fit."
     for other in (quant, min(choices, key=choices.__getitem__)):
         if (shorter := _fit(manifest, other, choices[other], None, machine)).fits:
             return f"{manifest.base}:{other} would fit with --window {shorter.window}."

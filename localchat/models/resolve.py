@@ -194,6 +194,7 @@ def _last_used() -> ModelSpec | None:
 def _best_installed() -> ModelSpec:
     """The largest that runs well here, or else the smallest. localchat's own come before other programs'."""
     from localchat import hardware
+    from localchat.models.budget import usable
     from localchat.models.memory import comfortable_size, memory_limit
 
     machine = hardware.detect()
@@ -208,7 +209,7 @@ def _best_installed() -> ModelSpec:
     models = [model for model in chat if model.record.is_own] or chat
     if not models:
         raise ModelNotFoundError("No chat model is installed.", "`localchat search` shows those that fit this machine.")
-    comfortable = [model for model in models if model.size <= comfortable_size(machine)]
+    comfortable = [model for model in models if model.size <= comfortable_size(usable(machine, model.spec.backend))]
     best = max(comfortable, key=lambda m: m.weights.parameters) if comfortable else min(models, key=lambda m: m.size)
     variants = matching_records(parse(best.record.id), (model.record for model in comfortable))
     return min((model for model in comfortable if model.record in variants), key=_preference, default=best).spec

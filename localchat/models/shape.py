@@ -100,7 +100,9 @@ def _config_state(number: _Numbers, hidden: int) -> int:
     if heads := number("linear_num_value_heads"):
         values, key = heads * number("linear_value_head_dim"), number("linear_key_head_dim")
         return values * key + number("linear_conv_kernel_dim") * (values + 2 * number("linear_num_key_heads") * key)
-    return hidden * (number("mamba_expand") * number("mamba_d_state") + number("conv_L_cache", "mamba_d_conv"))
+    inner, state = number("mamba_expand") * hidden, number("mamba_d_state")
+    history = number("mamba_d_conv") * (inner + 2 * number("mamba_n_groups") * state)
+    return inner * state + history + hidden * number("conv_L_cache")
 
 
 def shape_from_gguf(header: Header) -> Shape:

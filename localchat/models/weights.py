@@ -3,7 +3,9 @@
 import importlib.util
 import math
 import mmap
+import re
 import zlib
+from collections import Counter
 from collections.abc import Container, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +21,7 @@ from localchat.errors import ModelError
 from localchat.messages import ModelSpec
 from localchat.models.files import MAX_JSON_BYTES, children, is_inside, opened, read_json, write_atomically
 from localchat.models.gguf_header import CutOffError, FormatError, Header, read_header
+from localchat.models.layout import Layout, part_of
 from localchat.models.names import TORCH_QUANTS, backend_for, quant_in
 from localchat.models.shape import Shape, shape_from_config, shape_from_gguf
 
@@ -31,12 +34,13 @@ _FILE_TYPES = {
     13: "q3_k_l", 14: "q4_k_s", 15: "q4_k_m", 16: "q5_k_s", 17: "q5_k_m", 18: "q6_k", 19: "iq2_xxs", 20: "iq2_xs",
     21: "q2_k_s", 22: "iq3_xs", 23: "iq3_xxs", 24: "iq1_s", 25: "iq4_nl", 26: "iq3_s", 27: "iq3_m", 28: "iq2_s",
     29: "iq2_m", 30: "iq4_xs", 31: "iq1_m", 32: "bf16", 36: "tq1_0", 37: "tq2_0", 38: "mxfp4_moe",
-    40: "q1_0", 41: "q2_0",
+    39: "nvfp4", 40: "q1_0", 41: "q2_0",
 }  # fmt: skip
 # llama.cpp loads other families' heads too, and has no graph for them.
 _MTP_FAMILIES = (
     "qwen35", "qwen35moe", "qwen3next", "bailingmoe3", "cohere2moe", "deepseek2", "glm4moe", "mellum", "nemotron_h_moe",
 )  # fmt: skip
+_DRAFT_FAMILY = re.compile("eagle3|dflash|dspark|assistant", re.IGNORECASE)
 _GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForMultimodalLM")
 
 
@@ -49,6 +53,7 @@ class Weights(Struct, frozen=True):
     parameters: int  # of a quantized folder, the numbers that it stores
     has_template: bool
     files: tuple[str, ...]  # those that hold tensors
+    layout: Layout
     has_mtp_head: bool = False  # one that llama.cpp can run
 
     def spec(self, model_id: str) -> ModelSpec:
@@ -81,12 +86,16 @@ def _examine_gguf(path: Path) -> Weights:
     count = first.values.get("split.count", 0)
     if count not in (0, len(parts)):
         raise ModelError(f"{path} is one of {count} parts.", "Name the parts NAME-00001-of-NNNNN.gguf and so on.")
-    by_type: dict[str, int] = {}
+    by_type, by_part = Counter[str](), Counter[str]()
     for header in headers:
-        by_type |= {name: by_type.get(name, 0) + size for name, size in header.bytes_by_type.items()}
+        by_type.update(header.bytes_by_type)
+        by_part.update(header.bytes_by_part)
     kind = gguf_kind(first, str(path))
     if not by_type:
         raise ModelError(f"{path} holds no weights.", "Choose the model's main .gguf file.")
+    has_mtp_tensors = any(header.has_mtp_tensors for header in headers)
+    if has_mtp_tensors and "layer 0" not in by_part:
+        raise _draft_error(path)
     family, file_type = first.values["general.architecture"], first.values.get("general.file_type")
     stated = _FILE_TYPES.get(file_type) if isinstance(file_type, int) else None
     return Weights(
@@ -98,9 +107,10 @@ def _examine_gguf(path: Path) -> Weights:
         parameters=sum(header.parameters for header in headers),
         has_template="tokenizer.chat_template" in first.lengths,
         files=tuple(map(str, parts)),
+        layout=Layout.of(by_part),
         has_mtp_head=family in _MTP_FAMILIES
         and first.values.get(f"{family}.nextn_predict_layers") == 1
-        and any(header.has_mtp_tensors for header in headers),
+        and has_mtp_tensors,
     )
 
 
@@ -108,7 +118,7 @@ def _gguf_header(path: Path) -> Header:
     """Skipping a vocabulary takes tens of milliseconds, so a header is read once for each version of a file."""
     cache_file = folder("cache") / "headers" / f"{zlib.crc32(bytes(path)):08x}.json"
     with opened(path) as (file, _):
-        stamp = f"{__version__} {file_signature(path)}"
+        stamp = f"{__version__} {Header.__struct_fields__} {file_signature(path)}"
         with suppress(OSError, ValueError):
             if (known := msgspec.json.decode(cache_file.read_bytes(), type=_CachedHeader)).stamp == stamp:
                 return known.header
@@ -123,7 +133,16 @@ def gguf_kind(header: Header, label: str) -> Kind:
     family = header.values.get("general.architecture")
     if not isinstance(family, str) or family == "clip" or header.values.get("general.type", "model") != "model":
         raise ModelError(f"{label} is not a language model.", "Choose the model's main .gguf file.")
+    if _DRAFT_FAMILY.search(family):
+        raise _draft_error(label)
     return "embedding" if "bert" in family or header.values.get(f"{family}.pooling_type") else "chat"
+
+
+def _draft_error(label: object) -> ModelError:
+    return ModelError(
+        f"{label} only drafts tokens for another model, and cannot answer alone.",
+        "Choose the model that it was made for.",
+    )
 
 
 def _examine_folder(path: Path) -> Weights:
@@ -134,7 +153,10 @@ def _examine_folder(path: Path) -> Weights:
     kind = config_kind(config, names, str(path))
     index = read_json(path / INDEX) if INDEX in names and SINGLE not in names else None
     shards = [path / name for name in shard_names(index, names, str(path))]
-    tensors = [tensor for shard in shards for tensor in safetensors_header(shard)[1].values()]
+    tensors = [named for shard in shards for named in safetensors_header(shard)[1].items()]
+    by_part = Counter[str]()
+    for name, tensor in tensors:
+        by_part[part_of(name)] += max(tensor.data_offsets[1] - tensor.data_offsets[0], 0)
     if "tokenizer.json" in names:
         _check_tokenizer(path / "tokenizer.json")
     settings = read_json(path / "tokenizer_config.json") if "tokenizer_config.json" in names else {}
@@ -144,9 +166,10 @@ def _examine_folder(path: Path) -> Weights:
         kind=kind,
         shape=shape_from_config(config),
         size=sum(shard.stat().st_size for shard in shards),
-        parameters=sum(math.prod(tensor.shape) for tensor in tensors),
+        parameters=sum(math.prod(tensor.shape) for _, tensor in tensors),
         has_template=bool(settings.get("chat_template") or names & {"chat_template.jinja", "chat_template.json"}),
         files=tuple(map(str, shards)),
+        layout=Layout.of(by_part),
     )
 
 
@@ -173,6 +196,8 @@ def config_kind(config: Mapping[str, Any], names: Container[str], label: str) ->
         raise ModelError(f"{label} needs code of its own, which localchat never runs.", "Look for a GGUF copy of it.")
     classes = config.get("architectures")
     head = str(classes[0]) if isinstance(classes, list) and classes else ""
+    if _DRAFT_FAMILY.search(head) or "LMEagle" in head:
+        raise _draft_error(label)
     is_encoder = any(word in family for word in ("bert", "mpnet")) and head.endswith(("Model", "ForMaskedLM"))
     if "modules.json" in names or is_encoder:
         return "embedding"

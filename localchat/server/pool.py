@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from localchat.engine.protocol import Embed, Work
+from localchat.engine.protocol import Embed, Shutdown, Work
 from localchat.errors import EngineError, LocalchatError, UsageError
 from localchat.messages import (
     Context,
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # The only loaded model stays this long when memory is short: it may be the cause, and is about to be used again.
 _GRACE_SECONDS = 60.0
+_STOPPED_HINT = "Try again: a new one starts by itself."
 
 log = logging.getLogger("localchat")
 
@@ -73,7 +74,7 @@ class Pool:
         run_once = self._run_remote if model.backend == "remote" else self._run_once
         for last_try in (False, True):
             if self._stopped:
-                raise EngineError(STOPPED)
+                raise EngineError(STOPPED, _STOPPED_HINT)
             replying = False
             try:
                 async with contextlib.aclosing(run_once(model, options, work)) as events:
@@ -131,7 +132,7 @@ class Pool:
         if old and not old.draining:
             changes = _describe_changes(old.options, worker.options)
             why = ", as its files have changed" if is_stale else f" with {changes}"
-            worker.broadcast(Notice(f"Reloading {model.id}{why}."))
+            worker.broadcast(Notice(f"Reloading {model.id}{why}.", detail=not is_stale))
             old.drain()
         self._workers[worker] = asyncio.create_task(self._supervise(worker, old))
         return worker
@@ -165,7 +166,9 @@ class Pool:
                     break
                 other = min(loaded, key=lambda other: (not other.draining, other.requests, -other.idle_seconds))
                 if not other.draining:
-                    worker.broadcast(Notice(f"Unloading {other.model.id} to make room for {worker.model.id}."))
+                    worker.broadcast(
+                        Notice(f"Unloading {other.model.id} to make room for {worker.model.id}.", detail=True)
+                    )
                     other.drain()
                 await _wait_for_exit(other, worker)
             yield
@@ -198,6 +201,8 @@ class Pool:
     async def unload(self, model_id: str) -> bool:
         workers = [worker for worker in self._workers if worker.model.id == model_id]
         for worker in workers:
+            if not worker.requests:
+                worker.send(Shutdown(unhurried=True))
             worker.drain()
         await asyncio.gather(*(worker.exited.wait() for worker in workers))
         return bool(workers)
@@ -206,7 +211,8 @@ class Pool:
         """Fail every request, now and later, and wait while the workers save their caches and exit."""
         self._stopped = True
         for worker in self._workers:
-            worker.fail(EngineError(STOPPED))
+            worker.send(Shutdown(unhurried=True))
+            worker.fail(EngineError(STOPPED, _STOPPED_HINT))
         await asyncio.gather(*self._workers.values(), *(remote.stop() for remote in self._remotes.values()))
 
 

@@ -98,7 +98,7 @@ class Worker:
         """An option that is left open takes what is loaded, but not a small window that an earlier caller left."""
         own, ready = self.options, self.ready
         if own.window and not wanted.window and not self.requests:
-            from localchat.models.memory import USUAL_WINDOW  # slow to import
+            from localchat.models.budget import USUAL_WINDOW  # slow to import
 
             if own.window < (defaults.window or USUAL_WINDOW):
                 return False

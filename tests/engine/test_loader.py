@@ -3,13 +3,15 @@ import pytest
 from localchat.backends import loading
 from localchat.errors import ModelError
 
+_ANOTHER = "Try another variant of it, or another model from `localchat search`."
+
 
 @pytest.mark.parametrize(
     ("error", "cause", "hint"),
     [
         (ModelError("Dr. Who lacks a tensor.", "Copy it again."), "Dr. Who lacks a tensor.", "Copy it again."),
-        (ModelError("Dr. Who lacks a tensor."), "Dr. Who lacks a tensor.", "Try another variant of it."),
-        (RuntimeError("out of memory\nat line 3"), "out of memory.", "Try another variant of it."),
+        (ModelError("Dr. Who lacks a tensor."), "Dr. Who lacks a tensor.", _ANOTHER),
+        (RuntimeError("a kernel failed\nat line 3"), "a kernel failed.", _ANOTHER),
     ],
 )
 def test_a_failed_load_keeps_the_cause_and_the_hint_apart(scripted_engine, monkeypatch, error, cause, hint):

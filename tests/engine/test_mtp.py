@@ -98,7 +98,7 @@ def test_the_model_runs_without_a_head_that_fails(headed, monkeypatch, method):
     )
     engine = Engine(headed.spec)
     assert engine.ask("hello", max_tokens=2).done.engine.draft_model is None
-    assert Notice("headed runs without its MTP head, which failed: no such layer.") in engine.notices
+    assert Notice("headed runs without its MTP head, which failed: no such layer.", detail=True) in engine.notices
 
 
 def test_a_file_that_names_a_head_and_lacks_its_tensors_has_none(headed, tmp_path):

@@ -20,6 +20,7 @@ def machine(monkeypatch):
     def become(gb, threads=8, gpu=None):
         other = hardware.Machine("Linux", "CPU", threads, int(gb * 2**30), int(gb * 2**29), gpu)
         monkeypatch.setattr(hardware, "detect", lambda: other)
+        monkeypatch.setattr("localchat.backends.installed.can_use", lambda *_: True)
         return other
 
     return become

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from localchat import hardware
+from localchat.backends import installed
 from localchat.backends.torch import devices
 from localchat.engine import loader
 from localchat.messages import LoadOptions
@@ -13,6 +14,7 @@ from localchat.models import memory
 from localchat.models.pull import DeclinedError, pull
 from localchat.models.weights import examine
 from tests.fake_weights import folder_files
+from tests.tiny_models import tiny_model
 
 GPU = hardware.Gpu("cuda", "RTX 4060", 8 * 10**9, 8 * 10**9)
 
@@ -26,7 +28,7 @@ def become(monkeypatch):
         monkeypatch.setattr(hardware, "free_memory", lambda: int(free))
         monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: bfloat16)
         monkeypatch.setattr(hardware, "find_gpu", lambda: gpu)
-        monkeypatch.setattr(memory, "_default_device", memory._default_device.__wrapped__)
+        monkeypatch.setattr(installed, "can_use", lambda *_: False)
         monkeypatch.setattr(devices, "probe", lambda: devices.Probe(["cpu"], []))
 
     return machine
@@ -49,13 +51,16 @@ def counted_bytes(needs, model):
         pytest.param(5, False, None, "auto", "bfloat16", id="other programs hold the memory"),
         pytest.param(8, False, None, "auto", "float32", id="weights stored in float32 do not double"),
         pytest.param(100, False, GPU, "cpu", "float32", id="the CPU is asked for beside a GPU"),
+        pytest.param(100, False, GPU, "auto", "float32", id="this build cannot use the GPU"),
     ],
 )
 def test_the_estimate_and_the_load_agree(tiny, become, free_per_parameter, bfloat16, gpu, device, dtype):
     model = tiny("llama", "torch")
     become(free_per_parameter * examine(Path(model.path)).parameters, bfloat16, gpu)
     assert loaded_dtype(model, device) == dtype
-    assert counted_bytes(memory.footprint(model, device=device), model) == getattr(torch, dtype).itemsize
+    fit = memory.fit_installed(model, LoadOptions(device=device, window=4096), hardware.detect())
+    assert fit.needed == memory.footprint(model, dtype=dtype).total(4096)
+    assert counted_bytes(memory.footprint(model, dtype=dtype), model) == getattr(torch, dtype).itemsize
 
 
 def test_an_embedding_model_is_in_float32_on_any_machine(tmp_path, become):
@@ -70,13 +75,13 @@ def test_an_embedding_model_is_in_float32_on_any_machine(tmp_path, become):
     )
 
 
-def test_the_context_window_is_sized_for_the_dtype_that_a_fallback_ends_in(tiny, become, monkeypatch):
+def test_the_context_window_is_sized_for_the_dtype_that_a_fallback_ends_in(tmp_path, become, monkeypatch):
     def overflows_in_16_bits(model, setup, options, window, *_):
         windows[setup.dtype] = window
         raise RuntimeError("NaN")
 
-    model, windows = tiny("llama", "torch"), {}
-    become(memory.footprint(model, dtype="bfloat16").total(4096) / 0.9 + 1, bfloat16=True)
+    model, windows = examine(tiny_model("llama", tmp_path, head_dim=4096)).spec("wide"), {}
+    become(memory.footprint(model, dtype="bfloat16").total(4096) / 0.9 + 9, bfloat16=True)
     monkeypatch.setattr(loader, "_load_and_test", overflows_in_16_bits)
     with pytest.raises(Exception, match="NaN"):
         loader.load(model, LoadOptions(), lambda _: None)
@@ -94,6 +99,7 @@ def test_a_pull_plans_for_the_cpu_when_that_is_the_setting(hub, told, become, mo
     hub.add("acme/chat", folder_files())
     plans = []
     become()
+    monkeypatch.setattr(installed, "can_use", lambda *_: True)
     assert needed(GPU, "auto") < needed(GPU, "cpu") == needed(None, "auto")
 
 

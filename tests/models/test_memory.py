@@ -1,10 +1,14 @@
+from contextlib import closing
+
 import pytest
 
+from localchat.backends import loading
+from localchat.backends.base import BackendSetup, Step
 from localchat.hardware import Gpu
 from localchat.models import catalog
-from localchat.models.memory import check_fit, estimate
+from localchat.models.memory import check_fit, estimate, footprint
 from localchat.models.shape import shape_from_config
-from tests.fake_weights import CONFIG
+from tests.fake_weights import CONFIG, GEMMA4_12B, QWEN35_4B
 
 PLAIN = CONFIG | {"num_hidden_layers": 12, "num_attention_heads": 8, "head_dim": 64}
 LAYER = 2 * 8 * 64 * 2  # bytes of 16-bit keys and values for one token
@@ -12,7 +16,7 @@ LAYER = 2 * 8 * 64 * 2  # bytes of 16-bit keys and values for one token
 
 def growth(config, start, end):
     needs = estimate(shape_from_config(config), "q8_0", 10**9, 10**9)
-    return (needs.total(end) - needs.total(start)) / (end - start)
+    return (needs.cache(end) - needs.cache(start)) / (end - start)
 
 
 @pytest.mark.parametrize(
@@ -36,6 +40,24 @@ def test_sliding_layers_count_until_they_are_full():
     assert growth(PLAIN | {"sliding_window": 512}, 128, 512) == 12 * LAYER
 
 
+@pytest.mark.parametrize(("config", "each", "counted"), [(QWEN35_4B, 53, 481), (GEMMA4_12B, 336, 1409), (PLAIN, 0, 0)])
+def test_checkpoints_are_counted_up_to_their_bound(config, each, counted):
+    needs = estimate(shape_from_config(config), "q4_k_m", 10**9, 10**9)
+    rest = needs.libraries + needs.weights + needs.buffers + needs.cache(8192)
+    assert (round(needs.checkpoint(8192) / 1e6), round((needs.total(8192) - rest) / 1e6)) == (each, counted)
+
+
+@pytest.mark.parametrize("backend", ["torch", "gguf"])
+@pytest.mark.parametrize("family", ["qwen3_5", "granite_hybrid", "gemma"])
+def test_a_checkpoint_is_as_large_as_estimated(tiny, family, backend):
+    model = tiny(family, backend)
+    with closing(loading.open_backend(model, BackendSetup("cpu", "float32"), 512, 1)) as opened:
+        opened.run([Step(0, list(range(3, 103)), 0, 1)])
+        found = len(opened.checkpoint(0))
+    framing = 4000 * (backend == "torch")  # of `torch.save`
+    assert footprint(model, dtype="float32").checkpoint(512) == pytest.approx(found, rel=0.1, abs=framing)
+
+
 def test_with_no_window_given_a_shorter_one_is_accepted(machine):
     small = machine(2)
     needs = estimate(shape_from_config(PLAIN | {"num_hidden_layers": 48}), "q8_0", 10**9, 10**9)
@@ -44,7 +66,7 @@ def test_with_no_window_given_a_shorter_one_is_accepted(machine):
 
 
 def mac(gb):
-    return Gpu("mps", "Apple M2", gb * 2**30 * 2 // 3, gb * 2**29)
+    return Gpu("mps", "Apple M2", gb * 2**30 * 2 // 3, gb * 2**29, shared=True)
 
 
 @pytest.mark.parametrize(
@@ -65,3 +87,10 @@ def test_the_recommendation_follows_the_machine_and_the_install(machine, gb, thr
     best = catalog.recommend(machine(gb, threads, gpu), gguf)[0]
     assert best.entry.name == name and best.download <= 6e9
     assert best.model.rpartition(":")[2].startswith("q" if gguf else "int")
+
+
+def test_a_gpu_that_the_build_cannot_use_earns_no_larger_model(machine, monkeypatch):
+    laptop = machine(8, 4, Gpu("cuda", "RTX 4080", 12 * 10**9, 12 * 10**9))
+    assert catalog.recommend(laptop, True)[0].entry.name == "qwen3.5-9b"
+    monkeypatch.setattr("localchat.backends.installed.can_use", lambda *_: False)
+    assert catalog.recommend(laptop, True)[0].entry.name == "minicpm5-2b"

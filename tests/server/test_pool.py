@@ -10,7 +10,6 @@ from localchat.errors import ModelError
 from localchat.messages import LoadOptions, Message, Notice, Progress, Request, Text
 from localchat.server import memory
 from localchat.server.pool import Pool
-from localchat.server.worker import Worker
 from tests.scripted import scripted_model, set_script
 from tests.server.harness import LONG
 
@@ -52,7 +51,7 @@ def loaded(pool):
 
 async def test_other_options_reload_a_model_after_its_replies(pool, scripted):
     first, second = await replying(pool, scripted), start(pool, scripted, window=512)
-    assert await anext(second) == Notice(f"Reloading {scripted.id} with window = 512.")
+    assert await anext(second) == Notice(f"Reloading {scripted.id} with window = 512.", detail=True)
     await until(second, lambda event: "finish its replies" in event.phase)
     assert [model.pid is not None for model in pool.describe()] == [True, False]
     set_script(scripted.path)
@@ -76,7 +75,9 @@ async def test_models_make_room_for_each_other_but_finish_their_replies(pool, sc
     other = scripted_model(tmp_path / "other")
     monkeypatch.setattr(memory, "has_room", lambda newcomer, loaded: False)
     first, second = await replying(pool, scripted), start(pool, other)
-    await until(second, lambda event: event == Notice(f"Unloading {scripted.id} to make room for {other.id}."))
+    await until(
+        second, lambda event: event == Notice(f"Unloading {scripted.id} to make room for {other.id}.", detail=True)
+    )
     assert await anext(second) == Progress(f"waiting for {scripted.id} to finish its replies")
     set_script(scripted.path)
     assert [events[-1].finish_reason for events in await asyncio.gather(rest(first), rest(second))] == ["stop"] * 2
@@ -118,13 +119,3 @@ async def test_a_failed_load_is_remembered_until_one_works(pool, scripted):
     set_script(scripted.path)
     await rest(start(pool, scripted))
     assert pool.not_ready_reason(scripted) is None
-
-
-def test_room_is_judged_by_free_memory_and_by_what_is_loaded(scripted, monkeypatch):
-    from localchat.models.memory import footprint
-
-    worker, size = Worker(scripted, LoadOptions()), footprint(scripted).total(4096)
-    for free, total, room in [(size, 3 * size, True), (size - 1, 3 * size, False), (size, 2 * size, False)]:
-        monkeypatch.setattr(hardware, "free_memory", lambda free=free: free)
-        monkeypatch.setattr(hardware, "total_memory", lambda total=total: total)
-        assert memory.has_room(worker, [worker]) == room

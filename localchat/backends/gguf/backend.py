@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from localchat.backends.base import Backend, BackendSetup, Logits, Step, split_logits
+from localchat.backends.gguf import ggml
 from localchat.backends.gguf.library import lib, take_errors
 from localchat.backends.gguf.mtp import MtpHead
 from localchat.backends.gguf.own_kernels import own_device
 from localchat.backends.gguf.text import load_weights, metadata, read_text
 from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS
+from localchat.backends.offload import GGUF_EXPERTS, Offload
 from localchat.errors import EngineError, ModelError
 
 _PARTIAL_ONLY = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: the recurrent and sliding-window parts of a state
@@ -37,6 +39,11 @@ class GgufBackend(Backend):
             params.n_gpu_layers, params.devices = 0, ctypes.addressof(_NO_DEVICES)
             if quant not in _USED_AS_STORED:
                 params.load_mode = lib.LLAMA_LOAD_MODE_NONE  # or the mapped file stays resident beside its copy
+        if setup.offload and setup.offload.is_split:
+            self._overrides = _expert_overrides(setup.offload)
+            params.n_gpu_layers = setup.offload.gpu_layers + 1  # it counts the output layer
+            params.tensor_buft_overrides = ctypes.addressof(self._overrides)
+            params.load_mode = lib.LLAMA_LOAD_MODE_NONE  # or Metal would take the CPU's part of the mapped file too
         self._model = model = load_weights(path, params)
         self.text = read_text(model)
         self.window = window
@@ -44,6 +51,8 @@ class GgufBackend(Backend):
         # A sliding window accepts a rewind and then gives wrong logits, so it counts as stateful too.
         stateful = lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
         self.can_rewind = not (stateful or lib.llama_model_n_swa(model))
+        # A step overwrites only cells that had left the sliding window before it, so its own tokens can be removed.
+        self.can_roll_back = not stateful
         self._context = lib.llama_init_from_model(model, self._context_params(threads))
         if not self._context:
             lib.llama_model_free(model)
@@ -101,12 +110,12 @@ class GgufBackend(Backend):
 
     def checkpoint(self, sequence: int) -> bytes:
         size = lib.llama_state_seq_get_size_ext(self._context, sequence, _PARTIAL_ONLY)
-        buffer = (ctypes.c_uint8 * size)()
-        written = lib.llama_state_seq_get_data_ext(self._context, buffer, size, sequence, _PARTIAL_ONLY)
-        return ctypes.string_at(buffer, written)
+        state = bytes(size)  # filled in place, before anything else can see it
+        lib.llama_state_seq_get_data_ext(self._context, _pointer(state), size, sequence, _PARTIAL_ONLY)
+        return state
 
     def restore(self, sequence: int, checkpoint: bytes, length: int) -> None:
-        data = ctypes.cast(ctypes.c_char_p(checkpoint), ctypes.POINTER(ctypes.c_uint8))
+        data = _pointer(checkpoint)
         if not lib.llama_state_seq_set_data_ext(self._context, data, len(checkpoint), sequence, _PARTIAL_ONLY):
             raise EngineError(f"llama.cpp refused a checkpoint: {take_errors()}.")
         self.rewind(sequence, length)
@@ -128,6 +137,21 @@ class GgufBackend(Backend):
             self.mtp_head.close()
         lib.llama_free(self._context)
         lib.llama_model_free(self._model)
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+def _expert_overrides(offload: Offload) -> ctypes.Array[_Override]:
+    """The tensors that stay on the CPU though their layer does not, in a list that ends in an empty entry."""
+    pattern = rf"^blk\.({'|'.join(map(str, offload.cpu_experts))}){GGUF_EXPERTS}"
+    override = _Override(pattern.encode(), ggml.call("backend_cpu_buffer_type", ctypes.c_void_p))
+    return (_Override * 2)(*[override] if offload.cpu_experts else [])
+
+
+def _pointer(data: bytes) -> Any:
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.POINTER(ctypes.c_uint8))
 
 
 def _scales_keys(model: Any) -> bool:

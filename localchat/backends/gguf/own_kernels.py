@@ -1,9 +1,8 @@
 """localchat's own CPU kernels, as a device that llama.cpp can put a model on."""
 
 import ctypes
-import sys
-from typing import Any
 
+from localchat.backends.gguf import ggml
 from localchat.backends.gguf.library import lib
 from localchat.backends.kernels.library import Kernels, UnavailableError
 
@@ -18,22 +17,12 @@ _FUNCTIONS = (
 
 def own_device(kernels: Kernels) -> int:
     """A ggml_backend_dev_t. ggml's interface for devices is private, so any other version of it is refused."""
-    version, overhead = ctypes.CFUNCTYPE(ctypes.c_char_p), ctypes.CFUNCTYPE(ctypes.c_size_t)
-    found = lib.__version__, version(_address("version"))().decode(), overhead(_address("tensor_overhead"))()
-    functions = (ctypes.c_void_p * len(_FUNCTIONS))(*map(_address, _FUNCTIONS))
+    version, overhead = ggml.call("version", ctypes.c_char_p), ggml.call("tensor_overhead", ctypes.c_size_t)
+    found = lib.__version__, version.decode(), overhead
+    functions = (ctypes.c_void_p * len(_FUNCTIONS))(*map(ggml.address, _FUNCTIONS))
     if found != _KNOWN_VERSION or not (device := kernels.ggml_device(functions)):
         raise UnavailableError(
             f"they need the ggml {_KNOWN_VERSION[1]} of llama-cpp-python {_KNOWN_VERSION[0]}, "
             f"and this is another: {found[1]}, of {found[0]}"
         )
     return int(device)
-
-
-def _address(name: str) -> int:
-    libraries: list[Any] = [lib.llama_cpp._lib]
-    if sys.platform == "win32":  # where a library does not show the functions of those that it uses
-        libraries = [ctypes.CDLL(f"{part}.dll", winmode=0) for part in ("ggml", "ggml-base", "ggml-cpu")]
-    for library in libraries:
-        if function := getattr(library, f"ggml_{name}", None):
-            return ctypes.cast(function, ctypes.c_void_p).value or 0
-    raise UnavailableError(f"this build of llama.cpp has no ggml_{name}")

@@ -12,11 +12,12 @@ import torch
 from localchat.backends.base import Backend, BackendSetup, Logits, Step, split_logits
 from localchat.backends.limits import MAX_STEP_LOGITS
 from localchat.backends.torch import batch
-from localchat.backends.torch.cache import get_state, growing_layers, new_cache, set_state
+from localchat.backends.torch.cache import attention_layers, get_state, growing_layers, new_cache, set_state
+from localchat.backends.torch.offload import moved
 from localchat.backends.torch.own_kernels import covers_heads
 from localchat.backends.torch.quantized import kernel_warnings
 from localchat.backends.torch.shift import rope_frequencies, shift_layer
-from localchat.backends.torch.weights import load_model, load_text
+from localchat.backends.torch.weights import load_model, load_split, load_text
 
 
 class TorchBackend(Backend):
@@ -27,7 +28,14 @@ class TorchBackend(Backend):
         self.text = load_text(path)
         self.window = window
         self._device, self._kernels, self._threads = setup.device, setup.kernels, threads
-        self._model: Any = load_model(path, setup.device, getattr(torch, setup.dtype), setup.kernels)
+        dtype, split = getattr(torch, setup.dtype), setup.offload if setup.offload and setup.offload.is_split else None
+        self._input_device, self._cpu_layers = ("cpu", split.cpu_layers) if split else (setup.device, 0)
+        torch.cuda.empty_cache()  # of an earlier try that failed
+        self._model: Any = (
+            load_split(path, setup.device, dtype, split)
+            if split
+            else load_model(path, setup.device, dtype, setup.kernels)
+        )
         self.warnings = kernel_warnings(self._model)
         self.can_batch = batch.prepare(self._model)
         # torch's threads spin after each job, on the cores that our kernels need. Its own attention needs them all.
@@ -37,6 +45,7 @@ class TorchBackend(Backend):
         self._first_positions: dict[int, int] = {}
         cache = new_cache(self._model.config)
         self.can_rewind = len(growing_layers(cache)) == len(cache.layers)
+        self.can_roll_back = len(attention_layers(cache)) == len(cache.layers)
         self._frequencies = rope_frequencies(self._model) if self.can_rewind else None
         self.can_shift = self._frequencies is not None
 
@@ -60,11 +69,11 @@ class TorchBackend(Backend):
         # One row is fetched even when none is wanted, which waits for a GPU and so keeps progress and timings true.
         wanted = [row for step, end in ends for row in range(end - step.logits, end)] or [0]
         output = self._model(
-            input_ids=torch.tensor([tokens], device=self._device),
-            position_ids=torch.tensor([positions], device=self._device),
+            input_ids=torch.tensor([tokens], device=self._input_device),
+            position_ids=torch.tensor([positions], device=self._input_device),
             cache=batch.BatchCache(caches, counts, self._kernels) if self.can_batch else caches[0],
             use_cache=True,
-            logits_to_keep=torch.tensor(wanted, device=self._device) if self.can_batch else len(wanted),
+            logits_to_keep=torch.tensor(wanted, device=self._input_device) if self.can_batch else len(wanted),
         )
         return split_logits(output.logits[0, -len(wanted) :].float().cpu().numpy(), steps)
 
@@ -76,7 +85,7 @@ class TorchBackend(Backend):
     @torch.inference_mode()
     def rewind(self, sequence: int, length: int) -> None:
         if length:
-            for layer in growing_layers(self._caches[sequence]):
+            for layer in attention_layers(self._caches[sequence]):
                 layer.truncate(length)
         elif self._caches.pop(sequence, None) is not None and self._device == "mps":
             torch.mps.empty_cache()  # its allocator keeps a block for every shape that it has seen
@@ -114,7 +123,9 @@ class TorchBackend(Backend):
     @torch.inference_mode()
     def load(self, sequence: int, path: Path) -> bool:
         try:
-            set_state(self._open(sequence), torch.load(path, weights_only=True))
+            states = torch.load(path, map_location="cpu", weights_only=True)  # it may have been split differently
+            placed = [moved(state, "cpu" if n < self._cpu_layers else self._device) for n, state in enumerate(states)]
+            set_state(self._open(sequence), placed)
         except (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError):
             self.rewind(sequence, 0)
             return False

@@ -28,6 +28,13 @@ def probe() -> Probe:
     return Probe(devices, native)
 
 
+def torch_gpu(device: str) -> hardware.Gpu | None:
+    if device != "cuda" or not torch.cuda.device_count():
+        return None
+    free, total = torch.cuda.mem_get_info()
+    return hardware.Gpu(device, torch.cuda.get_device_name(), total, free)
+
+
 def torch_setups(model: ModelSpec, wanted: str, parameters: int) -> list[BackendSetup]:
     found, free = probe(), hardware.free_memory()
     return [

@@ -15,6 +15,7 @@ from localchat.backends.kernels.library import Kernels
 from localchat.backends.torch.kernel_choice import best_kernel
 from localchat.backends.torch.kernels import Kernel
 from localchat.backends.torch.matrix import FORMAT_VERSION, Matrix, rotate
+from localchat.backends.torch.offload import device_of
 from localchat.backends.torch.own_kernels import own_linear
 from localchat.errors import ModelError
 
@@ -77,7 +78,15 @@ def _release_freed_memory() -> None:
 
 
 @torch.no_grad()
-def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype, kernels: Kernels | None) -> Any:
+def load_quantized(
+    path: Path,
+    config: Any,
+    device: str,
+    dtype: torch.dtype,
+    kernels: Kernels | None,
+    devices: dict[str, str] | None = None,
+) -> Any:
+    """With `devices`, the quantized matrices go where that map says."""
     made = config.localchat_quant
     if made["version"] > FORMAT_VERSION:
         raise ModelError(f"{path} was quantized by a newer localchat.", "Upgrade, or quantize the model again.")
@@ -94,12 +103,13 @@ def load_quantized(path: Path, config: Any, device: str, dtype: torch.dtype, ker
             return QuantizedEmbedding(matrix, float(folder.tensor(f"{name}.factor")), blank)
         if kernels:
             return QuantizedLinear(own_linear(kernels, matrix), old, blank, {})
-        run, _, rejected = best_kernel(matrix, device, dtype)
-        return QuantizedLinear(lambda x: run(rotate(x)).view(*x.shape[:-1], -1), old, blank, rejected)
+        where = device_of(name, devices) if devices else device
+        run, _, rejected = best_kernel(matrix, where, dtype)
+        return QuantizedLinear(lambda x: run(rotate(x)).view(*x.shape[:-1], -1), old, blank.to(where), rejected)
 
     names = [name for name, _ in model.named_modules() if f"{made['tied'].get(name, name)}.codes" in folder.files]
     # torch packs a matrix on one core. Our own kernels use them all.
-    with ThreadPoolExecutor(torch.get_num_threads() if device == "cpu" and not kernels else 1) as pool:
+    with ThreadPoolExecutor(torch.get_num_threads() if device == "cpu" and not (kernels or devices) else 1) as pool:
         for name, module in zip(names, list(pool.map(replacement, names)), strict=True):
             model.set_submodule(name, module)
     model.to_empty(device=device)

@@ -11,6 +11,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from localchat.backends.base import ModelText
 from localchat.backends.folder_text import read_text
 from localchat.backends.kernels.library import Kernels
+from localchat.backends.offload import Offload
+from localchat.backends.torch.offload import device_map, dispatch
 from localchat.backends.torch.quantized import load_quantized
 from localchat.errors import ModelError, first_line
 
@@ -25,6 +27,19 @@ def load_model(path: Path, device: str, dtype: torch.dtype, kernels: Kernels | N
     if hasattr(config, "localchat_quant"):
         return load_quantized(path, config, device, dtype, kernels)
     return load_full(path, dtype).to(device)
+
+
+def load_split(path: Path, gpu: str, dtype: torch.dtype, offload: Offload) -> Any:
+    """The same, with only part of it on the `gpu`. It takes its inputs on the CPU."""
+    config = _generator_config(path)
+    with torch.device("meta"):
+        devices = device_map(AutoModelForCausalLM.from_config(config), offload, gpu)
+    if hasattr(config, "localchat_quant"):
+        model = load_quantized(path, config, "cpu", dtype, None, devices)
+    else:
+        model = load_full(path, dtype)
+    dispatch(model, devices)
+    return model
 
 
 def load_full(path: Path, dtype: torch.dtype | str) -> Any:

@@ -9,12 +9,13 @@ from typing import Any
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
 
+from localchat import hardware
 from localchat.errors import LocalchatError
 from localchat.messages import ModelSpec
+from localchat.models.memory import fit_installed
 from localchat.server.api.access import AccessPolicy
 from localchat.server.api.handler import RequestHandler
 from localchat.server.api.server import ApiServer
-from localchat.server.memory import likely_window
 from localchat.wire.adapter import Adapter
 from localchat.wire.anthropic import CountTokens, Messages
 from localchat.wire.errors import ApiError
@@ -85,20 +86,21 @@ class App:
         registry = await server.registry()
         models = {name: await registry.find(name)} if name else await asyncio.to_thread(registry.listing)
         server.windows |= {model.model: model.ready.window for model in server.service.pool.describe() if model.ready}
-        windows = await asyncio.to_thread(lambda: [self._window(model) for model in models.values()])
+        machine = await asyncio.to_thread(hardware.detect)
+        windows = await asyncio.to_thread(lambda: [self._window(model, machine) for model in models.values()])
         common = {"object": "model", "created": self._created, "owned_by": "localchat"}
         entries = [
             {"id": name, **common, "max_model_len": window} for name, window in zip(models, windows, strict=True)
         ]
         return entries[0] if name else {"object": "list", "data": entries}
 
-    def _window(self, model: ModelSpec) -> int | None:
+    def _window(self, model: ModelSpec, machine: hardware.Machine) -> int | None:
         if model.id in self._server.windows:
             return self._server.windows[model.id]
         if model.remote:
             return model.remote.window
         try:
-            return likely_window(model, self._server.settings.window)
+            return fit_installed(model, self._server.settings.load_options(), machine).window
         except LocalchatError:  # its files have just gone
             return None
 
