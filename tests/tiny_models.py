@@ -6,6 +6,7 @@ Their logits depend visibly on the context, so a wrong cache or a misplaced tens
 import json
 from pathlib import Path
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -107,6 +108,28 @@ def tiny_gguf(family, folder, quant="f32", **changes) -> Path:
         _write_gemma(source, target, quant)
     else:
         convert(source, quant, target, lambda progress: None)
+    return target
+
+
+def tiny_moe_gguf(folder, layers) -> Path:
+    """A Llama with four experts in each layer, as Mixtral is stored. The converter offers no mixture of experts."""
+    from localchat.models.convert.checkpoint import read_tensors
+    from localchat.models.convert.families import describe, model_metadata
+    from localchat.models.convert.writer import Tensor, write_gguf
+
+    source, target = tiny_model("llama", folder, num_hidden_layers=layers), Path(folder) / "moe.gguf"
+    family, config = describe(read_json(source / "config.json"))
+    keys = model_metadata(family, config) | {"expert_count": 4, "expert_used_count": 2}
+    metadata = {f"llama.{key}": value for key, value in keys.items()} | text_metadata(source, VOCAB_SIZE)
+    tensors = {}
+    for stored_name, stored in read_tensors(source).items():
+        name, values = family.place(stored_name)[0], stored.rows(0, stored.shape[0])
+        if "ffn_gate" in name:
+            tensors[name.replace("ffn_gate", "ffn_gate_inp")] = Tensor.of(values[:4])
+        if ".mlp." in stored_name:
+            name, values = name.replace(".weight", "_exps.weight"), np.stack([np.roll(values, n) for n in range(4)])
+        tensors[name] = Tensor.of(values)
+    write_gguf(target, "llama", metadata, tensors, "f32", lambda progress: None)
     return target
 
 
