@@ -177,7 +177,7 @@ def _memory_fit(model: "Installed", window: int | None) -> "MemoryFit":
     from localchat.models.memory import fit_installed
 
     options = load_settings().updated(window=window).load_options()
-    return fit_installed(model.spec, structs.replace(options, draft_model=_draft(model)), hardware.detect())
+    return fit_installed(model.spec, structs.replace(options, draft=_draft(model) or "none"), hardware.detect())
 
 
 def _draft(model: "Installed") -> ModelSpec | None:
