@@ -56,6 +56,7 @@ def gpu(request, monkeypatch):
     in_this_thread = SimpleNamespace(map=map)  # the fake is only here
     monkeypatch.setattr(quantized, "ThreadPoolExecutor", lambda _: nullcontext(in_this_thread))
     monkeypatch.setattr("transformers.integrations.moe._DEVICE_STRATEGIES", {}, raising=False)  # they ask the driver
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 9))
     monkeypatch.setattr(kernel_choice, "_faults", {})
     monkeypatch.setattr(kernel_choice, "_winners", {})
     yield FakeCuda

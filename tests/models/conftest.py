@@ -30,7 +30,7 @@ def machine(monkeypatch):
 def inline(monkeypatch):
     """Quantize and check in this process, which has paid for importing torch already."""
 
-    def run_here(function, *arguments, phase, report):
+    def run_here(function, *arguments, phase, report, backend=None):
         return pkgutil.resolve_name(function)(*arguments, report)
 
     for module in ("quantize", "quality"):
