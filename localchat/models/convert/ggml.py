@@ -10,12 +10,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import llama_cpp
 import numpy as np
 from gguf import GGMLQuantizationType
-from llama_cpp._ctypes_extensions import load_shared_library
 from numpy.typing import NDArray
 
+from localchat.backends.gguf.library import lib
 from localchat.errors import ModelError
 from localchat.messages import Progress
 from localchat.models.convert.checkpoint import Floats
@@ -25,7 +24,7 @@ _BUFFER_BYTES = 256 * 2**20  # llama.cpp would otherwise hold a whole embedding 
 
 
 def file_type(quant: str) -> int:
-    return int(getattr(llama_cpp, "LLAMA_FTYPE_ALL_F32" if quant == "f32" else f"LLAMA_FTYPE_MOSTLY_{quant.upper()}"))
+    return int(getattr(lib, "LLAMA_FTYPE_ALL_F32" if quant == "f32" else f"LLAMA_FTYPE_MOSTLY_{quant.upper()}"))
 
 
 def encode_rows(values: Floats, encoding: GGMLQuantizationType, out: NDArray[np.uint8]) -> None:
@@ -36,21 +35,21 @@ def encode_rows(values: Floats, encoding: GGMLQuantizationType, out: NDArray[np.
 
 def requantize(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
     """Make a type that mixes encodings from a full-size GGUF file. This cannot be interrupted, only killed."""
-    source, params = source.absolute(), llama_cpp.llama_model_quantize_default_params()
+    source, params = source.absolute(), lib.llama_model_quantize_default_params()
     params.ftype, params.nthread, params.max_buf_size = file_type(quant), work_threads(), _BUFFER_BYTES
     log: list[str] = []
-    listener = llama_cpp.llama_log_callback(lambda _level, text, _data: log.append(text.decode(errors="replace")))
-    llama_cpp.llama_log_set(listener, None)
+    listener = lib.llama_log_callback(lambda _level, text, _data: log.append(text.decode(errors="replace")))
+    lib.llama_log_set(listener, None)
     try:
         # By its name alone: on Windows, llama.cpp cannot write to a path with accents.
         with chdir(target.parent), ThreadPoolExecutor(1) as pool:
-            job = pool.submit(llama_cpp.llama_model_quantize, os.fsencode(source), os.fsencode(target.name), params)
+            job = pool.submit(lib.llama_model_quantize, os.fsencode(source), os.fsencode(target.name), params)
             running, size = True, source.stat().st_size
             while running:
                 running = bool(wait([job], timeout=0.2).not_done)
                 report(Progress(f"quantizing to {quant}", min(_bytes_done(log), size), size, "bytes"))
     finally:
-        llama_cpp.llama_log_set(llama_cpp.llama_log_callback(), None)
+        lib.llama_log_set(lib.llama_log_callback(), None)
     if job.result():
         raise ModelError(
             f"llama.cpp could not make {quant}: {''.join(log[-1:]).strip()}.", "Check that the disk has free space."
@@ -64,7 +63,7 @@ def _bytes_done(log: list[str]) -> int:
 
 @cache
 def _quantize_chunk() -> Any:
-    function = load_shared_library("ggml-base", Path(llama_cpp.__file__).parent / "lib").ggml_quantize_chunk
+    function = lib._ctypes_extensions.load_shared_library("ggml-base", Path(lib.__file__).parent / "lib").ggml_quantize_chunk
     pointer, count = ctypes.c_void_p, ctypes.c_int64
     function.argtypes = [ctypes.c_int, pointer, pointer, count, count, count, pointer]
     function.restype = ctypes.c_size_t
