@@ -21,9 +21,7 @@ class Card(NamedTuple):
 
 
 def find_cards() -> list[Card]:
-    if sys.platform == "win32":
-        return list(_registry_cards())
-    return [card for device in sorted(_CARDS.glob("card*/device")) if (card := _sysfs_card(device))]
+    return [*_registry_cards(), *filter(None, map(_sysfs_card, sorted(_CARDS.glob("card*/device"))))]
 
 
 def _sysfs_card(device: Path) -> Card | None:
@@ -44,7 +42,8 @@ def _sysfs_card(device: Path) -> Card | None:
 
 
 def _registry_cards() -> Iterator[Card]:
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        return
     import winreg
 
     for number in range(_MOST_ADAPTERS):  # their numbers may have gaps

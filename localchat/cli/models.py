@@ -83,8 +83,8 @@ def show(model: str, window: int | None, as_json: bool) -> None:
 def search(text: tuple[str, ...], as_json: bool) -> None:
     """Find models in the catalog and on Hugging Face. With no TEXT, show the catalog."""
     from localchat.models import catalog, offers
+    from localchat.models.matching import matching_records
     from localchat.models.names import parse
-    from localchat.models.resolve import matching_records
     from localchat.models.store import installed
 
     words = " ".join(text).casefold().split()

@@ -43,11 +43,11 @@ class GrowingLayer(DynamicLayer):  # type: ignore[misc]
 class SlidingLayer(DynamicSlidingWindowLayer):  # type: ignore[misc]
     """Can remove tokens of its last step. The stock layer still has the keys and values for that, under its views."""
 
-    __slots__ = ("_last",)  # which keeps it out of `vars`, and so out of a saved state
+    _last: tuple[Any, Any]
     cumulative_length: int
 
     def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any) -> tuple[Any, Any]:
-        self._last: tuple[Any, Any] = super().update(key_states, value_states)
+        self._last = super().update(key_states, value_states)
         return self._last
 
     def truncate(self, length: int) -> None:
@@ -88,7 +88,7 @@ def get_state(cache: Any, whole: bool) -> list[dict[str, Any]]:
     states: list[dict[str, Any]] = []
     for layer in cache.layers:
         if not isinstance(layer, GrowingLayer):
-            states.append({name: _compact(value) for name, value in vars(layer).items()})
+            states.append({name: _compact(value) for name, value in vars(layer).items() if name != "_last"})
         elif whole and layer.is_initialized:
             states.append({"keys": _compact(layer.keys), "values": _compact(layer.values)})
         else:

@@ -14,6 +14,7 @@ import numpy as np
 from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
+from localchat.backends.gguf.ggml import address
 from localchat.backends.gguf.library import lib
 from localchat.errors import ModelError
 from localchat.messages import Progress
@@ -63,8 +64,6 @@ def _bytes_done(log: list[str]) -> int:
 
 @cache
 def _quantize_chunk() -> Any:
-    function = lib._ctypes_extensions.load_shared_library("ggml-base", Path(lib.__file__).parent / "lib").ggml_quantize_chunk
     pointer, count = ctypes.c_void_p, ctypes.c_int64
-    function.argtypes = [ctypes.c_int, pointer, pointer, count, count, count, pointer]
-    function.restype = ctypes.c_size_t
-    return function
+    signature = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_int, pointer, pointer, count, count, count, pointer)
+    return signature(address("quantize_chunk"))
