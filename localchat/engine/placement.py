@@ -76,10 +76,11 @@ def _offloads_to_try(needs: Footprint, fit: MemoryFit) -> list[Offload | None]:
 
 
 def _gpu_in_use(planned: Gpu | None, reported: Gpu | None) -> Gpu | None:
-    """The plan's figures, unless the backend has another amount of memory, as with two GPUs or an Intel Arc."""
-    if planned and reported and abs(reported.total_memory - planned.total_memory) > planned.total_memory / 10:
-        return reported
-    return planned or reported
+    """The plan's figures, unless the backend knows better: it has two GPUs, or the system tells little of this one."""
+    if not planned or not reported:
+        return planned or reported
+    differs = abs(reported.total_memory - planned.total_memory) > planned.total_memory / 10
+    return reported if differs or planned.device == "gpu" else planned
 
 
 def _window_notice(model: ModelSpec, needs: Footprint, fit: MemoryFit, wanted: int | None) -> Notice | None:

@@ -9,6 +9,7 @@ from localchat import hardware
 from localchat.backends import installed, loading
 from localchat.backends.base import BackendSetup
 from localchat.backends.offload import Offload
+from localchat.cli import service
 from localchat.engine import loader
 from localchat.errors import ModelError
 from localchat.hardware import Gpu, Machine
@@ -22,6 +23,7 @@ from localchat.models.plan import make_plan
 from localchat.models.shape import shape_from_config
 from localchat.models.weights import Weights
 from localchat.server.memory import has_room
+from localchat.server.rpc import LoadedModel
 from tests.engines import Engine
 from tests.fake_weights import CONFIG, QWEN35_9B
 
@@ -137,6 +139,12 @@ def test_a_model_a_little_too_large_keeps_most_layers_on_the_gpu(load, device):
     assert "about 5.4 GB of it on the GPU" in planned(QWEN, nvidia(6)).describe()
 
 
+def test_ps_says_what_went_where(load):
+    loaded = LoadedModel("M", "ready", 1, load(QWEN, nvidia(6)).ready, 0, 0, 0)
+    assert "cuda (29 of 32 layers on the GPU, and 3 on the CPU)" in service._row(loaded)
+    assert service._as_json(loaded).items() >= {"device": "cuda", "gpu_layers": 29, "cpu_expert_layers": 0}.items()
+
+
 def test_a_model_that_fits_is_loaded_whole_and_without_a_word(load):
     loaded = load(QWEN, nvidia(8))
     assert (loaded.setup.offload, loaded.shown) == (Offload(32, 32), [])
@@ -164,7 +172,9 @@ def test_shared_memory_is_counted_once(load):
     assert not load(weights(QWEN35_9B, 134 * MB, quant="int4"), mac(8, 7)).setup.offload.is_split
 
 
-def test_a_backend_that_has_other_gpus_is_believed(load):
+def test_a_backend_that_knows_its_gpus_better_is_believed(load):
+    radeon = laptop(32, 25, Gpu("gpu", "Radeon", 8 * GB, 8 * GB))  # Windows does not say how much is free
+    assert load(QWEN, radeon, reported=Gpu("gpu", "Radeon", 8 * GB, 6 * GB)).setup.offload == Offload(32, 29)
     assert not load(QWEN, nvidia(6), reported=Gpu("cuda", "RTX and RTX", 12 * GB, 12 * GB)).setup.offload.is_split
 
 
