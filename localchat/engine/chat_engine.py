@@ -73,7 +73,7 @@ class ChatEngine:
             emit(event)
 
         generation = Generation(request, prompt, backend.text.tokenizer, sampler, drafter, record)
-        req = EngineRequest(req_id, request, prompt, generation, emit, arrived, drafter, answer)
+        req = EngineRequest(req_id, request, prompt, generation, emit, arrived, answer)
         if request.chat and request.chat.disk_cache_bytes and request.origin != "api":
             DiskCache.expect(request.chat)
         if request.prefill_only and hardware.on_battery():

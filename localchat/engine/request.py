@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from localchat.engine.drafting.drafter import Drafter
 from localchat.engine.generation import Generation
 from localchat.engine.slot import Slot
 from localchat.errors import ContextLengthError
@@ -28,7 +27,6 @@ class EngineRequest:
     generation: Generation
     emit: Callable[[Event], None]
     arrived: float
-    drafter: Drafter | None
     answer: list[str]  # the reply's text so far, without its reasoning
     setup: Callable[[], None] | None = None  # slow work that must be done before it can run
     cancelled: threading.Event = field(default_factory=threading.Event)

@@ -88,7 +88,8 @@ class Scheduler:
             return
         lower = [part for part in batch if part.req.priority > batch[0].req.priority]
         self._deficit = max(self._deficit + 2 * _size(lower) - _size(batch), 0)
-        checkpoint = self._checkpoint_for_drafts(batch[0])
+        needs_checkpoint = batch[0].draft_tokens and self._backend.drafts_need_checkpoint
+        checkpoint = self._backend.checkpoint(batch[0].slot.sequence) if needs_checkpoint else None
         for part, logits in zip(batch, self._backend.run([part.step for part in batch]), strict=True):
             part.slot.tokens.extend(part.step.tokens)
             if part.step.logits:
@@ -96,13 +97,6 @@ class Scheduler:
             else:
                 self._after_prefill(part.req, part.slot)
         flush()
-
-    def _checkpoint_for_drafts(self, part: _Scheduled) -> bytes | None:
-        if not (part.draft_tokens and part.req.drafter and self._backend.drafts_need_checkpoint):
-            return None
-        checkpoint = self._backend.checkpoint(part.slot.sequence)
-        part.req.drafter.checkpoint_bytes = len(checkpoint)
-        return checkpoint
 
     def _enqueue(self, req: EngineRequest) -> None:
         if req.generation.finish_reason:

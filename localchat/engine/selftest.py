@@ -87,7 +87,7 @@ def _checkpoint_cost(backend: Backend, step_seconds: float) -> CheckpointCost:
         for work in (lambda: backend.checkpoint(0), lambda: backend.restore(0, checkpoint, 1))
     )
     backend.rewind(0, 0)
-    return CheckpointCost(len(checkpoint), taking, restoring)
+    return CheckpointCost(taking, restoring)
 
 
 def step_costs(seconds: list[float], in_tiles: bool = True) -> list[float]:

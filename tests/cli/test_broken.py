@@ -7,31 +7,32 @@ import pytest
 
 from localchat.errors import ModelError
 from localchat.models.broken import recording_self_test, why_broken
-from localchat.models.records import Record, record_folder, write_record
+from localchat.models.records import Record, write_record
 from tests.conftest import run
 from tests.scripted import set_script
 
 
-def statuses():
-    return {model["id"]: (model["status"], model["reason"]) for model in json.loads(run("list", "--json").stdout)}
+def status_of(name):
+    [model] = [model for model in json.loads(run("list", "--json").stdout) if model["id"] == name]
+    return model["status"], model["reason"]
 
 
 def test_it_is_listed_as_broken_with_the_reason_until_it_passes(scripted):
     name = "acme/scripted:full"
-    write_record(record_folder(name), Record(name, scripted.path, "downloaded"))
+    write_record(Record(name, scripted.path, "downloaded"))
     set_script(scripted.path, fault="load")
-    assert statuses() == {name: ("installed", None)}
+    assert status_of(name) == ("installed", None)
 
     failed = run("ask", "-m", name, "hi")
     assert failed.returncode == 1 and "`localchat search`" in failed.stderr
-    status, reason = statuses()[name]
+    status, reason = status_of(name)
     assert status == "broken" and "this model cannot load" in reason
     for shown in run("list").stdout, run("show", name).stdout:
         assert f"broken: {reason}" in shown and f"`localchat pull {name}`" in shown
 
     set_script(scripted.path)
     assert run("ask", "-m", name, "say:well").stdout == "well\n"
-    assert statuses() == {name: ("installed", None)}
+    assert status_of(name) == ("installed", None)
 
 
 def fail(model, error, decisive=True):

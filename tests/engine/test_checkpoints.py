@@ -79,18 +79,17 @@ def test_the_memory_that_they_take(size, memory):
     assert checkpoint_memory(size) == memory
 
 
-def drafted(checkpoint, size=0, token_cost=0.05):
+def drafted(checkpoint, token_cost=0.05):
     drafter = Drafter([NgramLookup(range(100))], [1 + n * token_cost for n in range(32)], checkpoint)
     for token in range(3):
         drafter.add(token)
-    drafter.checkpoint_bytes = size
     return len(drafter.draft(None, 31))
 
 
 def test_taking_restoring_and_running_again_all_count_against_drafting():
-    assert drafted(None, token_cost=0.22) > drafted(CheckpointCost(100, 0, 0), token_cost=0.22) == 0
-    assert drafted(CheckpointCost(100, 8, 0)) == drafted(CheckpointCost(100, 0, 16)) == 0
-    assert drafted(CheckpointCost(100, 0.5, 0.5)) > drafted(CheckpointCost(100, 0.5, 0.5), size=1600) == 0
+    assert drafted(None, token_cost=0.22) > drafted(CheckpointCost(0, 0), token_cost=0.22) == 0
+    assert drafted(CheckpointCost(0.05, 0.05)) > 0
+    assert drafted(CheckpointCost(8, 0)) == drafted(CheckpointCost(0, 16)) == 0
 
 
 @pytest.mark.parametrize("backend_name", ["torch", "gguf"])

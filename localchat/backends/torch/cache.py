@@ -47,8 +47,8 @@ class SlidingLayer(DynamicSlidingWindowLayer):  # type: ignore[misc]
     cumulative_length: int
 
     def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any) -> tuple[Any, Any]:
-        self._last = super().update(key_states, value_states)
-        return self._last
+        keys, values = self._last = super().update(key_states, value_states)
+        return keys, values
 
     def truncate(self, length: int) -> None:
         if (removed := self.cumulative_length - length) > 0:

@@ -21,9 +21,8 @@ class DraftEstimate(NamedTuple):
 
 
 class CheckpointCost(NamedTuple):
-    """Of a checkpoint of `size` bytes, in plain steps."""
+    """In plain steps."""
 
-    size: int
     taking: float
     restoring: float
 
@@ -47,7 +46,6 @@ class Drafter:
     ) -> None:
         """costs[n] is that of a step with n draft tokens, in plain steps. Some models need a `checkpoint` before it."""
         self._sources, self._costs, self._checkpoint = sources, costs, checkpoint
-        self.checkpoint_bytes = 0  # of this reply's last one. Those that hold a sliding window grow with the length
 
     def add(self, token: int) -> None:
         for source in self._sources:
@@ -88,9 +86,8 @@ class Drafter:
         verifying = self._costs[count] - self._costs[count - 1]
         if not (checkpoint := self._checkpoint):
             return all_accepted * acceptance, verifying
-        growth = max(self.checkpoint_bytes / checkpoint.size, 1)
-        undoing = all_accepted * (1 - acceptance) * (growth * checkpoint.restoring + self._costs[count])
-        return all_accepted, verifying + undoing + growth * checkpoint.taking * (count == 1)
+        undoing = all_accepted * (1 - acceptance) * (checkpoint.restoring + self._costs[count])
+        return all_accepted, verifying + undoing + checkpoint.taking * (count == 1)
 
     def _draft_until_unprofitable(
         self, drafts: Iterator[DraftToken], estimate: DraftEstimate, rate: float, limit: int
