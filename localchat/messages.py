@@ -179,6 +179,7 @@ class Notice(Struct, frozen=True, tag=True):
     text: str
     once: bool = False  # it comes with every call to this model, and need be shown only the first time
     detail: bool = False  # there is nothing to do about it, so `ask` shows it only under -v
+    for_api: bool = False  # it is about the request, so an API client gets it too, in a header. In ASCII
 
 
 class Ready(Struct, frozen=True, tag=True):

@@ -34,6 +34,11 @@ class FolderTokenizer(Tokenizer):
         self.size = max(inner.get_vocab_size(), max(self._added, default=0) + 1)
         self.controls = {a.content: token for token, a in inner.get_added_tokens_decoder().items() if a.special}
         self.bos, self.eos = _spelling(config.get("bos_token")), _spelling(config.get("eos_token"))
+        if {"<|return|>", "<|call|>", "<|end|>"} <= self.controls.keys():
+            # gpt-oss ends a reply with the first two, whatever its config lists. The third ends only its reasoning.
+            end_tokens = (end_tokens | {self.controls["<|return|>"], self.controls["<|call|>"]}) - {
+                self.controls["<|end|>"]
+            }
         self.end_tokens = frozenset(end_tokens | {inner.token_to_id(self.eos)} - {None})
         self.adds_bos = bool(self.bos) and inner.encode("a").ids[:1] == [inner.token_to_id(self.bos)]
 

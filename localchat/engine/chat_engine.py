@@ -22,7 +22,7 @@ from localchat.engine.rerender import Rerenderer
 from localchat.engine.sampler import FALLBACK, Sampler
 from localchat.engine.scheduler import Scheduler
 from localchat.errors import UsageError
-from localchat.messages import Event, LoadOptions, ModelSpec, Request, Text, Tokens
+from localchat.messages import Event, LoadOptions, ModelSpec, Notice, Request, Text, Tokens
 from localchat.prompt.builder import Prompt, PromptBuilder
 
 if TYPE_CHECKING:
@@ -65,6 +65,8 @@ class ChatEngine:
         drafter = self._drafter(prompt) if self._speculates else None
         if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):
             raise UsageError(f"tool_choice asks for {request.tool_name or 'a tool'}, which is not in tools.", "Add it.")
+        if prompt.warning:
+            emit(Notice(prompt.warning, once=True, for_api=True))
         answer: list[str] = []
 
         def record(event: Event) -> None:
@@ -96,7 +98,7 @@ class ChatEngine:
         with self._compiler_lock:
             if self._compiler is None:
                 self._compiler = GrammarCompiler(self._loaded.backend.text.tokenizer, self._loaded.backend.vocab_size)
-        req.generation.grammar = self._compiler.compile(req.request, req.prompt.reply_format.syntax, req.cancelled)
+        req.generation.grammar = self._compiler.compile(req.request, req.prompt.reply_format, req.cancelled)
 
     def run(self, flush: Callable[[], None]) -> None:
         """Until Shutdown. `flush` sends the events of one step."""

@@ -38,7 +38,7 @@ class Generation:
         self._request, self._tokenizer, self._emit = request, tokenizer, emit
         self._sampler, self._drafter = sampler, drafter
         self._parser = ReplyParser(tokenizer, prompt.reply_format)
-        self._end_of_thought = f"\n{prompt.reply_format.thinking.closer}\n\n" if prompt.reply_format.thinking else ""
+        self._syntax = prompt.reply_format.syntax
         self._window = prompt.context.window
         room = min(request.max_tokens or self._window, self._window - len(prompt.tokens))
         self._think_budget = request.think_budget or room // 2
@@ -63,16 +63,18 @@ class Generation:
         """Add the next token, and after it any that a spent thinking budget forces."""
         grammar = None if self._parser.thinking else self.grammar
         token = self._sampler.sample(logits, self.tokens, grammar.allowed() if grammar else None)
-        if token in self._tokenizer.end_tokens:
+        if token not in self._tokenizer.end_tokens:
+            if grammar:
+                grammar.accept(token)
+            self._add(token, logits)
+            if self._parser.thinking and self.reasoning_tokens >= self._think_budget:
+                self._close_thought()
+        elif self._parser.thinking and self.grammar:  # what the grammar enforces is still to come
+            self._close_thought()
+        else:
             self.generated += 1
             self.finish("stop")
             return
-        if grammar:
-            grammar.accept(token)
-        self._add(token, logits)
-        if self._parser.thinking and self.reasoning_tokens >= self._think_budget:
-            for token in self._tokenizer.encode_prompt(self._end_of_thought)[: self.room]:
-                self._add(token, None)
         if self.stop is not None or (self._parser.calls and not self._request.parallel_tool_calls):
             self.finish("stop")
         elif self.looped or self.generated == self._request.max_tokens:
@@ -82,6 +84,12 @@ class Generation:
         for part in self._parser.finish():
             self._emit(part)
         self.finish_reason = "tool_calls" if self._parser.calls and reason == "stop" else reason
+
+    def _close_thought(self) -> None:
+        assert self._syntax
+        ending = self._syntax.thought_closer + ("" if self.grammar else self._syntax.bridge)  # a grammar has its own
+        for token in self._tokenizer.encode_prompt(ending)[: self.room]:
+            self._add(token, None)
 
     def _add(self, token: int, logits: Logits | None) -> None:
         self.tokens.append(token)

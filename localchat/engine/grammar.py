@@ -18,8 +18,11 @@ from localchat.engine.schema_limits import MAX_BYTES, MAX_OPTIONAL_PROPERTIES, S
 from localchat.engine.schema_trial import trial_failure
 from localchat.errors import UsageError
 from localchat.messages import Request, Tool
+from localchat.prompt.markers import NAME
+from localchat.prompt.reply import ReplyFormat
+from localchat.prompt.reply_syntax import ReplySyntax
 from localchat.prompt.tokenizer import Tokenizer
-from localchat.prompt.tool_syntax import Syntax
+from localchat.prompt.tool_syntax import CallSyntax
 
 # Free whitespace would let a small model emit it for ever.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
@@ -69,15 +72,15 @@ class GrammarCompiler:
         self._turns: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_MAX_COMPILING))
         self._passed_trial: deque[bytes] = deque(maxlen=256)
 
-    def compile(self, request: Request, syntax: Syntax | None, cancelled: threading.Event) -> Grammar:
+    def compile(self, request: Request, reply: ReplyFormat, cancelled: threading.Event) -> Grammar:
         """It can take seconds, and needs the stack of a `background` thread."""
-        tools = [tool for tool in request.tools if syntax and request.tool_name in (None, tool.name)]
+        tools = [tool for tool in request.tools if reply.calls and request.tool_name in (None, tool.name)]
         schemas = {f"arguments{number}": _arguments_schema(tool) for number, tool in enumerate(tools)}
         if request.tool_choice != "required":
             schemas["answer"] = request.schema or {"type": "object"}
         if len(encoded := msgspec.json.encode(schemas)) > MAX_BYTES:
             raise schema_error(f"it is larger than {MAX_BYTES >> 20} MiB", "Shorten it, or send fewer tools.")
-        digest, rules = blake2b(encoded).digest(), self._outer_rules(request, tools, syntax)
+        digest, rules = blake2b(encoded).digest(), self._outer_rules(request, tools, reply)
         with self._lock:
             shared = self._compilations.setdefault((request.origin, digest, rules), _Compilation())
             turn = self._turns[request.origin]
@@ -110,18 +113,34 @@ class GrammarCompiler:
         _check(matcher)
         return matcher
 
-    def _outer_rules(self, request: Request, tools: list[Tool], syntax: Syntax | None) -> str:
-        """All but the schemas' own."""
-        rules = []
-        choices = ["answer"] if request.tool_choice != "required" else []
-        if syntax:
-            several = request.parallel_tool_calls and syntax.parallel and not request.tool_name
-            choices.append('call ("\\n"? call)*' if several else "call")
-            rules.append(f"call: {' | '.join(f'call{number}' for number in range(len(tools)))}")
-            for number, tool in enumerate(tools):
-                before = self._literal(syntax.before_arguments.replace("NAME", tool.name))
-                rules.append(f"call{number}: {before} arguments{number} {self._literal(syntax.after_arguments)}")
+    def _outer_rules(self, request: Request, tools: list[Tool], reply: ReplyFormat) -> str:
+        """All but the schemas' own. Where the prompt has opened the reasoning, they start after its closer."""
+        choices, rules = [], []
+        if request.tool_choice != "required":
+            syntax = reply.syntax or ReplySyntax()
+            choices.append(f"{self._opening(syntax.bridge if reply.starts_thinking else syntax.answer_opener)} answer")
+        if tools:
+            call = reply.calls[0]
+            opener = call.opener_after_thought if reply.starts_thinking else call.opener
+            several = request.parallel_tool_calls and not request.tool_name and call.separator is not None
+            choices.append(f"first {'later*' if several else ''} {self._literal(call.end)}")
+            rules.append(f"first: {self._calls(tools, opener, call)}")
+            if several:
+                rules.append(f"later: {self._calls(tools, call.separator or '', call)}")
         return "\n".join([f"start: {' | '.join(choices)}", *rules])
+
+    def _calls(self, tools: list[Tool], opener: str, call: CallSyntax) -> str:
+        choices = []
+        for number, tool in enumerate(tools):
+            before = self._opening((opener + call.head).replace(NAME, tool.name))
+            after = self._literal((call.foot + call.closer).replace(NAME, tool.name))
+            choices.append(f"{before} arguments{number} {after}")
+        return " | ".join(choices)
+
+    def _opening(self, text: str) -> str:
+        """Its first whitespace is optional, as the token before may have had it."""
+        space = text.removesuffix(text.lstrip())
+        return (f"{json.dumps(space)}? " if space else "") + self._literal(text.lstrip())
 
     def _literal(self, text: str) -> str:
         parts = self._tokenizer.split_controls(text)

@@ -15,12 +15,17 @@ from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
 from localchat.prompt.plain import cut_plain
 from localchat.prompt.prefix import common_prefix
-from localchat.prompt.reply import ReplyFormat, reasoning_tags_of
+from localchat.prompt.reply import ReplyFormat
+from localchat.prompt.reply_syntax import ReplySyntax, derive_reply_syntax
 from localchat.prompt.template import ChatTemplate
 from localchat.prompt.tokenizer import Tokenizer
 from localchat.prompt.tools import ToolFormat
 
 _PLACEHOLDER = "\ufdd1"  # a noncharacter, standing for text that is not typed yet
+_UNKNOWN_CALLS = (
+    "This model's chat template shows no tool calls that localchat can parse, so the model is asked for a generic "
+    "form, which it may not follow. Set tool_choice to required to enforce a call, or use a model trained for tools."
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Prompt:
     reply_start: int = 0  # before the template's opening of the reply
     message_hashes: tuple[bytes, ...] = ()  # chained: each covers the request up to one message, cut or not
     first_message_hash: bytes = b""  # of the first question alone
+    warning: str = ""  # for whoever sent the request
 
 
 class PromptBuilder:
@@ -41,8 +47,8 @@ class PromptBuilder:
         self._tokenizer, self._window, self._can_shift = tokenizer, window, can_shift
         self._count = TokenCounter(lambda text: len(tokenizer.encode_text(text)), window)
         self._template = ChatTemplate(template, tokenizer) if template else None
-        self._tools = ToolFormat(self._template) if self._template else None
-        self._thinking = reasoning_tags_of(template or "")
+        # Each is derived when it is first needed, once with thinking on and once with it off.
+        self._reply_syntax, self._tool_format = cache(self._derive_reply_syntax), cache(self._derive_tool_format)
 
     def build(self, request: Request, generated: int = 0) -> Prompt:
         """`generated` counts the tokens of a reply that has reached the end of the context window."""
@@ -78,7 +84,9 @@ class PromptBuilder:
             tokens = tokens[: history_end if unknown else diverges_at([*fitted[:-1], _placeholder(fitted[-1].content)])]
         first_hash = next((_digest(b"", message) for message in messages if message.role != "system"), b"")
         reply_format = self._reply_format(request, text)
-        return Prompt(tokens, context, reply_format, system_end, history_end, reply_start, hashes, first_hash)
+        calls_freely = request.tools and request.tool_choice == "auto"
+        warning = _UNKNOWN_CALLS if calls_freely and not self._tool_format(request.think).knows_syntax else ""
+        return Prompt(tokens, context, reply_format, system_end, history_end, reply_start, hashes, first_hash, warning)
 
     def whole(self, request: Request) -> list[int]:
         """The prompt's tokens with nothing cut."""
@@ -89,35 +97,44 @@ class PromptBuilder:
         messages = [Message("system", system), *others] if system else others
         return self._tokenizer.encode_prompt(self._renderer(request)(messages, True))
 
-    def _renderer(self, request: Request) -> Callable[[Sequence[Message], bool], str]:
-        template, tool_format = self._template, self._tools
-        if template is None or tool_format is None:
+    def _chat_template(self) -> ChatTemplate:
+        if self._template is None:
             raise ModelError(
                 "This model has no chat template, so it can only continue text, through /v1/completions.",
                 "Choose its chat or instruct version.",
             )
+        return self._template
+
+    def _derive_reply_syntax(self, think: bool) -> ReplySyntax:
+        return derive_reply_syntax(self._chat_template(), think)
+
+    def _derive_tool_format(self, think: bool) -> ToolFormat:
+        return ToolFormat(self._chat_template(), self._reply_syntax(think), think)
+
+    def _renderer(self, request: Request) -> Callable[[Sequence[Message], bool], str]:
+        template, syntax = self._chat_template(), self._reply_syntax(request.think)
         now = datetime.fromtimestamp(request.chat.started) if request.chat else datetime.now()
         tools = request.tools if request.tool_choice != "none" else ()
+        uses_tools = tools or any(message.tool_calls or message.role == "tool" for message in request.messages)
         # A grammar allows no reasoning unless the prompt has opened it.
-        opens = request.think and (request.schema is not None or request.tool_choice == "required")
-        opens = opens and self._thinking.closer in template.source
+        opens = request.think and syntax.reasons and (request.schema is not None or request.tool_choice == "required")
 
         def render(messages: Sequence[Message], generation_prompt: bool) -> str:
-            text = template.render(*tool_format.prepare(messages, tools), request.think, now, generation_prompt)
-            return (
-                f"{text}{self._thinking.opener}\n"
-                if opens and generation_prompt and not self._ends_in_think_tag(text)
-                else text
-            )
+            if uses_tools:
+                text = self._tool_format(request.think).render(messages, tools, now, generation_prompt)
+            else:
+                text = template.render(messages, (), request.think, now, generation_prompt)
+            if opens and generation_prompt and not syntax.opens_thought(text):
+                return text + syntax.thought_opener
+            return text
 
         return render
 
-    def _ends_in_think_tag(self, text: str) -> bool:
-        return text.rstrip().endswith(self._thinking.opener)
-
     def _reply_format(self, request: Request, text: str) -> ReplyFormat:
-        syntax = self._tools.syntax if self._tools and request.tools and request.tool_choice != "none" else None
-        return ReplyFormat(request.stop, self._thinking, self._ends_in_think_tag(text), syntax, request.tools)
+        syntax = self._reply_syntax(request.think)
+        calls = self._tool_format(request.think).syntaxes if request.tools and request.tool_choice != "none" else []
+        starts_thinking = syntax.opens_thought(text)
+        return ReplyFormat(request.stop, syntax, starts_thinking, calls, request.tools, request.parallel_tool_calls)
 
     def _plain(self, request: Request) -> Prompt:
         prompt, context = cut_plain(request, self._window, self._count)

@@ -1,40 +1,35 @@
-"""From a reply's tokens to events: reasoning, the answer, tool calls and stop strings."""
+"""From a reply's tokens to events: reasoning, the answer, tool calls and stop strings.
+
+The parser is a state machine. In each state it looks for the markers that lead to another: see `_markers_by_state`.
+"""
 
 import codecs
 import json
 import os
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from localchat.messages import Reasoning, Text, Tool, ToolCall
+from localchat.prompt.markers import NAME, TAG, MarkerSet, pattern, starts_of
+from localchat.prompt.reply_syntax import ReplySyntax
 from localchat.prompt.tokenizer import Tokenizer
-from localchat.prompt.tool_syntax import BARE, Syntax
+from localchat.prompt.tool_syntax import CallSyntax
 from localchat.text import well_formed
 
 Part = Text | Reasoning | ToolCall
-
-
-class ReasoningTags(NamedTuple):
-    opener: str
-    closer: str
-
-
-THINK_TAGS = ReasoningTags("<think>", "</think>")
-_OTHER_TAGS = (ReasoningTags("<|channel>thought", "<channel|>"), ReasoningTags("[THINK]", "[/THINK]"))
-
-
-def reasoning_tags_of(template: str) -> ReasoningTags:
-    return next((tags for tags in _OTHER_TAGS if tags.closer in template), THINK_TAGS)
+State = Literal["between", "thinking", "answer"] | CallSyntax  # in a call, its syntax
 
 
 class ReplyFormat(NamedTuple):
     """What to look for in one reply."""
 
     stops: Sequence[str] = ()
-    thinking: ReasoningTags | None = None  # None for a plain continuation, whose text is left as it comes
+    syntax: ReplySyntax | None = None  # None for a plain continuation, whose text is left as it comes
     starts_thinking: bool = False  # the prompt ends in the opener
-    syntax: Syntax | None = None
+    calls: Sequence[CallSyntax] = ()  # a grammar enforces the first
     tools: Sequence[Tool] = ()
+    parallel_calls: bool = True  # otherwise the reply ends with its first call
 
 
 class ReplyParser:
@@ -47,15 +42,17 @@ class ReplyParser:
         self._tokenizer, self._format = tokenizer, reply_format
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
+        self._unread: list[str] = []  # it follows what is held
+        self._thought: list[str] = []  # with its control tokens
+        self._wait = 0  # characters until an unfinished call is read again
         self._emitted = False  # in the current state
-        self._state: Literal["start", "thinking", "answer", "call"] = "answer"
-        if reply_format.thinking:
-            self._state = "thinking" if reply_format.starts_thinking else "start"
-        self._trims = reply_format.thinking is not None
+        self._controls: set[str] = set()  # those that came. One that turns out to be in no marker is left out
         self._stops = [stop for stop in reply_format.stops if stop]
-        self._markers = "".join(
-            [*(reply_format.thinking or ()), *(reply_format.syntax[:2] if reply_format.syntax else ())]
-        )
+        self._state: State = "answer"
+        if reply_format.syntax:
+            self._state = "thinking" if reply_format.starts_thinking else "between"
+        self._markers = _markers_by_state(reply_format)
+        self._marker_text = "".join(text for markers in self._markers.values() for text in markers.texts)
 
     @property
     def thinking(self) -> bool:
@@ -63,93 +60,140 @@ class ReplyParser:
 
     def feed(self, token: int) -> list[Part]:
         assert self._tokenizer
-        piece = self._tokenizer.piece(token)
-        if token in self._tokenizer.control_ids and self._state != "call":
-            spelling = piece.decode(errors="replace")
-            if spelling not in self._markers and spelling not in self._stops:
+        text = self._decoder.decode(self._tokenizer.piece(token))
+        if token in self._tokenizer.control_ids and text not in self._stops:
+            in_markup = self.thinking or (self._held and self._state != "answer")
+            if not in_markup and text not in self._marker_text:
                 return []
-        return self.feed_text(self._decoder.decode(piece))
+            self._controls.add(text)
+        return self.feed_text(text)
 
     def feed_text(self, text: str) -> list[Part]:
-        self._held += text
-        return self._drain(final=False)
+        self._unread.append(text)
+        self._wait -= len(text)
+        return [] if self._wait > 0 else self._drain(final=False)
 
     def finish(self) -> list[Part]:
         """Release what was held. A character that the token limit cut in two is left out."""
-        return self._drain(final=True)
+        parts = self._drain(final=True)
+        return parts + self._calls_that_end_thought() if self.thinking and self._format.calls else parts
+
+    def _calls_that_end_thought(self) -> list[ToolCall]:
+        """A model may forget to close its reasoning. Only a call that nothing follows is taken as meant."""
+        parser = ReplyParser(None, self._format._replace(stops=(), starts_thinking=False))
+        parser._state = "answer"
+        parts = [*parser.feed_text("".join(self._thought)), *parser._drain(final=True)]
+        texts = [at for at, part in enumerate(parts) if not isinstance(part, ToolCall)]
+        calls = [part for part in parts[max(texts, default=-1) + 1 :] if isinstance(part, ToolCall)]
+        self.calls += len(calls)
+        return calls
 
     def _drain(self, final: bool) -> list[Part]:
         parts: list[Part] = []
-        while self.stop is None:
-            state = self._state
-            if self._trims and not self._emitted and state != "call":
+        self._held += "".join(self._unread)
+        self._unread.clear()
+        while self.stop is None and (self._format.parallel_calls or not self.calls):
+            if self._format.syntax and not self._emitted:
                 self._held = self._held.lstrip()
-            if state == "start":
-                self._start(final)
-            elif state == "thinking":
-                parts += self._think(final)
-            elif state == "answer":
-                parts += self._answer(final)
+            state, held = self._state, self._held
+            if isinstance(state, CallSyntax):
+                parts += self._call(state, final)
+            elif state == "between":
+                self._between(final)
             else:
-                parts += self._call(final)
-            if self._state == state:
+                parts += self._text(state, final)
+            if self._state != state:
+                self._emitted = False
+            elif state != "between" or self._held == held:
                 break
-            self._emitted = False
         return parts
 
-    def _start(self, final: bool) -> None:
-        assert self._format.thinking
-        opener = self._format.thinking.opener
-        if self._held.startswith(opener):
-            self._held, self._state = self._held.removeprefix(opener), "thinking"
-        elif final or not opener.startswith(self._held):
+    def _between(self, final: bool) -> None:
+        """Before each part of the reply."""
+        held, markers = self._held, self._markers["after call" if self.calls else "between"]
+        if not held:
+            return
+        found = markers.find(held, final=False, anchored=True)
+        if final and not found.kind:
+            if found.start == 0 and TAG.match(held):  # the reply ended inside a marker
+                self._held = ""
+                return
+            found = markers.find(held, final=True, anchored=True)
+        if held.startswith(tuple(self._stops)):
             self._state = "answer"
+        elif found.kind:
+            self._enter(found.kind, 0, found.end)
+        elif found.start:
+            self._held = next((held.removeprefix(each) for each in self._controls if held.startswith(each)), held)
+            self._state = "answer" if self._held == held else "between"
 
-    def _think(self, final: bool) -> list[Part]:
-        assert self._format.thinking
-        text, found = self._take_until([self._format.thinking.closer], final)
-        if found:
-            self._state = "answer"
-        return [Reasoning(text)] if text else []
+    def _text(self, state: Literal["thinking", "answer"], final: bool) -> list[Part]:
+        held, stops = self._held, self._stops if state == "answer" else []
+        start, end, following = self._markers[state].find(held, final)
+        if hits := [(at, len(stop), stop) for stop in stops if 0 <= (at := held.find(stop)) <= start]:
+            start, _, self.stop = min(hits)
+        elif following:
+            self._enter(following, start, end)
+        else:
+            start = min([start, *(_partial_start(held, stop) for stop in stops if not final)])
+            self._held = held[start:]
+        text = held[:start]
+        if state == "thinking":
+            self._thought.append(text)
+        for control in self._controls:
+            text = text.replace(control, "")
+        self._emitted |= bool(text)
+        return [Text(text) if state == "answer" else Reasoning(text)] if text else []
 
-    def _answer(self, final: bool) -> list[Part]:
-        syntax = self._format.syntax
-        opener = [syntax.opener] if syntax and not (syntax is BARE and self._emitted) else []
-        text, found = self._take_until(self._stops + opener, final)
-        if found in self._stops:
-            self.stop = found
-        elif found:
-            self._state = "call"
-        return [Text(text)] if text else []
+    def _enter(self, state: State, start: int, end: int) -> None:
+        """A call keeps its opener, to be shown if it cannot be read."""
+        self._state, self._held = state, self._held[start if isinstance(state, CallSyntax) else end :]
 
-    def _call(self, final: bool) -> list[Part]:
-        syntax = self._format.syntax
-        assert syntax
-        end = syntax.closer or (syntax.opener if syntax is not BARE else "")
-        body, found, rest = self._held.partition(end) if end else (self._held, "", "")
-        if not found and not final:
-            return []
-        closer = found if syntax.closer else ""
-        self._held, self._state = rest if closer else found + rest, "answer"
-        try:
-            calls = [(name, _as_json(arguments)) for name, arguments in syntax.read(body, self._format.tools)]
-        except ValueError:
-            return [Text(syntax.opener + body + closer)]  # what cannot be read as a call is still shown
-        self.calls += len(calls)
-        return [ToolCall(f"call_{os.urandom(12).hex()}", well_formed(name), arguments) for name, arguments in calls]
-
-    def _take_until(self, markers: Sequence[str], final: bool) -> tuple[str, str | None]:
-        """The text that is surely before any marker, and the first marker if one is complete."""
+    def _call(self, syntax: CallSyntax, final: bool) -> list[Part]:
         held = self._held
-        hits = [(at, marker) for marker in markers if (at := held.find(marker)) >= 0]
-        if hits:
-            at, marker = min(hits, key=lambda hit: (hit[0], len(hit[1])))
-            self._held = held[at + len(marker) :]
-            return held[:at], marker
-        safe = len(held) if final else min((_partial_start(held, marker) for marker in markers), default=len(held))
-        self._held = held[safe:]
-        self._emitted |= safe > 0
-        return held[:safe], None
+        try:
+            read, end = syntax.read(held, self._format.tools, final)
+            calls = [ToolCall(f"call_{os.urandom(12).hex()}", well_formed(name), _as_json(args)) for name, args in read]
+        except (ValueError, RecursionError):
+            if not final:
+                self._wait = len(held) // 16  # each try starts from the opener, so this keeps the total work linear
+                return []
+            closer = re.search(pattern(syntax.closer) or "(?!)", held)
+            end = closer.end() if closer else len(held)
+            self._held, self._state = held[end:], "between"
+            return [Text(held[:end])]  # what cannot be read as a call is still shown
+        self._held, self._state = held[end:], "between"
+        calls = calls if self._format.parallel_calls else calls[:1]
+        self.calls += len(calls)
+        return list(calls)
+
+
+def _markers_by_state(reply_format: ReplyFormat) -> dict[str, MarkerSet[State]]:
+    """Each with the state that it leads to."""
+    syntax = reply_format.syntax
+    if syntax is None:
+        return {"answer": MarkerSet()}
+    calls = [(call, call.triggers(call.openers)) for call in reply_format.calls]
+    # A call that starts with its name or with bare JSON counts only at the start of a reply.
+    in_text = [(call, call.triggers(filter(_stands_out, call.openers))) for call in reply_format.calls]
+    later = [(call, call.triggers([call.separator])) for call in reply_format.calls if call.separator is not None]
+    # An answer may well mention <think>, but not a tag like <|channel>.
+    late_thoughts = [opener for opener in syntax.thought_openers if opener.startswith("<|") and syntax.reasons]
+    ends = [start for call in reply_format.calls for start in starts_of(call.end)]
+    fillers = [*syntax.fillers, *syntax.answer_closers]
+    plain_opener = [] if TAG.search(syntax.answer_opener) else [syntax.answer_opener]  # it could pass for a tool's name
+    return {
+        "between": MarkerSet(
+            ("between", plain_opener), *calls, ("thinking", syntax.thought_openers), ("between", fillers)
+        ),
+        "after call": MarkerSet(*later, *calls, ("thinking", syntax.thought_openers), ("between", fillers + ends)),
+        "thinking": MarkerSet(("between", [syntax.thought_closer])),
+        "answer": MarkerSet(*in_text, ("thinking", late_thoughts), ("between", syntax.answer_closers)),
+    }
+
+
+def _stands_out(opener: str) -> bool:
+    return bool(opener.strip()) and not opener.lstrip().startswith(NAME)
 
 
 def _as_json(arguments: dict[str, Any]) -> str:
@@ -157,9 +201,9 @@ def _as_json(arguments: dict[str, Any]) -> str:
     return well_formed(json.dumps(arguments, ensure_ascii=False, allow_nan=False))
 
 
-def _partial_start(text: str, marker: str) -> int:
-    """Where the longest end of `text` that starts `marker` begins."""
-    at = text.find(marker[0], max(len(text) - len(marker), 0))
-    while at >= 0 and not marker.startswith(text[at:]):
-        at = text.find(marker[0], at + 1)
+def _partial_start(text: str, stop: str) -> int:
+    """Where the longest end of `text` that starts `stop` begins."""
+    at = text.find(stop[0], max(len(text) - len(stop), 0))
+    while at >= 0 and not stop.startswith(text[at:]):
+        at = text.find(stop[0], at + 1)
     return len(text) if at < 0 else at

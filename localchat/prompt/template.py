@@ -1,10 +1,10 @@
 """A model's own chat template, run in Jinja's sandbox."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import jinja2
 import jinja2.ext
@@ -12,9 +12,24 @@ import jinja2.parser
 import jinja2.sandbox
 from msgspec import structs
 
-from localchat.errors import ModelError, UsageError
-from localchat.messages import Message, Tool
+from localchat.errors import LocalchatError, ModelError, UsageError
+from localchat.messages import Message, Tool, ToolCall
 from localchat.prompt.tokenizer import Tokenizer
+
+# For templates that take `reasoning_effort` and no switch, by a text that only they have: the efforts for off and on.
+_EFFORTS = {"<|channel|>analysis": ("low", "medium"), "'no_think'": ("no_think", "high")}
+
+
+class _Dialect(NamedTuple):
+    """What some templates cannot do without."""
+
+    tool_list: bool = False  # an empty list for no tools, where others take that as an offer of tools
+    reasoning_field: bool = False  # in every past reply
+    content_parts: bool = False  # a question is a list of parts
+    json_arguments: bool = False  # a call's arguments are a string
+
+
+_DIALECTS = (_Dialect(), _Dialect(tool_list=True), _Dialect(reasoning_field=True), _Dialect(content_parts=True))
 
 
 class ChatTemplate:
@@ -35,11 +50,22 @@ class ChatTemplate:
         think: bool = False,
         now: datetime | None = None,
         generation_prompt: bool = True,
+        last_fields: dict[str, Any] | None = None,
     ) -> str:
         """The prompt, for Tokenizer.encode_prompt. Any system prompt must be one message, the first."""
-        text = self._render(self._reshape(list(messages)), tools, think, now, generation_prompt)
+        dialect = self._call_dialect if any(message.tool_calls for message in messages) else self._dialect
+        chat = _as_dicts(self._reshape(list(messages)), dialect)
+        if last_fields:
+            chat[-1] |= last_fields
+        text = self._render(chat, tools, dialect, think, now, generation_prompt)
         bos = self._tokenizer.bos
         return bos + text if self._tokenizer.adds_bos and not text.startswith(bos) else text
+
+    @cached_property
+    def end_tokens(self) -> list[str]:
+        """As they are spelled."""
+        pieces = (self._tokenizer.piece(token) for token in self._tokenizer.end_tokens)
+        return [piece.decode(errors="replace") for piece in pieces if piece]
 
     def _reshape(self, messages: list[Message]) -> list[Message]:
         """Merge what the template would refuse or lose."""
@@ -59,6 +85,18 @@ class ChatTemplate:
         return merged
 
     @cached_property
+    def _dialect(self) -> _Dialect:
+        chat = [Message("user", "first probe"), Message("assistant", "second probe"), Message("user", "third probe")]
+        return next((dialect for dialect in _DIALECTS if self._try(chat, (), dialect)), _Dialect())
+
+    @cached_property
+    def _call_dialect(self) -> _Dialect:
+        chat = [Message("user", "probe"), Message("assistant", "", (ToolCall("000000001", "probe", "{}"),))]
+        tools = [Tool("probe", "A probe.", {"type": "object", "properties": {}})]
+        dialects = (self._dialect, self._dialect._replace(json_arguments=True))
+        return next((dialect for dialect in dialects if self._try(chat, tools, dialect)), self._dialect)
+
+    @cached_property
     def _supports_system(self) -> bool:
         return self._renders_all(Message("system", "first probe"), Message("user", "second probe"))
 
@@ -67,27 +105,38 @@ class ChatTemplate:
         return self._renders_all(Message("user", "first probe"), Message("user", "second probe"))
 
     def _renders_all(self, *messages: Message) -> bool:
-        try:
-            text = self._render(messages, (), False, None, True)
-        except UsageError:
-            return False
+        text = self._try(messages, (), self._dialect)
         return all(message.content in text for message in messages)
 
+    def _try(self, messages: Sequence[Message], tools: Sequence[Tool], dialect: _Dialect) -> str:
+        """Empty if the template refuses them."""
+        try:
+            return self._render(_as_dicts(messages, dialect), tools, dialect, False, None, True)
+        except LocalchatError:
+            return ""
+
     def _render(
-        self, messages: Sequence[Message], tools: Sequence[Tool], think: bool, now: datetime | None, prompt: bool
+        self,
+        chat: list[dict[str, Any]],
+        tools: Sequence[Tool],
+        dialect: _Dialect,
+        think: bool,
+        now: datetime | None,
+        generation_prompt: bool,
     ) -> str:
-        names = {call.id: call.name for message in messages for call in message.tool_calls}
-        described = [{"type": "function", "function": structs.asdict(tool)} for tool in tools]
+        now = now or datetime.now()
+        described = self._escape([{"type": "function", "function": structs.asdict(tool)} for tool in tools])
         try:
             return self._template.render(
-                messages=self._escape([_as_dict(message, names) for message in messages]),
-                tools=self._escape(described) or None,
-                add_generation_prompt=prompt,
+                self._rare_variables(described, think, now),
+                messages=self._escape(chat),
+                tools=described if described or dialect.tool_list else None,
+                add_generation_prompt=generation_prompt,
                 enable_thinking=think,
                 thinking=think,
                 bos_token=self._tokenizer.bos,
                 eos_token=self._tokenizer.eos,
-                strftime_now=(now or datetime.now()).strftime,
+                strftime_now=now.strftime,
                 raise_exception=_raise,
             )
         except jinja2.exceptions.SecurityError as error:
@@ -97,6 +146,16 @@ class ChatTemplate:
             ) from None
         except Exception as error:  # a template is a program, and can raise anything
             raise UsageError(f"The model's chat template refused these messages: {error}") from None
+
+    def _rare_variables(self, tools: list[Any], think: bool, now: datetime) -> dict[str, str]:
+        """Only for the templates that need them: to others, the same names and values mean something else."""
+        variables = {}
+        for sign, efforts in _EFFORTS.items():
+            if sign in self.source:
+                variables["reasoning_effort"] = efforts[think]
+        if "+ functions" in self.source:  # FireFunction's takes the tools as JSON, and wants the date
+            variables |= {"functions": _to_json(tools, indent=2), "datetime": f"{now:%b %d %Y}"}
+        return variables
 
     def _escape(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -115,20 +174,29 @@ def _join(first: Message, second: Message) -> Message:
     return Message(second.role, content, first.tool_calls + second.tool_calls)
 
 
-def _as_dict(message: Message, call_names: dict[str, str]) -> dict[str, Any]:
-    fields: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.tool_calls:
-        fields["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": arguments_object(call.arguments)},
-            }
-            for call in message.tool_calls
-        ]
-    if message.role == "tool":
-        fields |= {"tool_call_id": message.tool_call_id, "name": call_names.get(message.tool_call_id, "")}
-    return fields
+def _as_dicts(messages: Sequence[Message], dialect: _Dialect) -> list[dict[str, Any]]:
+    names = {call.id: call.name for message in messages for call in message.tool_calls}
+    chat = []
+    for message in messages:
+        fields: dict[str, Any] = {"role": message.role, "content": message.content}
+        if message.tool_calls:
+            fields["tool_calls"] = [_call_as_dict(call, dialect) for call in message.tool_calls]
+        if message.role == "tool":
+            fields |= {"tool_call_id": message.tool_call_id, "name": names.get(message.tool_call_id, "")}
+        elif message.role == "assistant" and dialect.reasoning_field:
+            fields["reasoning_content"] = ""
+        elif message.role == "user" and dialect.content_parts:
+            # TranslateGemma's insists on two languages, which no request can name.
+            part = {"type": "text", "text": message.content, "source_lang_code": "en", "target_lang_code": "en"}
+            fields["content"] = [part]
+        chat.append(fields)
+    return chat
+
+
+def _call_as_dict(call: ToolCall, dialect: _Dialect) -> dict[str, Any]:
+    arguments = arguments_object(call.arguments)
+    function = {"name": call.name, "arguments": _to_json(arguments) if dialect.json_arguments else arguments}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def arguments_object(arguments: str) -> dict[str, Any]:
@@ -146,7 +214,14 @@ def _raise(message: str) -> NoReturn:
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes for HTML and sorts keys, unlike the one that models were trained with."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=_as_list, **options)
+
+
+def _as_list(value: Any) -> list[Any]:
+    """Filters such as `map` give generators."""
+    if not isinstance(value, Iterator):
+        raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+    return list(value)
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -159,7 +234,9 @@ class _GenerationTag(jinja2.ext.Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-class _Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
+class _Sandbox(jinja2.sandbox.SandboxedEnvironment):
+    """A template may change lists and dicts, as Kimi's do: it is given only copies."""
+
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _GenerationTag])
         self.filters["tojson"] = _to_json

@@ -1,142 +1,109 @@
-"""The ways in which models write tool calls, and how to read each."""
+"""How a model writes tool calls, and how to read them. `call_probe.py` derives this from its template."""
 
-import ast
-import json
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from localchat.messages import Tool
+from localchat.prompt.literals import END, expect, read_literal, skip_space, whole_literal
+from localchat.prompt.markers import NAME, TAG, pattern, starts_of
+from localchat.prompt.pairs import Pairs
 
 Call = tuple[str, dict[str, Any]]  # a name and its arguments
 
-_CALL_END_CHARS = 60  # after its last argument, in any syntax
-_GLM_PARAMETER = re.compile(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
-_QWEN_PARAMETER = re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
-_MINICPM_PARAMETER = re.compile(r'<param name="([^"]+)">(<!\[CDATA\[.*?\]\]>|.*?)</param>', re.DOTALL)
-_GEMMA_PART = re.compile(r'<\|"\|>(.*?)<\|"\|>|("(?:[^"\\]|\\.)*")|(?<=[{,])\s*([^\s{}\[\],:"<]+)(?=:)', re.DOTALL)
 
+@dataclass(frozen=True)
+class CallSyntax:
+    """Calls are written `opener head ARGUMENTS foot closer`, with `separator` for each later opener, and then `end`.
 
-class Syntax(NamedTuple):
-    opener: str
-    closer: str  # empty where a call runs to the next opener or the reply's end
-    read: Callable[[str, Sequence[Tool]], list[Call]]  # of what stands between the two; raises ValueError
-    # A call that a grammar enforces has JSON arguments in every syntax, so that the schema holds. NAME is the tool.
-    before_arguments: str
-    after_arguments: str
-    parallel: bool = True
+    The comments show the parts of `<calls>[{"name": "f", "args": {}}, {"name": "g", "args": {}}]</calls>`.
+    A grammar enforces JSON arguments in every syntax, so that the schema holds. So every syntax reads those too.
+    """
 
+    opener: str  # <calls>[
+    head: str  # {"name": "NAME", "args":
+    foot: str = ""  # }
+    closer: str = ""  # here none; </tool_call> where each call has its own tags
+    separator: str | None = None  # the comma. None where a reply has only one call
+    end: str = ""  # ]</calls>
+    opener_after_thought: str = ""  # all from the reasoning's closer to `head`
+    other_openers: tuple[str, ...] = ()  # such as after text
+    keys: tuple[str, str] | None = None  # ("name", "args"). None unless the whole call is a JSON object
+    after_name: str = ""  # without `keys`: what leads to the arguments, as in f[ARGS]{}
+    pairs: Pairs | None = None  # without these, the arguments are one literal
+    quote: str = ""  # the template's own, around strings
 
-def syntax_of(rendered: str, call: Call) -> Syntax | None:
-    """The syntax that reads `call` back from a prompt which holds it, if any does."""
-    name, arguments = call
-    at = rendered.find(next(iter(arguments.values())))
-    for syntax in (GEMMA, MINICPM, MISTRAL if "[ARGS]" in rendered else MISTRAL_LIST, TAGGED, BARE):
-        before, found, _ = rendered[: max(at, 0)].rpartition(syntax.opener)
-        # Other templates hold such JSON too, inside tags that we do not know. Only Llama's opens the turn with it.
-        if not found or (syntax is BARE and not before.rstrip().endswith("<|end_header_id|>")):
-            continue
-        for end in range(at, at + _CALL_END_CHARS):
-            with suppress(ValueError):
-                if syntax.read(rendered[len(before + found) : end], [Tool(name)]) == [call]:
-                    return syntax
-    return None
+    @property
+    def openers(self) -> list[str]:
+        return [self.opener, self.opener_after_thought or self.opener, *self.other_openers]
 
+    def triggers(self, openers: Iterable[str]) -> list[str]:
+        """What shows that a call has begun. An opener with no tag could be ordinary text, so it takes more."""
+        starts = [self.head.partition(":")[0]] if self.keys else [NAME + self.after_name + bracket for bracket in "{("]
+        return [opener + start for opener in openers for start in ([""] if self._is_tagged(opener) else starts)]
 
-def _read_json(body: str, _tools: Sequence[Tool]) -> list[Call]:
-    value = _loose_value(body)
-    calls = []
-    for entry in value if isinstance(value, list) and value else [value]:
-        if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
+    def read(self, text: str, tools: Sequence[Tool], final: bool) -> tuple[list[Call], int]:
+        """The calls from an opener to its closer, and where that ends. Raises ValueError unless they are complete."""
+        text += END * final
+        openers = sorted([*self.openers, self.separator or ""], key=len, reverse=True)
+        at = expect(rf"(?:{'|'.join(map(pattern, openers))})\s*", text, 0).end()
+        # A model may end its reply without all of the closer.
+        closers = [pattern(self.closer), *(rf"{pattern(start)}\s*{END}" for start in starts_of(self.closer))]
+        closer = f"(?:{'|'.join(closers)})"
+        if self.keys or text.startswith(("{", "["), at):
+            value, at = read_literal(text, at, self.quote)
+            calls = [self._from_object(entry) for entry in (value if isinstance(value, list) and value else [value])]
+        else:
+            call, at = self._read_named(text, at, tools, closer)
+            calls = [call]
+        if not self._is_tagged(self.opener) and not {name for name, _ in calls} <= {tool.name for tool in tools}:
+            raise ValueError("only the name tells such a call from an answer")
+        return calls, expect(rf"\s*(?:{closer}|{END})", text, at).end()
+
+    def _is_tagged(self, opener: str) -> bool:
+        return bool("<" in opener or TAG.search(opener) or (not self.keys and TAG.search(self.after_name)))
+
+    def _from_object(self, entry: Any) -> Call:
+        name_key, arguments_key = self.keys or ("name", "arguments")
+        if not isinstance(entry, dict):
             raise ValueError("not a call")
-        calls.append((entry["name"], _object(entry.get("arguments", entry.get("parameters")) or {})))
-    return calls
+        if name_key == NAME and len(entry) == 1:
+            ((name, arguments),) = entry.items()
+        else:
+            name = entry.get(name_key, entry.get("name"))
+            arguments = next((entry[key] for key in (arguments_key, "arguments", "parameters") if key in entry), None)
+        if not isinstance(name, str):
+            raise ValueError("no name")
+        return name, _object(arguments or {})
 
-
-def _read_tagged(body: str, tools: Sequence[Tool]) -> list[Call]:
-    if function := re.match(r"\s*<function=([^>]+)>", body):
-        return [(function[1], _typed(function[1], _QWEN_PARAMETER.findall(body), tools))]
-    if named := re.match(r"\s*([\w.:/-]+)\s*(?:<arg_key>|$)", body):
-        return [(named[1], _typed(named[1], _GLM_PARAMETER.findall(body), tools))]
-    return _read_json(body, tools)
-
-
-def _read_minicpm(body: str, tools: Sequence[Tool]) -> list[Call]:
-    name, found, rest = body.partition('">')
-    if not found:
-        raise ValueError("no name")
-    if rest.lstrip().startswith("{"):
-        return [(name, _object(rest))]
-    pairs = [
-        (key, re.sub(r"(?s)^<!\[CDATA\[(.*)\]\]>$", r"\1", text)) for key, text in _MINICPM_PARAMETER.findall(rest)
-    ]
-    return [(name, _typed(name, pairs, tools))]
-
-
-def _read_gemma(body: str, _tools: Sequence[Tool]) -> list[Call]:
-    name, brace, rest = body.strip().removeprefix("call:").partition("{")
-    as_json = _GEMMA_PART.sub(lambda part: part[2] or json.dumps(part[3] or part[1]), brace + rest)
-    return [(name, _object(as_json))]
-
-
-def _read_mistral(body: str, tools: Sequence[Tool]) -> list[Call]:
-    if named := re.fullmatch(r"\s*([\w.:/-]+)(?:\[CALL_ID\]\w*)?\[ARGS\](.*)", body, re.DOTALL):
-        return [(named[1], _object(named[2]))]
-    return _read_json(body, tools)
-
-
-def _read_bare(body: str, tools: Sequence[Tool]) -> list[Call]:
-    """With no tag around it, only the name tells a call from an answer in JSON."""
-    calls = _read_json(BARE.opener + body, tools)
-    if not {name for name, _ in calls} <= {tool.name for tool in tools}:
-        raise ValueError("not a tool")
-    return calls
-
-
-def _typed(name: str, pairs: list[tuple[str, str]], tools: Sequence[Tool]) -> dict[str, Any]:
-    """In XML everything is text: the tool's schema says what stays so."""
-    properties = next((tool.parameters.get("properties") for tool in tools if tool.name == name), None)
-    arguments: dict[str, Any] = {}
-    for key, text in pairs:
-        schema = properties.get(key) if isinstance(properties, dict) else None
-        try:
-            arguments[key] = text if _takes_text(schema) else _loose_value(text)
-        except ValueError:
-            arguments[key] = text
-    return arguments
-
-
-def _takes_text(schema: Any) -> bool:
-    if not isinstance(schema, dict):
-        return False
-    choices = schema.get("anyOf")
-    return "string" in str(schema.get("type")) or (isinstance(choices, list) and any(map(_takes_text, choices)))
+    def _read_named(self, text: str, at: int, tools: Sequence[Tool], closer: str) -> tuple[Call, int]:
+        offered = (rf"{re.escape(tool.name)}(?![\w.:/-])" for tool in tools if text.startswith(tool.name, at))
+        names = "|".join([*sorted(offered, key=len, reverse=True), r"[\w.:/-]+"])
+        named = expect(rf"({names})\s*{pattern(self.after_name)}", text, at)
+        name, at = named[1], named.end()
+        if self.pairs and not text.startswith("{", skip_space(text, at)):
+            schema = next((tool.parameters for tool in tools if tool.name == name), None)
+            pairs, at = self.pairs.read(text, at, schema, closer)
+            return (name, dict(pairs)), at
+        arguments, at = read_literal(text, at, self.quote)
+        return (name, _object(arguments)), at
 
 
 def _object(value: Any) -> dict[str, Any]:
-    value = _loose_value(value) if isinstance(value, str) else value
+    value = whole_literal(value) if isinstance(value, str) else value
     if not isinstance(value, dict):
         raise ValueError("not an object")
     return value
 
 
-def _loose_value(text: str) -> Any:
-    """JSON, or the Python literal that some templates show the model in its place."""
-    try:
-        return json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        try:
-            return json.loads(json.dumps(ast.literal_eval(text.strip())))
-        except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
-            raise ValueError("neither JSON nor Python") from error
-
-
-TAGGED = Syntax(
-    "<tool_call>", "</tool_call>", _read_tagged, '<tool_call>\n{"name": "NAME", "arguments": ', "}\n</tool_call>"
+# What a model is taught when its template has no syntax that can be read.
+GENERIC = CallSyntax(
+    opener="<tool_call>\n",
+    head=f'{{"name": "{NAME}", "arguments": ',
+    foot="}",
+    closer="\n</tool_call>",
+    separator="\n<tool_call>\n",
+    opener_after_thought="\n\n<tool_call>\n",
+    keys=("name", "arguments"),
 )
-MINICPM = Syntax('<function name="', "</function>", _read_minicpm, '<function name="NAME">', "</function>")
-GEMMA = Syntax("<|tool_call>", "<tool_call|>", _read_gemma, "<|tool_call>call:NAME", "<tool_call|>")
-MISTRAL = Syntax("[TOOL_CALLS]", "", _read_mistral, "[TOOL_CALLS]NAME[ARGS]", "")
-MISTRAL_LIST = Syntax("[TOOL_CALLS]", "", _read_mistral, '[TOOL_CALLS][{"name": "NAME", "arguments": ', "}]", False)
-BARE = Syntax('{"name"', "", _read_bare, '{"name": "NAME", "parameters": ', "}", False)

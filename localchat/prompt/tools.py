@@ -1,16 +1,20 @@
 """Gets tools, calls and results into the prompt, whatever the model's template does with them."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from msgspec import structs
 
-from localchat.errors import LocalchatError
 from localchat.messages import Message, Tool, ToolCall
+from localchat.prompt.call_probe import derive_call_syntax
+from localchat.prompt.probe import ANSWER, ARGUMENTS, QUESTION, RESULT, TEXT, TOOL, Probe, calling, with_results
+from localchat.prompt.reply_syntax import ReplySyntax
 from localchat.prompt.template import ChatTemplate, arguments_object
-from localchat.prompt.tool_syntax import TAGGED, syntax_of
+from localchat.prompt.tool_syntax import GENERIC
 
 _INSTRUCTIONS = """You can call these tools:
 <tools>
@@ -21,34 +25,44 @@ To call one, write its name and arguments as JSON between tags:
 {{"name": "tool_name", "arguments": {{"argument": "value"}}}}
 </tool_call>
 Its result will come between <tool_response> tags."""
-_PROBE_TOOL = Tool("probe_tool", "A probe.", {"type": "object", "properties": {"text": {"type": "string"}}})
+_REOPEN = "\ufdd4"  # a noncharacter, put where the model's turn must be opened again
 
 
 class ToolFormat:
-    def __init__(self, template: ChatTemplate) -> None:
-        self._template = template
-        one, two = self._probe(calls=1), self._probe(calls=2)
-        offer = self._probe(calls=0)
-        own = syntax_of(one, (_PROBE_TOOL.name, {"text": "argument 0"}))
-        # A template that teaches a syntax which we cannot read is not given the tools: the generic form is used.
-        self._shows_tools = _PROBE_TOOL.name in offer and bool(
-            own or (TAGGED.opener in offer and "argument 0" not in one)
-        )
+    def __init__(self, template: ChatTemplate, reply: ReplySyntax, think: bool) -> None:
+        self._template, self._think = template, think
+        probe = Probe(template, think, offers_tool=True)
+        offer = probe.whole(generation_prompt=True)
+        one = probe.whole(*with_results(calling(ARGUMENTS)), generation_prompt=True)
+        two = probe.whole(*with_results(calling(ARGUMENTS, ARGUMENTS)), generation_prompt=True)
+        own = derive_call_syntax(probe, reply)
+        teaches_generic = GENERIC.opener.strip() in offer
+        self.knows_syntax = own is not None or (teaches_generic and TEXT not in one)
+        # Otherwise the template is not given the tools, and the model is taught the generic syntax.
+        self._shows_tools = self.knows_syntax and TOOL.name in offer
         self._shows_calls = self._shows_tools and own is not None
-        self._shows_results = self._shows_tools and "result 0" in one
-        self._shows_parallel = "argument 1" in two
-        self.syntax = own if own and self._shows_tools else TAGGED
+        self._shows_results = self._shows_tools and RESULT in one
+        self._shows_parallel = two.count(TEXT) > one.count(TEXT)
+        # A grammar enforces the first. A model that knows the generic tags writes plain JSON in them at times.
+        self.syntaxes = [own] if own else []
+        if not self._shows_calls or teaches_generic:
+            self.syntaxes.append(GENERIC)
+        # Gemma 4's template puts the text beside a call after its result, ends the turn there, and opens no other.
+        with_text = probe.whole(*with_results(calling(ARGUMENTS, text=ANSWER)), generation_prompt=True)
+        self._ending, self._opening = probe.ending, probe.prompt.removeprefix(probe.whole().rpartition(QUESTION)[2])
+        self._leaves_turn_closed = self._shows_calls and with_text.endswith(ANSWER + self._ending)
 
-    def _probe(self, calls: int) -> str:
-        made = tuple(ToolCall(f"{n:09}", _PROBE_TOOL.name, f'{{"text": "argument {n}"}}') for n in range(calls))
-        results = [Message("tool", f"result {n}", tool_call_id=call.id) for n, call in enumerate(made)]
-        messages = [Message("user", "question"), *([Message("assistant", "", made), *results] if calls else [])]
-        try:
-            return self._template.render(messages, [_PROBE_TOOL])
-        except LocalchatError:  # the sandbox too may refuse only what a template does with tools
-            return ""
+    def render(self, messages: Sequence[Message], tools: Sequence[Tool], now: datetime, generation_prompt: bool) -> str:
+        prepared, tools = self._prepare(messages, tools)
+        if not self._leaves_turn_closed:
+            return self._template.render(prepared, tools, self._think, now, generation_prompt)
+        marked = _mark_continued_turns(prepared, generation_prompt)
+        text = self._template.render(marked, tools, self._think, now, generation_prompt)
+        header = self._opening.partition("\n")[0]
+        closed = f"{_REOPEN}{re.escape(self._ending)}(?!{re.escape(header)})"
+        return re.sub(closed, lambda _: self._ending + self._opening, text).replace(_REOPEN, "")
 
-    def prepare(self, messages: Sequence[Message], tools: Sequence[Tool]) -> tuple[list[Message], Sequence[Tool]]:
+    def _prepare(self, messages: Sequence[Message], tools: Sequence[Tool]) -> tuple[list[Message], Sequence[Tool]]:
         """What to give the template. What it would lose is written out as text, in a generic form."""
         tools = [structs.replace(tool, parameters=_with_properties(tool.parameters)) for tool in tools]
         prepared = [_with_short_ids(message) for message in messages]
@@ -63,6 +77,17 @@ class ToolFormat:
         listed = "\n".join(json.dumps(structs.asdict(tool), ensure_ascii=False) for tool in tools)
         system = [prepared.pop(0).content] if prepared[0].role == "system" else []
         return [Message("system", "\n\n".join([*system, _INSTRUCTIONS.format(tools=listed)])), *prepared], ()
+
+
+def _mark_continued_turns(messages: list[Message], generation_prompt: bool) -> list[Message]:
+    """Marks the text beside each call whose result the model goes on from."""
+    marked, model_is_next = [], generation_prompt
+    for message in reversed(messages):
+        mark = _REOPEN if message.tool_calls and message.content and model_is_next else ""
+        marked.append(structs.replace(message, content=message.content + mark))
+        if message.role != "tool":
+            model_is_next = message.role == "assistant"
+    return marked[::-1]
 
 
 def _with_properties(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -98,10 +123,12 @@ def _result_as_text(message: Message) -> Message:
 
 def _one_call_at_a_time(messages: list[Message]) -> Iterator[Message]:
     waiting: dict[str, ToolCall] = {}
+    text = ""  # it goes with the first of the calls
     for message in messages:
         if len(message.tool_calls) > 1:
-            waiting = {call.id: call for call in message.tool_calls}
+            waiting, text = {call.id: call for call in message.tool_calls}, message.content
             continue
         if message.role == "tool" and message.tool_call_id in waiting:
-            yield Message("assistant", "", (waiting.pop(message.tool_call_id),))
+            yield Message("assistant", text, (waiting.pop(message.tool_call_id),))
+            text = ""
         yield message

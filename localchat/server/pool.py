@@ -83,6 +83,8 @@ class Pool:
                             replying = True
                         elif isinstance(event, Context) and event.cut:
                             log.info("%s: %s", model.id, event.describe())
+                        elif isinstance(event, Notice) and event.for_api:
+                            log.info("%s: %s", model.id, event.text)
                         yield event
                 return
             except WorkerLostError as error:

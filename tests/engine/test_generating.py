@@ -47,6 +47,13 @@ def test_a_budget_closes_endless_thinking_and_an_answer_follows(scripted_engine)
     assert 20 <= reply.done.usage.reasoning_tokens < 40
 
 
+@pytest.mark.parametrize("thought", ["hm", "x" * 500], ids=["ends the reply", "outlasts the budget"])
+def test_a_schema_holds_after_reasoning_that_the_model_never_closes(scripted_engine, thought):
+    engine = scripted_engine(template=OPENS_THINKING, preamble="<think>", replies={"sum": thought})
+    reply = engine.ask("sum", think=True, think_budget=20, schema={"const": 4})
+    assert reply.reasoning.startswith(thought[:2]) and (reply.text, reply.done.finish_reason) == ("4", "stop")
+
+
 def test_a_long_prompt_is_read_in_chunks_with_progress(scripted_engine):
     engine = scripted_engine()
     reply = engine.ask("word " * 200)

@@ -44,6 +44,23 @@ def test_what_a_template_forbids_is_merged(tokenizer):
     assert text_of(tokenizer, built(tokenizer, STRICT, *messages)) == "[user:one\n\ntwo\n\nthree\n\nfour]"
 
 
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% for tool in tools %}{% endfor %}" + TEMPLATE,
+        "{{ 'Functions: ' + functions + datetime }}" + TEMPLATE,
+        "{% set seen = [] %}{{ seen.append(1) }}{{ messages | map(attribute='role') | tojson }}" + TEMPLATE,
+        "{{ messages[1].reasoning_content + '' if messages | length > 2 }}" + TEMPLATE,
+        "{% for m in messages %}{{ m.content[0].text + '' if m.role == 'user' else m.content }}{% endfor %}",
+    ],
+    ids=["loops over no tools", "functions", "changes a list", "needs reasoning", "needs parts"],
+)
+def test_templates_with_needs_of_their_own_render(tokenizer, template):
+    messages = Message("user", "one"), Message("assistant", "two"), Message("user", "three")
+    text = text_of(tokenizer, built(tokenizer, template, *messages))
+    assert all(message.content in text for message in messages)
+
+
 @pytest.mark.parametrize("reach", ["messages.__class__.__mro__", "cycler.__init__.__globals__", "''.__class__"])
 def test_a_template_that_reaches_for_python_is_refused(tokenizer, reach):
     with pytest.raises(ModelError, match="sandbox forbids"):

@@ -1,56 +1,31 @@
-"""Tools, calls and results, through small templates that each write calls as one family of models does."""
+"""Tools, calls and results, through small templates whose syntax localchat has to derive."""
 
 import json
+import random
 
 import pytest
 
 from localchat.backends.folder_text import read_text
-from localchat.messages import Message, Text, Tool, ToolCall
-from localchat.prompt import tool_syntax
-from localchat.prompt.reply import THINK_TAGS, ReplyFormat, ReplyParser
-from localchat.prompt.template import ChatTemplate
-from localchat.prompt.tools import ToolFormat
+from localchat.messages import Message, Tool, ToolCall
+from localchat.prompt.reply import ReplyParser
+from localchat.prompt.tool_syntax import GENERIC, CallSyntax
+from tests.prompt.templates import (
+    ARGUMENTS,
+    AS_JSON,
+    CALL_FORMS,
+    CALLS,
+    CHAT,
+    RESULTS,
+    parse,
+    prompt_for,
+    summary,
+    template_with,
+    text_of,
+)
 from tests.scripted import TEMPLATE, scripted_model
 
-TOOL = Tool("weather", "Forecasts.", {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}}})
-ARGUMENTS = [{"city": 'Tromsø, "N"\n{a:1}', "days": 3}, {"city": "123"}]
-CALLS = tuple(ToolCall(f"call_{n}", "weather", json.dumps(arguments)) for n, arguments in enumerate(ARGUMENTS))
-CHAT = [
-    Message("user", "Rain?"),
-    Message("assistant", "", CALLS),
-    *(Message("tool", f"result of {call.id}", tool_call_id=call.id) for call in CALLS),
-]
-EACH = "{%% for k, v in f.arguments.items() %%}%s{%% endfor %%}"
-AS_JSON = '{"name": "{{ f.name }}", "%s": {{ f.arguments | tojson }}}'
-FAMILIES = {
-    "qwen3": ("TAGGED", f"<tool_call>\n{AS_JSON % 'arguments'}\n</tool_call>"),
-    "qwen3.5": (
-        "TAGGED",
-        "<tool_call>\n<function={{ f.name }}>\n"
-        + EACH % "<parameter={{ k }}>\n{{ v }}\n</parameter>\n"
-        + "</function>\n</tool_call>",
-    ),
-    "glm": (
-        "TAGGED",
-        "<tool_call>{{ f.name }}" + EACH % "<arg_key>{{ k }}</arg_key><arg_value>{{ v }}</arg_value>" + "</tool_call>",
-    ),
-    "minicpm": (
-        "MINICPM",
-        '<function name="{{ f.name }}">' + EACH % '<param name="{{ k }}"><![CDATA[{{ v }}]]></param>' + "</function>",
-    ),
-    "gemma": (
-        "GEMMA",
-        "<|tool_call>call:{{ f.name }}{{ '{' }}"
-        + EACH % """{{ k }}:{{ '<|"|>' ~ v ~ '<|"|>' if v is string else v }}{{ '' if loop.last else ',' }}"""
-        + "}<tool_call|>",
-    ),
-    "mistral": ("MISTRAL", "[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}"),
-    "mistral nemo": ("MISTRAL_LIST", f"[TOOL_CALLS][{AS_JSON % 'arguments'}]"),
-    "llama": (
-        "BARE",
-        "{{ raise_exception('one call at a time') if loop.length > 1 else '' }}" + AS_JSON % "parameters",
-    ),
-}
+TAGGED = template_with(CALL_FORMS["json in tags"])
+MARKUP = template_with(CALL_FORMS["function and parameters"], offer="Use <tool_call> with {{ tools | tojson }}")
 
 
 @pytest.fixture(scope="module")
@@ -60,69 +35,126 @@ def tokenizer(tmp_path_factory):
     return read_text(folder).tokenizer
 
 
-def template_with(call, offer="{{ tools | tojson }}"):
-    return (
-        f"{{% if tools %}}{offer}{{% endif %}}"
-        "{% for m in messages %}{{ m.role }}<|end_header_id|>{{ m.content }}"
-        f"{{% for c in m.tool_calls or [] %}}{{% set f = c.function %}}{call}{{% endfor %}}<|im_end|>{{% endfor %}}"
+def replies_in(tokenizer, prompt):
+    turns = text_of(tokenizer, prompt).split("<|im_start|>assistant\n")[1:-1]
+    return [turn.partition("<|im_end|>")[0] for turn in turns]
+
+
+def calls_in(tokenizer, prompt):
+    return [call for reply in replies_in(tokenizer, prompt) for call in parse(tokenizer, prompt, reply)[2]]
+
+
+@pytest.mark.parametrize("form", CALL_FORMS)
+def test_what_a_template_writes_is_read_back(tokenizer, form):
+    prompt = prompt_for(tokenizer, template_with(CALL_FORMS[form]), CHAT)
+    text = text_of(tokenizer, prompt)
+    assert not prompt.warning and "You can call" not in text and text.count("result of") == 2
+    assert calls_in(tokenizer, prompt) == ARGUMENTS
+    assert not any(parse(tokenizer, prompt, reply)[1] for reply in replies_in(tokenizer, prompt))
+
+
+@pytest.mark.parametrize("form", CALL_FORMS)
+def test_any_chunking_gives_the_same_parts(tokenizer, form):
+    prompt, chance = prompt_for(tokenizer, template_with(CALL_FORMS[form]), CHAT), random.Random(form)
+    calls = replies_in(tokenizer, prompt)[0]
+
+    def parsed(reply, cuts):
+        parser = ReplyParser(None, prompt.reply_format)
+        pieces = (reply[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True))
+        return summary([part for piece in pieces for part in parser.feed_text(piece)] + parser.finish())
+
+    whole = f"<think>a < b</think>\n{calls}"
+    assert parsed(whole, []) == ("a < b", "", ARGUMENTS[: 1 if form == "bare json" else 2])
+    for _ in range(60):
+        start, end = sorted(chance.choices(range(len(whole) + 1), k=2))
+        reply = chance.choice([whole, whole[:end], whole[:start] + whole[end:], f"See <b>[1]. {calls} Done."])
+        cuts = sorted(chance.sample(range(len(reply)), chance.randint(0, len(reply))))
+        assert parsed(reply, cuts) == parsed(reply, []), reply
+
+
+@pytest.mark.parametrize("form", ["json in tags", "function and parameters", "list of objects", "python"])
+def test_the_work_on_a_long_call_is_linear(tokenizer, form, monkeypatch):
+    code = "if (a) { b[0](); }</p>\n" * 2000
+    long = ToolCall(CALLS[0].id, "weather", json.dumps({"city": code + "."}))
+    source = template_with(CALL_FORMS[form])
+    prompt = prompt_for(tokenizer, source, [CHAT[0], Message("assistant", "", (long,)), RESULTS[0]], window=1 << 16)
+    [reply], scanned, read = replies_in(tokenizer, prompt), [], CallSyntax.read
+    monkeypatch.setattr(
+        CallSyntax, "read", lambda self, text, *rest: scanned.append(len(text)) or read(self, text, *rest)
     )
-
-
-def rendered(source, tokenizer, tools=(TOOL,)):
-    template = ChatTemplate(source, tokenizer)
-    form = ToolFormat(template)
-    return template.render(*form.prepare(CHAT, tools)), form.syntax
-
-
-def parse(text, tokenizer, syntax=tool_syntax.TAGGED, tool=TOOL):
-    parser = ReplyParser(tokenizer, ReplyFormat(thinking=THINK_TAGS, syntax=syntax, tools=[tool]))
-    parts = [part for token in tokenizer.encode_text(text) for part in parser.feed(token)] + parser.finish()
-    calls = [json.loads(part.arguments) for part in parts if isinstance(part, ToolCall)]
-    return "".join(part.text for part in parts if isinstance(part, Text)), calls
-
-
-def calls_in(prompt, tokenizer, syntax):
-    turns = [turn.partition("<|im_end|>")[0] for turn in prompt.split("assistant<|end_header_id|>")[1:]]
-    return [call for turn in turns for call in parse(turn, tokenizer, syntax)[1]]
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_what_a_template_writes_is_read_back(tokenizer, family):
-    name, call = FAMILIES[family]
-    prompt, syntax = rendered(template_with(call), tokenizer)
-    assert syntax is getattr(tool_syntax, name) and "You can call" not in prompt
-    assert calls_in(prompt, tokenizer, syntax) == ARGUMENTS and prompt.count("result of") == 2
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_an_enforced_call_is_read_in_every_syntax(tokenizer, family):
-    syntax = getattr(tool_syntax, FAMILIES[family][0])
-    text = syntax.before_arguments.replace("NAME", "weather") + CALLS[0].arguments + syntax.after_arguments
-    assert parse(text, tokenizer, syntax) == ("", ARGUMENTS[:1])
+    assert parse(tokenizer, prompt, reply) == ("", "", [{"city": code + "."}])
+    assert sum(scanned) < 20 * len(reply)
 
 
 @pytest.mark.parametrize(
     "source",
-    [TEMPLATE, template_with("<invoke {{ f.name }}>{{ f.arguments }}"), template_with(f"<act>{AS_JSON % 'args'}")],
-    ids=["ignores tools", "unknown syntax", "json in unknown tags"],
+    [TEMPLATE, template_with("{{ f.arguments.values() | join(' ') }} -> {{ f.name }}")],
+    ids=["none", "unknown"],
 )
-def test_other_templates_get_the_generic_form(tokenizer, source):
-    prompt, syntax = rendered(source, tokenizer)
-    assert syntax is tool_syntax.TAGGED and prompt.count("Forecasts.") == 1 and "You can call" in prompt
-    assert prompt.count("<tool_response>\nresult of") == 2
-    assert parse(prompt.partition("Rain?")[2], tokenizer)[1] == ARGUMENTS
+def test_other_templates_get_the_generic_form_and_a_warning(tokenizer, source):
+    prompt = prompt_for(tokenizer, source, CHAT)
+    text = text_of(tokenizer, prompt)
+    assert "no tool calls that localchat can parse" in prompt.warning and "tool_choice" in prompt.warning
+    assert text.count("Forecasts.") == 1 and "You can call" in text and text.count("<tool_response>\nresult of") == 2
+    assert prompt.reply_format.calls == [GENERIC] and calls_in(tokenizer, prompt) == ARGUMENTS
+    assert not prompt_for(tokenizer, source, tools=()).warning
 
 
 def test_a_template_that_drops_calls_keeps_its_own_instructions(tokenizer):
-    prompt, syntax = rendered(template_with("", "Use <tool_call> with {{ tools | tojson }}"), tokenizer)
-    assert "You can call" not in prompt and calls_in(prompt, tokenizer, syntax) == ARGUMENTS
+    prompt = prompt_for(tokenizer, template_with("", "Use <tool_call> with {{ tools | tojson }}"), CHAT)
+    assert "You can call" not in text_of(tokenizer, prompt) and not prompt.warning
+    assert calls_in(tokenizer, prompt) == ARGUMENTS
+
+
+def test_a_template_that_lists_no_tools_still_has_its_calls_parsed(tokenizer):
+    prompt = prompt_for(tokenizer, template_with(CALL_FORMS["tags that no model has"], offer=""))
+    assert "Forecasts." in text_of(tokenizer, prompt)
+    assert parse(tokenizer, prompt, '<act>{"name": "weather", "input": {"days": 1}}</act>')[2] == [{"days": 1}]
+
+
+def test_plain_chat_derives_no_call_syntax(tokenizer, monkeypatch):
+    monkeypatch.delattr("localchat.prompt.tools.derive_call_syntax")
+    assert text_of(tokenizer, prompt_for(tokenizer, TAGGED, tools=())).endswith("assistant\n")
 
 
 def test_a_tool_without_parameters_can_be_looped_over(tokenizer):
     offer = (
         "{% for t in tools %}{{ t.function.name }} {{ t.function.parameters.properties.items() | list }}{% endfor %}"
     )
-    assert rendered(template_with(FAMILIES["qwen3"][1], offer), tokenizer, [Tool("now")])[0].startswith("now []")
+    prompt = prompt_for(tokenizer, template_with(CALL_FORMS["json in tags"], offer), tools=[Tool("now")])
+    assert text_of(tokenizer, prompt).startswith("now []")
+
+
+def test_text_beside_two_calls_is_kept_where_a_message_takes_one(tokenizer):
+    chat = [CHAT[0], Message("assistant", "Looking.", CALLS), *RESULTS]
+    first, second = replies_in(tokenizer, prompt_for(tokenizer, template_with(CALL_FORMS["bare json"]), chat))
+    assert first.startswith("Looking.") and "Looking." not in second
+
+
+# As in Gemma 4, results are inside the model's turn. Text beside a call comes after them, and closes that turn.
+RESULTS_INSIDE = (
+    "{{ tools | tojson }}{% set ns = namespace(last='') %}{% for m in messages if m.role != 'tool' %}"
+    "{% if m.role != ns.last %}<|im_start|>{{ m.role + '\n' }}{% endif %}{% set ns.last = m.role %}"
+    "{% for c in m.tool_calls or [] %}{% set f = c.function %}<act>" + AS_JSON % "input" + "</act>"
+    "{% for r in messages if r.tool_call_id == c.id %}<got>{{ r.content }}</got>{% endfor %}{% endfor %}"
+    "{% if m.content %}{{ m.content }}<|im_end|>{% endif %}{% endfor %}"
+    "{% if add_generation_prompt and messages[-1].role != 'tool' %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "later", "ending"),
+    [
+        ("", [], "</got>"),
+        ("Looking.", [], "</got>Looking.<|im_end|><|im_start|>assistant\n"),
+        ("Looking.", ["assistant", "user"], "Looking.<|im_end|><|im_start|>assistant\nmore<|im_end|>"),
+        ("Looking.", ["user"], "</got>Looking.<|im_end|>"),
+    ],
+)
+def test_the_model_has_an_open_turn_after_a_result(tokenizer, text, later, ending):
+    chat = [CHAT[0], Message("assistant", text, CALLS), *RESULTS, *(Message(role, "more") for role in later)]
+    question = "<|im_start|>user\nmore<|im_end|><|im_start|>assistant\n" if later else ""
+    assert text_of(tokenizer, prompt_for(tokenizer, RESULTS_INSIDE, chat)).endswith(ending + question)
 
 
 @pytest.mark.parametrize(
@@ -132,19 +164,43 @@ def test_a_tool_without_parameters_can_be_looped_over(tokenizer):
         '<tool_call>{"name": "weather", "arguments": {"days": NaN}}</tool_call>',
         '<tool_call>{"name": "weather", "arguments": [1]}</tool_call>',
         "<tool_call>[]</tool_call>",
+        "<tool_call>" + "[" * 5000,
     ],
+    ids=lambda text: text[-20:],
 )
 def test_a_broken_call_is_shown_as_text(tokenizer, text):
-    assert parse(text, tokenizer) == (text, [])
+    assert parse(tokenizer, prompt_for(tokenizer, TAGGED), text) == ("", text, [])
 
 
-def test_json_that_names_no_tool_is_an_answer(tokenizer):
-    assert parse('{"name": "Rex"}', tokenizer, tool_syntax.BARE) == ('{"name": "Rex"}', [])
+@pytest.mark.parametrize("text", ['{"name": "Rex"}', 'Write {"name": "weather", "parameters": {}}'])
+def test_bare_json_that_is_no_call_is_an_answer(tokenizer, text):
+    assert parse(tokenizer, prompt_for(tokenizer, template_with(CALL_FORMS["bare json"])), text) == ("", text, [])
 
 
-def test_odd_arguments_and_schemas_still_give_valid_json(tokenizer):
-    half_emoji = "<tool_call>{'name': 'weather', 'arguments': {'city': '\\ud83d', 'hot': True}}</tool_call>"
-    assert parse(half_emoji, tokenizer)[1] == [{"city": "\ufffd", "hot": True}]
-    odd = Tool("weather", parameters={"properties": {"days": {"anyOf": 5}}})
+@pytest.mark.parametrize(
+    ("reply", "arguments"),
+    [
+        ("<tool_call>{'name': 'weather', 'arguments': {'city': '\\ud83d', 'a': True}}", {"city": "\ufffd", "a": True}),
+        ("<tool_call><function=weather><parameter=days>3</parameter></function></tool_call>", {"days": 3}),
+        ("<tool_call><function=weather><parameter=city>\n  a\n\n</parameter></function>", {"city": "  a\n"}),
+        (
+            "<tool_call><function=weather><parameter=city>a</parameter>b</parameter></function>",
+            {"city": "a</parameter>b"},
+        ),
+        ("<tool_call><function=weather><parameter=units>['mm']</parameter></function>", {"units": ["mm"]}),
+    ],
+)
+def test_what_models_write_loosely_is_still_a_call(tokenizer, reply, arguments):
+    assert parse(tokenizer, prompt_for(tokenizer, MARKUP), reply) == ("", "", [arguments])
+
+
+def test_an_odd_schema_still_gives_valid_json(tokenizer):
+    prompt = prompt_for(tokenizer, MARKUP, tools=[Tool("weather", parameters={"properties": {"days": {"anyOf": 5}}})])
     text = "<tool_call><function=weather><parameter=days>3</parameter></function></tool_call>"
-    assert parse(text, tokenizer, tool=odd)[1] == [{"days": 3}]
+    assert parse(tokenizer, prompt, text)[2] == [{"days": 3}]
+
+
+@pytest.mark.parametrize(("after", "calls"), [("", [{}]), (" would do.", []), ("</think>No.", [])])
+def test_a_call_in_reasoning_counts_only_if_the_reply_ends_with_it(tokenizer, after, calls):
+    reply = f'<think>So: <tool_call>{{"name": "weather"}}</tool_call>{after}'
+    assert parse(tokenizer, prompt_for(tokenizer, TAGGED), reply)[2] == calls

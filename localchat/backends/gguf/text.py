@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,9 @@ from localchat.errors import ModelError
 from localchat.messages import Sampling
 from localchat.prompt.tokenizer import Tokenizer
 
+# llama.cpp makes gpt-oss's control tokens ordinary ones, which it then finds in any text. They are control tokens here.
+_DEMOTED = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
+
 
 class GgufTokenizer(Tokenizer):
     def __init__(self, model: Any) -> None:
@@ -18,6 +22,10 @@ class GgufTokenizer(Tokenizer):
         self.size = lib.llama_vocab_n_tokens(vocab)
         ids = range(self.size)
         self.controls = {self._spelling(token): token for token in ids if lib.llama_vocab_is_control(vocab, token)}
+        found = {text: self._tokenize(text, controls=False) for text in _DEMOTED}
+        demoted = {text: ids[-1] for text, ids in found.items() if ids and self._spelling(ids[-1]) == text}
+        self.controls |= demoted
+        self._inside_demoted = re.compile(f"(?<=<)(?={'|'.join(re.escape(text[1:]) for text in demoted) or '(?!)'})")
         self.end_tokens = frozenset(token for token in ids if lib.llama_vocab_is_eog(vocab, token))
         self.bos = self._spelling(lib.llama_vocab_bos(vocab))
         self.eos = self._spelling(lib.llama_vocab_eos(vocab))
@@ -35,6 +43,10 @@ class GgufTokenizer(Tokenizer):
             size = -length
 
     def _encode(self, text: str, controls: bool) -> list[int]:
+        parts = [text] if controls else self._inside_demoted.split(text)
+        return [token for part in parts for token in self._tokenize(part, controls)]
+
+    def _tokenize(self, text: str, controls: bool) -> list[int]:
         data = text.encode()
         size = len(data) + 8
         while True:

@@ -49,7 +49,7 @@ class App:
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
             allow_private_network=True,
-            expose_headers=["X-Localchat-Truncated", "Retry-After"],
+            expose_headers=["X-Localchat-Truncated", "X-Localchat-Warning", "Retry-After"],
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -41,6 +41,7 @@ class RequestHandler:
         self._open = self._begun = self._ended = False  # whether the headers, first event and last byte have been sent
         self._outcome = "the client left"
         self._sent_at = time.monotonic()
+        self._warning: dict[str, str] = {}  # a header
 
     async def handle(self, server: ApiServer, kind: type[Adapter[Any]]) -> None:
         started = time.monotonic()
@@ -112,6 +113,8 @@ class RequestHandler:
                             adapter.answers[index].events.append(event)
                             if self._stream:
                                 await self._stream_event(self._stream, index, event)
+                        elif isinstance(event, Notice) and event.for_api:
+                            self._warning = {"X-Localchat-Warning": event.text}
 
         await all_of(*(run_waiting() for _ in adapter.work[:_MAX_CONCURRENT_WORK]))
         self._outcome = f"200 {adapter.model}"
@@ -122,7 +125,7 @@ class RequestHandler:
         if self._stream:
             await self._write(self._stream.stream_end(), more=False)
         else:
-            await self.send_json(adapter.response(), headers=_truncation_header(adapter))
+            await self.send_json(adapter.response(), headers=_truncation_header(adapter) | self._warning)
 
     async def _stream_event(self, stream: StreamAdapter[Any], index: int, event: Event) -> None:
         if not self._begun:
@@ -147,7 +150,7 @@ class RequestHandler:
         if not self._open:
             self._open = True
             headers = {"Content-Type": stream.media_type, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-            await self._start(200, headers, _truncation_header(stream))
+            await self._start(200, headers, _truncation_header(stream) | self._warning)
 
     async def _start(self, status: int, own: dict[str, str], others: dict[str, str] | None) -> None:
         headers = [(name.lower().encode(), value.encode()) for name, value in (own | (others or {})).items()]

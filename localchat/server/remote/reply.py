@@ -20,7 +20,8 @@ from localchat.messages import (
     Usage,
 )
 from localchat.prompt.repetition import LoopDetector
-from localchat.prompt.reply import THINK_TAGS, ReplyFormat, ReplyParser
+from localchat.prompt.reply import ReplyFormat, ReplyParser
+from localchat.prompt.reply_syntax import ReplySyntax
 from localchat.server.remote.estimate import estimate_tokens
 from localchat.wire.openai.chunks import CallDelta, Chunk, Delta
 
@@ -30,7 +31,7 @@ class RemoteReply:
         self.finish_reason: str | None = None
         self.usage = Usage()  # as the server reports it
         # A server that was not told how its model reasons leaves the tags in the text.
-        self._parser = ReplyParser(None, ReplyFormat(thinking=THINK_TAGS if request.prompt is None else None))
+        self._parser = ReplyParser(None, ReplyFormat(syntax=ReplySyntax() if request.prompt is None else None))
         self.looped = False
         self._loops = LoopDetector() if request.stop_loops else None
         self._calls: list[CallDelta] = []

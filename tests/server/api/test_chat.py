@@ -89,6 +89,12 @@ def test_parallel_tool_calls(complete):
     assert choice.finish_reason == "tool_calls" and len({call.id for call in choice.message.tool_calls}) == 2
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_model_with_no_known_call_syntax_says_so(server, stream):
+    assert "Set tool_choice to required" in server.chat("hi", tools=TOOLS, stream=stream).headers["X-Localchat-Warning"]
+    assert "X-Localchat-Warning" not in server.chat("hi", stream=stream).headers
+
+
 def test_parallel_calls_can_be_turned_off(complete):
     reply = complete(messages=user(f"say:{TWO_CALLS}"), tools=TOOLS, parallel_tool_calls=False)
     assert [call.function.name for call in reply.choices[0].message.tool_calls] == ["weather"]
