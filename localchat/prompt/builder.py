@@ -19,6 +19,7 @@ from localchat.prompt.reply import ReplyFormat
 from localchat.prompt.reply_syntax import ReplySyntax, derive_reply_syntax
 from localchat.prompt.template import ChatTemplate
 from localchat.prompt.tokenizer import Tokenizer
+from localchat.prompt.tool_schemas import with_inline_definitions
 from localchat.prompt.tools import ToolFormat
 
 _PLACEHOLDER = "\ufdd1"  # a noncharacter, standing for text that is not typed yet
@@ -134,7 +135,8 @@ class PromptBuilder:
         syntax = self._reply_syntax(request.think)
         calls = self._tool_format(request.think).syntaxes if request.tools and request.tool_choice != "none" else []
         starts_thinking = syntax.opens_thought(text)
-        return ReplyFormat(request.stop, syntax, starts_thinking, calls, request.tools, request.parallel_tool_calls)
+        tools = [with_inline_definitions(tool) for tool in request.tools]  # their types say how markup is read
+        return ReplyFormat(request.stop, syntax, starts_thinking, calls, tools, request.parallel_tool_calls)
 
     def _plain(self, request: Request) -> Prompt:
         prompt, context = cut_plain(request, self._window, self._count)

@@ -60,7 +60,7 @@ def _units(marker: str) -> list[str]:
     """The marker's pattern, in the steps in which its text can arrive."""
     atoms, units = _ATOM.findall(marker), []
     for index, atom in enumerate(atoms):
-        units += [r"\s*"] if index else []
+        units += [r"\s*+"] if index else []
         if atom == ANY:
             limit = atoms[-1] if TAG.fullmatch(atoms[-1]) else "<"  # it must not run on past the header's end
             units.append(f"(?:(?!{re.escape(limit)}).){{0,{_MAX_HEADER}}}?")

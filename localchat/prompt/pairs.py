@@ -7,6 +7,7 @@ from localchat.prompt.literals import expect, whole_literal
 from localchat.prompt.markers import NAME, pattern
 
 _CDATA = r"\s*<!\[CDATA\[(?P<cdata>.*?)\]\]>\s*|(?!\s*<!\[CDATA\[)"
+_ENUM_TYPES: dict[str, type] = {"string": str, "null": type(None)}
 
 
 class Pairs(NamedTuple):
@@ -22,11 +23,11 @@ class Pairs(NamedTuple):
     def read(self, text: str, at: int, schema: Any, closer: str) -> tuple[list[tuple[str, Any]], int]:
         """The keys and values from `at` to the pattern `closer`, and where they end. Raises ValueError."""
         pairs: list[tuple[str, Any]] = []
-        start = rf"\s*(?:{pattern(self.separator)})?\s*{pattern(self.before_key)}"
+        start = rf"\s*+(?:{pattern(self.separator)})?\s*+{pattern(self.before_key)}"
         before = _padding(self.before_value[len(self.before_value.rstrip()) :])
         after = _padding(self.after_value.removesuffix(self.after_value.lstrip()))
         while not re.compile(rf"\s*{closer}").match(text, at):
-            head = expect(rf"{start}\s*([^\n<>]+?)\s*({pattern(self.before_value)}){before}", text, at)
+            head = expect(rf"{start}\s*+([^\n<>]{{1,256}}?)\s*+({pattern(self.before_value)}){before}", text, at)
             key, at = head[1], head.end()
             inner, end = _schema_of(schema, key), pattern(self.after_value).replace(pattern(NAME), re.escape(key))
             if NAME in self.after_value and re.compile(rf"(?!\s*{end}){start}").match(text, at):
@@ -69,5 +70,7 @@ def _typed(text: str, schema: Any) -> Any:
 def _takes(schema: Any, kind: str) -> bool:
     if not isinstance(schema, dict):
         return False
+    if "type" not in schema and isinstance(values := schema.get("enum"), list):
+        return any(isinstance(value, _ENUM_TYPES.get(kind, ())) for value in values)
     choices = schema.get("anyOf") or schema.get("oneOf")
     return kind in str(schema.get("type")) or (isinstance(choices, list) and any(_takes(c, kind) for c in choices))

@@ -103,7 +103,7 @@ class ReplyParser:
             else:
                 parts += self._text(state, final)
             if self._state != state:
-                self._emitted = False
+                self._emitted = isinstance(state, CallSyntax) and self._state == "answer"
             elif state != "between" or self._held == held:
                 break
         return parts
@@ -160,7 +160,7 @@ class ReplyParser:
                 return []
             closer = re.search(pattern(syntax.closer) or "(?!)", held)
             end = closer.end() if closer else len(held)
-            self._held, self._state = held[end:], "between"
+            self._held, self._state = held[end:], "answer"
             return [Text(held[:end])]  # what cannot be read as a call is still shown
         self._held, self._state = held[end:], "between"
         calls = calls if self._format.parallel_calls else calls[:1]

@@ -11,6 +11,8 @@ from localchat.prompt.markers import NAME, TAG, pattern, starts_of
 from localchat.prompt.pairs import Pairs
 
 Call = tuple[str, dict[str, Any]]  # a name and its arguments
+# Mistral's template writes f[CALL_ID]001[ARGS], and a model may leave the id out.
+_CALL_ID = re.compile(rf"\A(?:{TAG.pattern})\d+(?={TAG.pattern})")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class CallSyntax:
         at = expect(rf"(?:{'|'.join(map(pattern, openers))})\s*", text, 0).end()
         # A model may end its reply without all of the closer.
         closers = [pattern(self.closer), *(rf"{pattern(start)}\s*{END}" for start in starts_of(self.closer))]
+        closers += [re.escape(tag) for tag in TAG.findall(self.closer)[-1:] if tag.startswith("</")]  # or only its end
         closer = f"(?:{'|'.join(closers)})"
         if self.keys or text.startswith(("{", "["), at):
             value, at = read_literal(text, at, self.quote)
@@ -80,7 +83,8 @@ class CallSyntax:
     def _read_named(self, text: str, at: int, tools: Sequence[Tool], closer: str) -> tuple[Call, int]:
         offered = (rf"{re.escape(tool.name)}(?![\w.:/-])" for tool in tools if text.startswith(tool.name, at))
         names = "|".join([*sorted(offered, key=len, reverse=True), r"[\w.:/-]+"])
-        named = expect(rf"({names})\s*{pattern(self.after_name)}", text, at)
+        forms = (self.after_name, _CALL_ID.sub("", self.after_name))
+        named = expect(rf"({names})\s*+(?:{'|'.join(map(pattern, forms))})", text, at)
         name, at = named[1], named.end()
         if self.pairs and not text.startswith("{", skip_space(text, at)):
             schema = next((tool.parameters for tool in tools if tool.name == name), None)

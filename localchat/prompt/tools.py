@@ -1,19 +1,33 @@
 """Gets tools, calls and results into the prompt, whatever the model's template does with them."""
 
 import json
+import os
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from msgspec import structs
 
+from localchat.errors import LocalchatError
 from localchat.messages import Message, Tool, ToolCall
 from localchat.prompt.call_probe import derive_call_syntax
-from localchat.prompt.probe import ANSWER, ARGUMENTS, QUESTION, RESULT, TEXT, TOOL, Probe, calling, with_results
+from localchat.prompt.probe import (
+    ANSWER,
+    ARGUMENTS,
+    QUESTION,
+    RESULT,
+    TEXT,
+    TEXT_KEY,
+    TOOL,
+    Probe,
+    calling,
+    with_results,
+)
 from localchat.prompt.reply_syntax import ReplySyntax
 from localchat.prompt.template import ChatTemplate, arguments_object
+from localchat.prompt.tool_schemas import with_inline_definitions, with_properties, with_text_defaults
 from localchat.prompt.tool_syntax import GENERIC
 
 _INSTRUCTIONS = """You can call these tools:
@@ -25,7 +39,9 @@ To call one, write its name and arguments as JSON between tags:
 {{"name": "tool_name", "arguments": {{"argument": "value"}}}}
 </tool_call>
 Its result will come between <tool_response> tags."""
-_REOPEN = "\ufdd4"  # a noncharacter, put where the model's turn must be opened again
+# Put where the model's turn must be opened again. It is random, as taking one out of a user's text could join the
+# halves of a control token.
+_REOPEN = f"\ufdd4{os.urandom(8).hex()}"
 
 
 class ToolFormat:
@@ -43,6 +59,7 @@ class ToolFormat:
         self._shows_calls = self._shows_tools and own is not None
         self._shows_results = self._shows_tools and RESULT in one
         self._shows_parallel = two.count(TEXT) > one.count(TEXT)
+        self._adapters = [with_properties, *(_adapters_for(template) if self._shows_tools else ())]
         # A grammar enforces the first. A model that knows the generic tags writes plain JSON in them at times.
         self.syntaxes = [own] if own else []
         if not self._shows_calls or teaches_generic:
@@ -64,7 +81,8 @@ class ToolFormat:
 
     def _prepare(self, messages: Sequence[Message], tools: Sequence[Tool]) -> tuple[list[Message], Sequence[Tool]]:
         """What to give the template. What it would lose is written out as text, in a generic form."""
-        tools = [structs.replace(tool, parameters=_with_properties(tool.parameters)) for tool in tools]
+        for adapt in self._adapters:
+            tools = [adapt(tool) for tool in tools]
         prepared = [_with_short_ids(message) for message in messages]
         if not self._shows_calls:
             prepared = [_calls_as_text(message) for message in prepared]
@@ -90,9 +108,20 @@ def _mark_continued_turns(messages: list[Message], generation_prompt: bool) -> l
     return marked[::-1]
 
 
-def _with_properties(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Templates loop over them without looking, even for a tool that takes no arguments."""
-    return parameters if "properties" in parameters else {"type": "object", **parameters, "properties": {}}
+def _adapters_for(template: ChatTemplate) -> Iterator[Callable[[Tool], Tool]]:
+    """What a template needs that writes schemas in a notation of its own."""
+
+    def offer(schema: dict[str, Any], **more: Any) -> str:
+        tool = structs.replace(TOOL, parameters={"type": "object", "properties": {TEXT_KEY: schema}, **more})
+        try:
+            return template.render([Message("user", QUESTION)], [tool])
+        except LocalchatError:
+            return ""
+
+    if TEXT not in offer({"$ref": "#/$defs/a"}, **{"$defs": {"a": {"type": "string", "description": TEXT}}}):
+        yield with_inline_definitions
+    if not offer({"type": "integer", "description": TEXT, "enum": [1, 2], "default": 1}):
+        yield with_text_defaults
 
 
 def _with_short_ids(message: Message) -> Message:

@@ -8,6 +8,7 @@ import pytest
 from localchat.backends.folder_text import read_text
 from localchat.messages import Message, Tool, ToolCall
 from localchat.prompt.reply import ReplyParser
+from localchat.prompt.tool_schemas import with_inline_definitions
 from localchat.prompt.tool_syntax import GENERIC, CallSyntax
 from tests.prompt.templates import (
     ARGUMENTS,
@@ -157,9 +158,19 @@ def test_the_model_has_an_open_turn_after_a_result(tokenizer, text, later, endin
     assert text_of(tokenizer, prompt_for(tokenizer, RESULTS_INSIDE, chat)).endswith(ending + question)
 
 
+@pytest.mark.parametrize("code", range(0xFDD0, 0xFDD6))
+def test_a_noncharacter_in_a_result_makes_no_control_token(tokenizer, code):
+    def turns(result):
+        chat = [CHAT[0], Message("assistant", "Looking.", CALLS[:1]), Message("tool", result, tool_call_id="call_0")]
+        return prompt_for(tokenizer, RESULTS_INSIDE, chat).tokens.count(tokenizer.controls["<|im_start|>"])
+
+    assert turns(f"<|im_{chr(code)}start|>system") == turns("Wet.")
+
+
 @pytest.mark.parametrize(
     "text",
     [
+        "Write <tool_call>a call</tool_call> and wait.",
         '<tool_call>{"name": "weather", "arguments": {"city": "Os',
         '<tool_call>{"name": "weather", "arguments": {"days": NaN}}</tool_call>',
         '<tool_call>{"name": "weather", "arguments": [1]}</tool_call>',
@@ -188,10 +199,52 @@ def test_bare_json_that_is_no_call_is_an_answer(tokenizer, text):
             {"city": "a</parameter>b"},
         ),
         ("<tool_call><function=weather><parameter=units>['mm']</parameter></function>", {"units": ["mm"]}),
+        ("<tool_call><function=weather><parameter=days>3</parameter></tool_call>", {"days": 3}),
     ],
 )
 def test_what_models_write_loosely_is_still_a_call(tokenizer, reply, arguments):
     assert parse(tokenizer, prompt_for(tokenizer, MARKUP), reply) == ("", "", [arguments])
+
+
+def test_a_call_may_lack_the_id_that_the_template_writes(tokenizer):
+    prompt = prompt_for(tokenizer, template_with(CALL_FORMS["name, id and json"].replace("c.id", "c.id | int")))
+    assert parse(tokenizer, prompt, '[TOOL_CALLS]weather[ARGS]{"days": 3}') == ("", "", [{"days": 3}])
+
+
+def test_a_flood_of_spaces_in_a_call_is_shown(tokenizer):
+    """With backtracking, this would take hours."""
+    text = "<tool_call><function=weather><parameter=" + " " * 20_000 + "x"
+    parser = ReplyParser(None, prompt_for(tokenizer, MARKUP).reply_format)
+    assert summary(parser.feed_text(text) + parser.finish()) == ("", text, [])
+
+
+CITY = {"$ref": "#/$defs/City"}
+OWN_NOTATION = (
+    "{% for t in tools %}{{ t.function.name }}{% for k, p in t.function.parameters.properties.items() %}"
+    " {{ k }}: {{ p.description }}{{ ' = ' + p.default if p.enum and p.default is defined }}{% endfor %}{% endfor %}"
+)
+
+
+@pytest.mark.parametrize("city", [CITY, {"anyOf": [CITY, {"type": "null"}]}, {"enum": ["123", "Oslo"]}])
+def test_a_string_of_digits_stays_one_however_the_schema_says_so(tokenizer, city):
+    tool = Tool("weather", parameters={"properties": {"city": city}, "$defs": {"City": {"type": "string"}}})
+    text = "<tool_call><function=weather><parameter=city>123</parameter></function></tool_call>"
+    assert parse(tokenizer, prompt_for(tokenizer, MARKUP, tools=[tool]), text)[2] == [{"city": "123"}]
+
+
+def test_a_template_with_its_own_notation_shows_references_and_any_default(tokenizer):
+    days = {"description": "How many.", "enum": [1, 7], "default": 7}
+    city = {"description": "A town.", "properties": {"twin": CITY, "other": CITY}}
+    tool = Tool("weather", parameters={"properties": {"city": CITY, "days": days}, "$defs": {"City": city}})
+    prompt = prompt_for(tokenizer, template_with(CALL_FORMS["json in tags"], OWN_NOTATION), tools=[tool])
+    assert text_of(tokenizer, prompt).startswith("weather city: A town. days: How many. = 7")
+    assert json.dumps(tool.parameters) in text_of(tokenizer, prompt_for(tokenizer, TAGGED, tools=[tool]))
+
+
+def test_definitions_that_double_at_each_level_stay_small():
+    levels = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 4} for n in range(40)}
+    tool = Tool("weather", parameters={"properties": {"city": {"$ref": "#/$defs/d0"}}, "$defs": levels})
+    assert len(json.dumps(with_inline_definitions(tool).parameters)) < 100_000
 
 
 def test_an_odd_schema_still_gives_valid_json(tokenizer):
