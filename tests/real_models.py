@@ -11,7 +11,9 @@ from localchat.models.weights import examine
 
 ROOT = Path(__file__).parent.parent
 _KEPT = ROOT / ".models_cache"
-_SETTINGS = re.compile(r"(1_Pooling/)?(\w*config|tokenizer|special_tokens_map|modules)\.json")
+_SETTINGS = re.compile(
+    r"((1_Pooling/|generation_|tokenizer_|sentence_bert_)?config|tokenizer|special_tokens_map|modules)\.json"
+)
 _MAKERS = ["localchat/models/convert", "localchat/models/torch"]
 
 

@@ -32,7 +32,7 @@ def after_unloading(machine: Machine, in_ram: int, on_gpu: Sequence[int]) -> Mac
     return replace(machine, free_memory=machine.free_memory + in_ram, gpu=gpu)
 
 
-class Budget(NamedTuple):
+class MemoryBudget(NamedTuple):
     """In bytes. A limit is the most that one model can take, and never changes. What is free does."""
 
     ram_limit: int
@@ -42,7 +42,7 @@ class Budget(NamedTuple):
     shared: bool = True  # the GPU's part, if there is one, comes out of the RAM
 
     @classmethod
-    def of(cls, machine: Machine) -> "Budget":
+    def of(cls, machine: Machine) -> "MemoryBudget":
         limit = machine.total_memory - min(machine.total_memory // 4, 4 * 10**9)  # the rest is the system's
         free, gpu = min(int(machine.free_memory * _FREE_SHARE), limit), machine.gpu
         if gpu is None:

@@ -15,7 +15,7 @@ from localchat.backends.limits import (
 from localchat.backends.offload import Offload
 from localchat.hardware import Machine
 from localchat.messages import LoadOptions, ModelSpec
-from localchat.models.budget import Budget, usable
+from localchat.models.budget import MemoryBudget, usable
 from localchat.models.layout import Layout
 from localchat.models.names import backend_for
 from localchat.models.shape import Shape
@@ -79,7 +79,7 @@ class Footprint:
 
 @dataclass(frozen=True)
 class MemoryFit:
-    budget: Budget
+    budget: MemoryBudget
     window: int
     needed: int
     peak: int
@@ -167,7 +167,7 @@ def fit_installed(model: ModelSpec, options: LoadOptions, machine: Machine) -> M
 
 def check_fit(needs: Footprint, size: int, window: int | None, machine: Machine) -> MemoryFit:
     """With no `window`, at the one that the engine chooses. The machine's GPU is taken to be `usable`."""
-    budget = Budget.of(machine)
+    budget = MemoryBudget.of(machine)
     window = min(window, needs.max_window) if window else budget.window(needs.total, needs.max_window)
     whole = needs.on_gpu(window, None)
     # llama.cpp must keep to its share of a memory that it shares. torch need not.
@@ -182,7 +182,7 @@ def check_fit(needs: Footprint, size: int, window: int | None, machine: Machine)
 
 def memory_limit(machine: Machine) -> int:
     """The most that one model can take, with the system still running."""
-    return Budget.of(machine).limit
+    return MemoryBudget.of(machine).limit
 
 
 def comfortable_size(machine: Machine) -> int:

@@ -26,7 +26,7 @@ from localchat.prompt.probe import (
     THOUGHT,
     THOUGHT_FIELDS,
     TOOL,
-    Probe,
+    TemplateProbe,
     calling,
 )
 from localchat.prompt.reply import ReplyFormat, ReplyParser
@@ -46,7 +46,7 @@ class _Located(NamedTuple):
     after: str
 
 
-def derive_call_syntax(probe: Probe, reply: ReplySyntax) -> CallSyntax | None:
+def derive_call_syntax(probe: TemplateProbe, reply: ReplySyntax) -> CallSyntax | None:
     """None if the template shows no calls, or if what was derived does not read them back."""
     if not (one := _locate(probe.turn(calling(ARGUMENTS)))):
         return None
@@ -67,7 +67,7 @@ def derive_call_syntax(probe: Probe, reply: ReplySyntax) -> CallSyntax | None:
     return syntax if calls == [(TOOL.name, _HARD_ARGUMENTS)] else None
 
 
-def _with_other_openers(syntax: CallSyntax, probe: Probe, reply: ReplySyntax) -> CallSyntax:
+def _with_other_openers(syntax: CallSyntax, probe: TemplateProbe, reply: ReplySyntax) -> CallSyntax:
     """A call may open differently after text, and after reasoning."""
     others = []
     if (call := _locate(probe.turn(calling(ARGUMENTS, text=ANSWER)))) and ANSWER in call.before:

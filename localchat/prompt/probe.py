@@ -31,7 +31,7 @@ def with_results(message: Message) -> list[Message]:
     return [message, *(Message("tool", RESULT, tool_call_id=call.id) for call in message.tool_calls)]
 
 
-class Probe:
+class TemplateProbe:
     def __init__(self, template: ChatTemplate, think: bool, offers_tool: bool = False) -> None:
         self._template, self._think, self._tools = template, think, [TOOL] * offers_tool
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from localchat.messages import Message
 from localchat.prompt.markers import ANY, TAG, shared_end, shared_start, starts_of, without_end, without_start
-from localchat.prompt.probe import ANSWER, ARGUMENTS, THOUGHT, THOUGHT_FIELDS, TOOL, Probe, calling
+from localchat.prompt.probe import ANSWER, ARGUMENTS, THOUGHT, THOUGHT_FIELDS, TOOL, TemplateProbe, calling
 from localchat.prompt.template import ChatTemplate
 
 _TEXT_PART = {"type": "text", "text": ANSWER}
@@ -70,7 +70,7 @@ class ReplySyntax(NamedTuple):
 
 def derive_reply_syntax(template: ChatTemplate, think: bool) -> ReplySyntax:
     """`think` matters because it decides how much of the reply's start the prompt already has."""
-    syntax, probe = _shown_reasoning(template) or _named_reasoning(template.source), Probe(template, think)
+    syntax, probe = _shown_reasoning(template) or _named_reasoning(template.source), TemplateProbe(template, think)
     before, found, _ = probe.turn(Message("assistant", ANSWER)).partition(ANSWER)
     opener = syntax.after_thought(probe.written(before)) if found else ""
     if opener.strip() or syntax.bridge.strip():
@@ -84,16 +84,16 @@ def derive_reply_syntax(template: ChatTemplate, think: bool) -> ReplySyntax:
 
 def _shown_reasoning(template: ChatTemplate) -> ReplySyntax | None:
     """From a past turn, if the template writes its reasoning out."""
-    probe = Probe(template, think=True)
+    probe = TemplateProbe(template, think=True)
     for fields in _THOUGHTFUL_ANSWERS:
         if syntax := _around_thought(probe, probe.turn(Message("assistant", ANSWER), fields), ANSWER):
             return syntax
-    probe = Probe(template, think=True, offers_tool=True)  # some keep only the reasoning that led to a call
+    probe = TemplateProbe(template, think=True, offers_tool=True)  # some keep only the reasoning that led to a call
     syntax = _around_thought(probe, probe.turn(calling(ARGUMENTS), THOUGHT_FIELDS), TOOL.name)
     return syntax and syntax._replace(bridge="")
 
 
-def _around_thought(probe: Probe, turn: str, following: str) -> ReplySyntax | None:
+def _around_thought(probe: TemplateProbe, turn: str, following: str) -> ReplySyntax | None:
     """The first tag after the reasoning closes it. The bridge goes on from there to `following`."""
     before, _, rest = turn.partition(THOUGHT)
     between, found, _ = rest.partition(following)

@@ -21,7 +21,7 @@ from localchat.prompt.probe import (
     TEXT,
     TEXT_KEY,
     TOOL,
-    Probe,
+    TemplateProbe,
     calling,
     with_results,
 )
@@ -47,7 +47,7 @@ _REOPEN = f"\ufdd4{os.urandom(8).hex()}"
 class ToolFormat:
     def __init__(self, template: ChatTemplate, reply: ReplySyntax, think: bool) -> None:
         self._template, self._think = template, think
-        probe = Probe(template, think, offers_tool=True)
+        probe = TemplateProbe(template, think, offers_tool=True)
         offer = probe.whole(generation_prompt=True)
         one = probe.whole(*with_results(calling(ARGUMENTS)), generation_prompt=True)
         two = probe.whole(*with_results(calling(ARGUMENTS, ARGUMENTS)), generation_prompt=True)

@@ -11,11 +11,11 @@ _SHORT_BYTES = 300 * 2**20
 
 def has_room(newcomer: Worker, loaded: Sequence[Worker]) -> bool:
     """For all that it would get if it were alone. Reads model files and asks the GPU's driver, so it may block."""
-    from localchat.models.budget import Budget, after_unloading
+    from localchat.models.budget import MemoryBudget, after_unloading
     from localchat.models.memory import fit_installed
 
     machine = hardware.detect()
-    now, on_gpu = Budget.of(machine), [worker.ready.gpu_memory for worker in loaded if worker.ready]
+    now, on_gpu = MemoryBudget.of(machine), [worker.ready.gpu_memory for worker in loaded if worker.ready]
     in_ram = sum(map(_footprint, loaded)) - (0 if now.shared else sum(on_gpu))
     wanted = fit_installed(newcomer.model, newcomer.options, after_unloading(machine, in_ram, on_gpu))
     # The system counts mapped weights as free memory, so the models' own sizes are checked too.

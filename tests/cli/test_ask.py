@@ -41,6 +41,9 @@ def test_json_has_the_documented_shape(scripted):
     assert result["engine"] == {"model": scripted.id, "backend": "torch", "device": "cpu", "quant": "full"} | {
         "kernels": "stock",
         "draft_model": None,
+        "layers": 0,  # the script has none
+        "gpu_layers": 0,
+        "cpu_expert_layers": 0,
     }
     assert result["timings"]["why"] == ["loaded the model"]
 
