@@ -33,10 +33,10 @@ def load_within_budget(
     """`attempt` takes a setup and a context window. Returns its result, and the estimate of its bytes on the GPU."""
     machine = usable(machine, model.backend, setup.device)
     needs = footprint(model, options.draft_model, setup.device, setup.dtype)
-    fit = check_fit(needs, needs.weights, options.window, machine)
+    fit = check_fit(needs, options.window, machine)
     about_window = _window_notice(model, needs, fit, options.window)
     gpu = None if setup.device == "cpu" else _gpu_in_use(machine.gpu, loading.find_gpu(model, setup.device))
-    fit = check_fit(needs, needs.weights, fit.window, replace(machine, gpu=gpu))
+    fit = check_fit(needs, fit.window, replace(machine, gpu=gpu))
     # A device that was named has no fallback, so an estimate alone does not rule it out.
     if gpu and needs.layout.layers and not fit.offload and options.device == "auto":
         no_room = f"The {gpu.name} has {human_size(gpu.free_memory)} free, which is not enough memory for one layer."

@@ -33,6 +33,7 @@ class Footprint:
     """In bytes."""
 
     quant: str
+    size: int  # of the weights on disk
     weights: int
     buffers: int  # what a GPU holds beside its layers: a step's activations, and a draft model
     max_window: int
@@ -145,6 +146,7 @@ def estimate(shape: Shape, quant: str, size: int, parameters: int, dtype: str = 
     activations = MAX_STEP_TOKENS * (3 * shape.feed_forward + 4 * shape.hidden) + MAX_STEP_LOGITS * shape.vocab
     return Footprint(
         quant=quant,
+        size=size,
         weights=held,
         # Measured: with its kernels' copies and its allocator's gaps, torch takes about three times the activations.
         buffers=activations * (4 if backend == "gguf" else 3 * width),
@@ -162,10 +164,10 @@ def fit_installed(model: ModelSpec, options: LoadOptions, machine: Machine) -> M
     """What a load with these options would give, were the machine as it is here."""
     machine = usable(machine, model.backend, options.device)
     needs = footprint(model, options.draft_model, machine.gpu.device if machine.gpu else "cpu")
-    return check_fit(needs, examine(Path(model.path)).size, options.window, machine)
+    return check_fit(needs, options.window, machine)
 
 
-def check_fit(needs: Footprint, size: int, window: int | None, machine: Machine) -> MemoryFit:
+def check_fit(needs: Footprint, window: int | None, machine: Machine) -> MemoryFit:
     """With no `window`, at the one that the engine chooses. The machine's GPU is taken to be `usable`."""
     budget = MemoryBudget.of(machine)
     window = min(window, needs.max_window) if window else budget.window(needs.total, needs.max_window)
@@ -176,13 +178,8 @@ def check_fit(needs: Footprint, size: int, window: int | None, machine: Machine)
         on_gpu, is_split = needs.on_gpu(window, offload), offload.is_split
     else:
         on_gpu, is_split = 0 if needs.layout.layers else int(min(whole, room)), bool(machine.gpu) and whole > room
-    is_comfortable = size <= comfortable_size(machine)
+    is_comfortable = needs.size <= comfortable_size(machine)
     return MemoryFit(budget, window, needs.total(window), needs.peak(window), on_gpu, offload, is_split, is_comfortable)
-
-
-def memory_limit(machine: Machine) -> int:
-    """The most that one model can take, with the system still running."""
-    return MemoryBudget.of(machine).limit
 
 
 def comfortable_size(machine: Machine) -> int:

@@ -105,7 +105,7 @@ def _fit(manifest: ModelManifest, quant: str, size: int, window: int | None, mac
     machine = usable(machine, backend_for(quant))
     device = machine.gpu.device if machine.gpu else "cpu"
     dtype = dtypes_to_try(manifest.kind, quant, manifest.parameters, device, machine.free_memory)[0]
-    return check_fit(estimate(manifest.shape, quant, size, manifest.parameters, dtype), size, window, machine)
+    return check_fit(estimate(manifest.shape, quant, size, manifest.parameters, dtype), window, machine)
 
 
 def _fitting(manifest: ModelManifest, choices: dict[str, int], window: int | None, machine: Machine) -> dict[str, int]:

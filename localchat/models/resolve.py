@@ -194,16 +194,17 @@ def _last_used() -> ModelSpec | None:
 def _best_installed() -> ModelSpec:
     """The largest that runs well here, or else the smallest. localchat's own come before other programs'."""
     from localchat import hardware
-    from localchat.models.budget import usable
-    from localchat.models.memory import comfortable_size, memory_limit
+    from localchat.models.budget import MemoryBudget, usable
+    from localchat.models.memory import comfortable_size
 
     machine = hardware.detect()
+    limit = MemoryBudget.of(machine).limit
     chat = [
         model
         for model in installed()
         if model.weights.kind == "chat"
         and _can_run(model)
-        and (model.record.is_own or (model.weights.has_template and model.size < memory_limit(machine) / 2))
+        and (model.record.is_own or (model.weights.has_template and model.size < limit / 2))
     ]
     chat = [model for model in chat if not model.broken] or chat
     models = [model for model in chat if model.record.is_own] or chat

@@ -1,6 +1,7 @@
 """Renders made-up turns, to see what a template writes around their parts."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -32,8 +33,8 @@ def with_results(message: Message) -> list[Message]:
 
 
 class TemplateProbe:
-    def __init__(self, template: ChatTemplate, think: bool, offers_tool: bool = False) -> None:
-        self._template, self._think, self._tools = template, think, [TOOL] * offers_tool
+    def __init__(self, template: ChatTemplate, think: bool, tools: Sequence[Tool] = ()) -> None:
+        self._template, self._think, self._tools = template, think, tools
 
     def whole(self, *messages: Message, generation_prompt: bool = False, fields: dict[str, Any] | None = None) -> str:
         """A question and then `messages`, the last with `fields` added. Empty if the template refuses them."""

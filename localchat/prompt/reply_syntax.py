@@ -88,7 +88,7 @@ def _shown_reasoning(template: ChatTemplate) -> ReplySyntax | None:
     for fields in _THOUGHTFUL_ANSWERS:
         if syntax := _around_thought(probe, probe.turn(Message("assistant", ANSWER), fields), ANSWER):
             return syntax
-    probe = TemplateProbe(template, think=True, offers_tool=True)  # some keep only the reasoning that led to a call
+    probe = TemplateProbe(template, think=True, tools=[TOOL])  # some keep only the reasoning that led to a call
     syntax = _around_thought(probe, probe.turn(calling(ARGUMENTS), THOUGHT_FIELDS), TOOL.name)
     return syntax and syntax._replace(bridge="")
 

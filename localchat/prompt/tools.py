@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec import structs
 
-from localchat.errors import LocalchatError
 from localchat.messages import Message, Tool, ToolCall
 from localchat.prompt.call_probe import derive_call_syntax
 from localchat.prompt.probe import (
@@ -47,7 +46,7 @@ _REOPEN = f"\ufdd4{os.urandom(8).hex()}"
 class ToolFormat:
     def __init__(self, template: ChatTemplate, reply: ReplySyntax, think: bool) -> None:
         self._template, self._think = template, think
-        probe = TemplateProbe(template, think, offers_tool=True)
+        probe = TemplateProbe(template, think, tools=[TOOL])
         offer = probe.whole(generation_prompt=True)
         one = probe.whole(*with_results(calling(ARGUMENTS)), generation_prompt=True)
         two = probe.whole(*with_results(calling(ARGUMENTS, ARGUMENTS)), generation_prompt=True)
@@ -113,10 +112,7 @@ def _adapters_for(template: ChatTemplate) -> Iterator[Callable[[Tool], Tool]]:
 
     def offer(schema: dict[str, Any], **more: Any) -> str:
         tool = structs.replace(TOOL, parameters={"type": "object", "properties": {TEXT_KEY: schema}, **more})
-        try:
-            return template.render([Message("user", QUESTION)], [tool])
-        except LocalchatError:
-            return ""
+        return TemplateProbe(template, think=False, tools=[tool]).whole(generation_prompt=True)
 
     if TEXT not in offer({"$ref": "#/$defs/a"}, **{"$defs": {"a": {"type": "string", "description": TEXT}}}):
         yield with_inline_definitions

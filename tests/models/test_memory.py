@@ -61,8 +61,8 @@ def test_a_checkpoint_is_as_large_as_estimated(tiny, family, backend):
 def test_with_no_window_given_a_shorter_one_is_accepted(machine):
     small = machine(2)
     needs = estimate(shape_from_config(PLAIN | {"num_hidden_layers": 48}), "q8_0", 10**9, 10**9)
-    assert (check_fit(needs, 10**9, None, small).window, check_fit(needs, 10**9, None, small).fits) == (4096, True)
-    assert check_fit(needs, 10**9, 8192, small).verdict == "too large"
+    assert (check_fit(needs, None, small).window, check_fit(needs, None, small).fits) == (4096, True)
+    assert check_fit(needs, 8192, small).verdict == "too large"
 
 
 def mac(gb):

@@ -25,7 +25,8 @@ class GgufTokenizer(Tokenizer):
         found = {text: self._tokenize(text, controls=False) for text in _DEMOTED}
         demoted = {text: ids[-1] for text, ids in found.items() if ids and self._spelling(ids[-1]) == text}
         self.controls |= demoted
-        self._inside_demoted = re.compile(f"(?<=<)(?={'|'.join(re.escape(text[1:]) for text in demoted) or '(?!)'})")
+        rests = "|".join(re.escape(text[1:]) for text in demoted)
+        self._inside_demoted = re.compile(f"(?<=<)(?={rests})") if demoted else None
         self.end_tokens = frozenset(token for token in ids if lib.llama_vocab_is_eog(vocab, token))
         self.bos = self._spelling(lib.llama_vocab_bos(vocab))
         self.eos = self._spelling(lib.llama_vocab_eos(vocab))
@@ -43,7 +44,7 @@ class GgufTokenizer(Tokenizer):
             size = -length
 
     def _encode(self, text: str, controls: bool) -> list[int]:
-        parts = [text] if controls else self._inside_demoted.split(text)
+        parts = self._inside_demoted.split(text) if self._inside_demoted and not controls else [text]
         return [token for part in parts for token in self._tokenize(part, controls)]
 
     def _tokenize(self, text: str, controls: bool) -> list[int]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any
 
 from starlette.middleware.cors import CORSMiddleware
@@ -86,21 +87,21 @@ class App:
         registry = await server.registry()
         models = {name: await registry.find(name)} if name else await asyncio.to_thread(registry.listing)
         server.windows |= {model.model: model.ready.window for model in server.service.pool.describe() if model.ready}
-        machine = await asyncio.to_thread(hardware.detect)
-        windows = await asyncio.to_thread(lambda: [self._window(model, machine) for model in models.values()])
+        detect = cache(hardware.detect)  # it asks the GPU's driver, which only a model that has never run needs
+        windows = await asyncio.to_thread(lambda: [self._window(model, detect) for model in models.values()])
         common = {"object": "model", "created": self._created, "owned_by": "localchat"}
         entries = [
             {"id": name, **common, "max_model_len": window} for name, window in zip(models, windows, strict=True)
         ]
         return entries[0] if name else {"object": "list", "data": entries}
 
-    def _window(self, model: ModelSpec, machine: hardware.Machine) -> int | None:
+    def _window(self, model: ModelSpec, detect: Callable[[], hardware.Machine]) -> int | None:
         if model.id in self._server.windows:
             return self._server.windows[model.id]
         if model.remote:
             return model.remote.window
         try:
-            return fit_installed(model, self._server.settings.load_options(), machine).window
+            return fit_installed(model, self._server.settings.load_options(), detect()).window
         except LocalchatError:  # its files have just gone
             return None
 
