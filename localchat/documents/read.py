@@ -33,6 +33,11 @@ def read_path(path: str | Path) -> Document:
         return _read_folder(path, name) if path.is_dir() else _parse(_file_bytes(path), name)
 
 
+def read_file(path: Path) -> Document:
+    """One file. Raises UnreadableError or OSError, for a caller that goes on to the next."""
+    return _parse(_file_bytes(path), well_formed(str(path)))
+
+
 def read_paths(paths: Iterable[str | Path]) -> list[Document]:
     """Stops as soon as they are too large together."""
     documents, size = [], 0
