@@ -67,8 +67,11 @@ class ChatStore:
             ids: dict[int | None, int | None] = {None: None}
             for message in messages:
                 ids[message.id] = self.add(chat.id, ids[message.parent], message).id
-            sql.execute("UPDATE chats SET updated = ?, leaf = ? WHERE id = ?", (chat.updated, ids[chat.leaf], chat.id))
+            self.set_leaf(chat.id, ids[chat.leaf], chat.updated)
             return self.get(chat.id)
+
+    def set_leaf(self, chat_id: str, leaf: int | None, updated: float) -> None:
+        self._write("UPDATE chats SET updated = ?, leaf = ? WHERE id = ?", updated, leaf, chat_id)
 
     def get(self, chat_id: str) -> Chat:
         """The chat whose id is `chat_id`, or the only one whose id starts with it."""
