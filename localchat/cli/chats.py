@@ -1,6 +1,5 @@
 """`localchat chats`: list, search, show, export, import and remove saved chats."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +7,12 @@ import click
 
 from localchat.chats.export import as_export, as_markdown, local_time, write_new
 from localchat.chats.export import as_json as export_json
-from localchat.chats.importing import MAX_IMPORT_BYTES, parse_chats, save_chats
 from localchat.chats.records import Chat
 from localchat.chats.store import ChatNotFoundError, ChatStore
 from localchat.cli.options import json_option
 from localchat.cli.streams import interactive
-from localchat.cli.terminal import print_json, print_table, say
-from localchat.documents.decoding import decode
-from localchat.documents.errors import reading
-from localchat.errors import InputError
+from localchat.cli.terminal import StatusLine, print_json, print_table, say
+from localchat.messages import Progress
 from localchat.text import plural, printable, short_name
 
 _LIMIT = click.IntRange(1, 2**31)
@@ -129,19 +125,31 @@ def export(chat_ids: tuple[str, ...], everything: bool, kind: str | None, output
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
 @json_option
 def import_chats(files: tuple[str, ...], as_json: bool) -> None:
-    """Import chats from JSON, and print their IDs.
+    """Import chats, and print their IDs.
 
-    FILE is a JSON export from localchat, or a JSON list of OpenAI messages. Give - to read stdin.
+    FILE is an export from ChatGPT, Claude, Open WebUI or localchat: the JSON, the zip or the unpacked folder. It may
+    also be a JSON list of OpenAI messages. Give - to read stdin. What an export has brought in before is skipped.
+
+    \b
+    Examples:
+      localchat chats import ~/Downloads/chatgpt-export.zip
+      localchat chats import backup.json
     """
-    parsed = [chat for name in files for chat in parse_chats(_read_import_file(name), name)]
-    with ChatStore() as store:
-        saved = save_chats(store, parsed)
+    from localchat.chats.importing.parsing import read_export
+    from localchat.chats.importing.report import ImportReport
+    from localchat.chats.importing.saving import save_chats, summary
+
+    report = ImportReport()
+    with StatusLine(verbose=False) as status:
+        status.show(Progress("reading"))
+        parsed = [chat for name in files for chat in read_export(name, report)]
+        with ChatStore() as store:
+            saved = save_chats(store, parsed, lambda done: status.show(Progress("saving chats", done, len(parsed))))
     if as_json:
-        print_json([_summary(chat) | {"new": new} for chat, new in saved])
+        print_json([_summary(chat) | {"new": new, "added_messages": added} for chat, new, added in saved])
     else:
-        print_table([(chat.id,) for chat, _ in saved])
-    present = sum(not new for _, new in saved)
-    say(f"Imported {plural(len(saved) - present, 'chat')}{f'; skipped {present:,} already saved' if present else ''}.")
+        print_table([(imported.chat.id,) for imported in saved])
+    say("\n".join([summary(saved), *report.notices()]))
 
 
 @chats.command("rm")
@@ -175,14 +183,3 @@ def _summary(chat: Chat) -> dict[str, Any]:
 
 def _model_name(chat: Chat) -> str:
     return short_name(chat.settings.model or "")
-
-
-def _read_import_file(name: str) -> str:
-    with reading(name), click.open_file(name, "rb") as file:
-        size, data = os.fstat(file.fileno()).st_size, bytearray()
-        # One large read would reserve the whole limit, whatever the file's size.
-        while max(size, len(data)) <= MAX_IMPORT_BYTES:
-            if not (block := file.read(2**20)):
-                return decode(bytes(data))
-            data += block
-    raise InputError(f"{name} is over the import limit of 1 GiB.", "Export fewer chats at a time.")

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from localchat.chats.export import as_json, as_markdown
-from localchat.chats.importing import parse_chats, save_chats
+from localchat.chats.importing.parsing import parse_chats
+from localchat.chats.importing.saving import save_chats
 from localchat.chats.records import SavedMessage
 from localchat.errors import InputError
 
@@ -20,7 +21,7 @@ MESSAGES = [
 
 
 def imported(store, text):
-    return save_chats(store, parse_chats(text, "in.json"))
+    return [(chat, new) for chat, new, _ in save_chats(store, parse_chats(text, "in.json"))]
 
 
 @pytest.mark.parametrize(

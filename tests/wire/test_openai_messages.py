@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from localchat.chats.importing import parse_chats
+from localchat.chats.importing.parsing import parse_chats
 from localchat.errors import InputError, UsageError
 from localchat.messages import Message, ToolCall, Usage
 from localchat.wire.decoding import decode
