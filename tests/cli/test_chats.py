@@ -1,9 +1,11 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from localchat.chats.store import database_path
+from tests.chats.exports import SAMPLES
 from tests.conftest import ROOT, run
 
 
@@ -32,6 +34,25 @@ def test_an_export_imports_into_another_home_with_nothing_lost(saved, tmp_path, 
     done = run("chats", "import", "-", stdin=file.read_text("utf-8").replace("\n", "\r\n").encode("utf-16"))
     assert "Imported 2 chats" in done.stderr
     assert renumbered(run("chats", "export", "--all", "--json").stdout) == renumbered(file.read_text("utf-8"))
+
+
+def test_chats_from_other_apps_are_found_and_go_on_with_the_users_model(scripted, tmp_path):
+    archive = Path(shutil.make_archive(tmp_path / "export", "zip", SAMPLES))
+    done = run("chats", "import", "-", stdin=archive.read_bytes())
+    assert done.stderr == "Imported 3 chats.\nLeft out 1 empty chat, 1 image.\n"
+    [hit] = json.loads(run("chats", "search", "bowline", "--json").stdout)
+    run("chats", "rm", *set(done.stdout.split()) - {hit["id"]})
+    assert run("ask", "--continue", "say:Yes").stdout == "Yes\n"
+    again = json.loads(run("chats", "import", SAMPLES, "--json").stdout)
+    assert [(chat["new"], chat["added_messages"]) for chat in again] == [(True, 4), (True, 2), (False, 0)]
+    assert run("chats", "show", hit["id"]).stdout.endswith("hitch.\n\n## User\n\nsay:Yes\n\n## Assistant\n\nYes\n")
+
+
+def test_one_bad_file_imports_nothing(tmp_path):
+    (tmp_path / "cut.zip").write_bytes(b"PK\x03\x04")
+    done = run("chats", "import", SAMPLES, tmp_path / "cut.zip")
+    assert done.returncode == 1 and "cut.zip: the zip is damaged" in done.stderr
+    assert json.loads(run("chats", "list", "--json").stdout) == []
 
 
 def renumbered(export):

@@ -1,7 +1,5 @@
 """ChatGPT's export. A chat is a `mapping` of nodes, in which each thought, tool call and result is a node."""
 
-from collections import defaultdict
-
 from localchat.chats.importing.chatgpt_citations import with_links
 from localchat.chats.importing.fields import (
     as_list,
@@ -17,6 +15,7 @@ from localchat.chats.importing.tree import Conversation
 from localchat.wire.fields import Json
 
 _FILE_TOOLS = ("myfiles_browser", "file_search")
+_QUOTES = ("tether_quote", "multimodal_text")
 _TEXT_FIELDS = ("text", "result", "summary", "content")
 _MEDIA = {"image": "image", "audio": "recording", "video": "video"}
 
@@ -33,6 +32,8 @@ def read_chat(fields: Json) -> Conversation:
         parent = as_text(entry.get("parent"))
         nodes[key] = Node(key, parent if parent in mapping else listed_by.get(key, parent), ends_reply=False)
     messages = message_objects({key: entry.get("message") for key, entry in mapping.items()})
+    for key, message in messages.items():
+        nodes[key].created = as_time(message.get("create_time"))
     uploads = _attach_uploads(nodes, messages)
     for key, message in messages.items():
         if key not in uploads:
@@ -49,36 +50,29 @@ def read_chat(fields: Json) -> Conversation:
 
 
 def _attach_uploads(nodes: dict[str, Node], messages: dict[str, Json]) -> set[str]:
-    """An attached file's text comes as tool results straight after the question. Returns their keys."""
-    quotes = defaultdict(list)
-    for key, message in messages.items():
-        if _author(message, "role") == "tool" and _author(message, "name") in _FILE_TOOLS:
-            quotes[nodes[key].parent].append(key)
+    """An attached file's text comes as tool results, between the question and the reply. Returns their keys."""
+    # Only the first reply is followed, so that a retry does not change the question in a later export.
+    newest_first = sorted(messages, key=lambda key: nodes[key].created or 0)[::-1]
+    following = {nodes[key].parent: key for key in newest_first if _author(messages[key], "role") != "user"}
     taken = set()
-    for key in [key for key in quotes if key in messages and _author(messages[key], "role") == "user"]:
-        names = [first_text(attachment, "name") for attachment in _attachments(messages[key])]
-        found, chain = [], list(quotes[key])
-        for quote in chain:
-            chain += quotes.get(quote, ())
-            content = as_object(messages[quote].get("content"))
-            name = first_text(content, "title") or (names[0] if len(names) == 1 else "")
-            text = "\n".join(map(as_text, as_list(content.get("parts")))) or first_text(content, "text")
-            # With no title, plain text is ChatGPT's note to its model.
-            if text.strip() and name and (content.get("title") or content.get("content_type") != "text"):
-                found.append((name, text))
-                taken.add(quote)
-                nodes[quote].left_out["image"] += len(as_objects(content.get("parts")))
-        for name, text in dict.fromkeys(found):  # each retry quotes it again
-            nodes[key].add_file(name, text)
+    for question in [key for key, message in messages.items() if _author(message, "role") == "user"]:
+        names, key = [first_text(file, "name") for file in _attachments(messages[question])], question
+        while names and (key := following.get(key, "")):
+            content = _content(messages[key])
+            if _author(messages[key], "role") == "assistant" and _text(content):
+                break
+            name = first_text(content, "domain", "title") or (names[0] if len(names) == 1 else "attached files")
+            if _author(messages[key], "name") in _FILE_TOOLS and content.get("content_type") in _QUOTES:
+                nodes[question].add_file(name, first_text(content, "text") or _text(content))
+                nodes[question].left_out["image"] += len(as_objects(content.get("parts")))  # of a PDF's pages
+                taken.add(key)
     return taken
 
 
 def _read_message(node: Node, message: Json) -> None:
-    given = message.get("content")
-    content = given if isinstance(given, dict) else {"parts": given}
+    content = _content(message)
     metadata, role, kind = as_object(message.get("metadata")), _author(message, "role"), content.get("content_type")
     recipient = first_text(message, "recipient") or "all"
-    node.created = as_time(message.get("create_time"))
     if kind == "user_editable_context" or metadata.get("user_context_message_data"):
         node.role, node.texts = "system", _custom_instructions(content, metadata)
     elif kind == "model_editable_context":
@@ -143,6 +137,11 @@ def _custom_instructions(content: Json, metadata: Json) -> list[str]:
         text.partition("```")[2].rpartition("```")[0] or text if text.startswith("The user provided") else text
         for text in texts
     ]
+
+
+def _content(message: Json) -> Json:
+    content = message.get("content")
+    return content if isinstance(content, dict) else {"parts": content}
 
 
 def _author(message: Json, name: str) -> str:

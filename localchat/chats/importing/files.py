@@ -6,7 +6,7 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal
@@ -77,30 +77,42 @@ def _in_folder(root: Path, report: ImportReport) -> Iterator[Source]:
                     report.other_files.append(well_formed(path.name))
 
 
-def _in_zip(file: IO[bytes], name: str, report: ImportReport, outer: bool = True) -> Iterator[Source]:
+def _in_zip(
+    file: IO[bytes], name: str, report: ImportReport, unpacked: int = 0, outer: bool = True
+) -> Generator[Source, None, int]:
+    """Returns the bytes `unpacked` so far, as the zips inside a zip share its limit."""
     with _zip_errors(), zipfile.ZipFile(file) as archive:
-        chosen = []
-        for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
-            path = PurePosixPath(entry.filename.replace("\\", "/"))
-            if entry.is_dir() or any(map(_is_litter, path.parts)):
-                continue
-            wanted = bool(outer and _INNER_ZIP_NAME.fullmatch(path.name))
-            if _is_json(path.name):
-                with _open_entry(archive, entry) as member:
-                    wanted = _may_be_export(path.name, member)
-            if wanted:
-                chosen.append((entry, path))
-            else:
-                report.other_files.append(path.name)
+        chosen = _chosen_entries(archive, report, with_zips=outer)
         # zipfile gives no more of an entry than its stated size, so a false one ends as a wrong checksum.
-        if sum(entry.file_size for entry, _ in chosen) > MAX_IMPORT_BYTES:
+        if (unpacked := unpacked + sum(entry.file_size for entry, _ in chosen)) > MAX_IMPORT_BYTES:
             raise UnreadableError("its chats unpack to over the import limit of 1 GiB", _UNPACK_HINT)
         for entry, path in chosen:
-            with reading(f"{name}/{path}"), _zip_errors(), _open_entry(archive, entry) as member:
+            inner = f"{name}/{path}"
+            with reading(inner), _zip_errors(), _open_entry(archive, entry) as member:
                 if _is_json(path.name):
-                    yield _member(f"{name}/{path}", path.name, _read_all(member))
+                    yield _member(inner, path.name, _read_all(member))
                 else:
-                    yield from _in_zip(io.BytesIO(_read_all(member)), f"{name}/{path}", report, outer=False)
+                    unpacked = yield from _in_zip(io.BytesIO(_read_all(member)), inner, report, unpacked, outer=False)
+    return unpacked
+
+
+def _chosen_entries(
+    archive: zipfile.ZipFile, report: ImportReport, with_zips: bool
+) -> list[tuple[zipfile.ZipInfo, PurePosixPath]]:
+    chosen = []
+    for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
+        path = PurePosixPath(entry.filename.replace("\\", "/"))
+        if entry.filename.endswith("/") or any(map(_is_litter, path.parts)):
+            continue
+        wanted = bool(with_zips and _INNER_ZIP_NAME.fullmatch(path.name))
+        if _is_json(path.name):
+            with _open_entry(archive, entry) as member:
+                wanted = _may_be_export(path.name, member)
+        if wanted:
+            chosen.append((entry, path))
+        else:
+            report.other_files.append(path.name)
+    return chosen
 
 
 def _open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:

@@ -22,7 +22,7 @@ class ImportReport:
             notices.append(f"Started a new branch for {plural(self.orphans, 'message')} whose parent is missing.")
         if chats := self.unreadable_chats:
             notices.append(f"Could not read {plural(len(chats), 'chat')}: {_first_few(chats)}.")
-        if files := sorted(self.other_files, key=lambda name: not name.endswith((".json", ".zip"))):
+        if files := sorted(self.other_files, key=lambda name: (not name.endswith((".json", ".zip")), name)):
             notices.append(f"Did not import {plural(len(files), 'other file')}: {_first_few(files)}.")
         return notices
 

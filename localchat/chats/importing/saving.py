@@ -12,6 +12,8 @@ from localchat.chats.records import Chat, SavedMessage, new_id
 from localchat.chats.store import ChatNotFoundError, ChatStore
 from localchat.text import plural
 
+_BATCH = 100
+
 
 class Imported(NamedTuple):
     chat: Chat
@@ -22,12 +24,17 @@ class Imported(NamedTuple):
 def save_chats(
     store: ChatStore, chats: list[ExportedChat], on_progress: Callable[[int], None] = lambda done: None
 ) -> list[Imported]:
-    """All of them or none."""
+    """Other apps' chats are saved in batches, so that a large export does not lock out a chat that is replying.
+
+    If that is cut short, a second import adds the rest. Other formats would then be doubled, so they are all or none.
+    """
+    size = _BATCH if all(isinstance(chat, ForeignChat) for chat in chats) else len(chats)
     saved = []
-    with store.transaction(write=True):
-        for chat in chats:
-            saved.append(_save(store, chat))
-            on_progress(len(saved))
+    for start in range(0, len(chats), size):
+        with store.transaction(write=True):
+            for chat in chats[start : start + size]:
+                saved.append(_save(store, chat))
+                on_progress(len(saved))
     return saved
 
 
@@ -70,8 +77,9 @@ def _merge(store: ChatStore, present: Chat, chat: ForeignChat) -> Imported:
             ids[message.id] = store.add(present.id, parent, message).id
             added += 1
     if added:
-        went_on_here = present.leaf not in ids.values()
-        leaf = present.leaf if went_on_here else ids[chat.leaf]
+        # A branch that the export lacks is the user's own, unless it is from before the export's last change.
+        stays = present.leaf not in ids.values() and present.updated > chat.updated
+        leaf = present.leaf if stays else ids[chat.leaf]
         store.set_leaf(present.id, leaf, max(present.updated, chat.updated))
     return Imported(store.get(present.id), False, added)
 
