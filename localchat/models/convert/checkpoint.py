@@ -1,6 +1,7 @@
 """Reads a folder of safetensors a few rows at a time. The safetensors package needs torch for bfloat16."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,14 +24,22 @@ class StoredTensor:
     shape: tuple[int, ...]
 
     def rows(self, start: int, stop: int) -> Floats:
+        return self._read([start], stop - start)
+
+    def gather(self, rows: Sequence[int]) -> Floats:
+        return self._read(rows, 1)
+
+    def _read(self, starts: Sequence[int], count: int) -> Floats:
         stored = np.dtype(_STORED_AS[self.dtype])
-        width = math.prod(self.shape[1:])
+        row_bytes, parts = math.prod(self.shape[1:]) * stored.itemsize, []
         with self.path.open("rb") as file:
-            file.seek(self.offset + start * width * stored.itemsize)
-            raw = np.frombuffer(file.read((stop - start) * width * stored.itemsize), stored)
+            for start in starts:
+                file.seek(self.offset + start * row_bytes)
+                parts.append(file.read(count * row_bytes))
+        raw = np.frombuffer(b"".join(parts), stored)
         if self.dtype == "BF16":  # the upper half of a float32
             raw = np.left_shift(raw, 16, dtype=np.uint32).view(np.float32)
-        return raw.astype(np.float32, copy=False).reshape(stop - start, *self.shape[1:])
+        return raw.astype(np.float32, copy=False).reshape(len(starts) * count, *self.shape[1:])
 
     def halves(self) -> tuple["StoredTensor", "StoredTensor"]:
         first = replace(self, shape=(self.shape[0] // 2, *self.shape[1:]))
