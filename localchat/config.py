@@ -71,6 +71,7 @@ class Settings(Preset, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     shift: bool = True
     speculate: bool = True
     draft_model: Annotated[str, Meta(min_length=1)] = "auto"
+    recall_model: Annotated[str, Meta(min_length=1)] = "auto"
     kernels: bool = True
     stop_loops: bool = True
     disk_cache_gb: Annotated[float, Meta(ge=0, le=1e6)] = 4

@@ -68,30 +68,6 @@ class SavedChat(Struct, frozen=True):
     disk_cache_bytes: int  # the cap on the whole disk cache; 0 turns it off
 
 
-class Request(Struct, frozen=True, omit_defaults=True):
-    messages: tuple[Message, ...] = ()
-    prompt: str | tuple[int, ...] | None = None  # instead of messages: continue this, with no template
-    tools: tuple[Tool, ...] = ()
-    tool_choice: Literal["auto", "none", "required"] = "auto"
-    tool_name: str | None = None  # with "required": this tool and no other
-    parallel_tool_calls: bool = True
-    schema: dict[str, Any] | None = None  # the answer is JSON that matches it
-    sampling: Sampling = Sampling()
-    logit_bias: dict[int, float] = {}
-    logprobs: Alternatives | None = None
-    max_tokens: Positive | None = None
-    stop: tuple[str, ...] = ()
-    stop_loops: bool = False  # end a reply that keeps repeating itself
-    think: bool = False
-    think_budget: Positive | None = None
-    truncation: Truncation = "auto"
-    origin: Origin = "user"
-    chat: SavedChat | None = None
-    # Generate nothing: prefill, while idle, what the next request will start with. A last user message is
-    # taken as the start of one that is still being typed.
-    prefill_only: bool = False
-
-
 class RemoteAccess(Struct, frozen=True):
     """What the service needs, beside its URL, to use a remote engine."""
 
@@ -111,9 +87,50 @@ class ModelSpec(Struct, frozen=True):
     path: str  # absolute: a .gguf file (the first, if split) or a folder of safetensors; or a remote's base URL
     backend: Literal["torch", "gguf", "remote"]
     quant: str
-    kind: Literal["chat", "embedding"] = "chat"
+    kind: Literal["chat", "embedding", "recall"] = "chat"  # "recall" is an embedding model in use for recall
     remote: RemoteAccess | None = None
     signature: str = ""  # in a worker: of its files, taken before they were loaded
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    """A passage that was chosen for a prompt, and where it is from."""
+
+    name: str  # a file's path or a chat's title; "" for a message of this chat
+    location: str  # "page 3", "lines 10-14", "sheet Budget", "chat 4f2a9c01de"
+    text: str
+    message: int | None = None  # the index of the request's message that holds it, if one does
+    chat_id: str = ""  # of another chat that holds it, and of its message there
+    message_id: int = 0
+
+    def summary(self) -> dict[str, str]:
+        """An item of `sources` in `ask --json`."""
+        return {"name": self.name or "this chat", "location": self.location, "text": self.text}
+
+
+class Request(Struct, frozen=True, omit_defaults=True):
+    messages: tuple[Message, ...] = ()
+    prompt: str | tuple[int, ...] | None = None  # instead of messages: continue this, with no template
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    tool_name: str | None = None  # with "required": this tool and no other
+    parallel_tool_calls: bool = True
+    schema: dict[str, Any] | None = None  # the answer is JSON that matches it
+    sampling: Sampling = Sampling()
+    logit_bias: dict[int, float] = {}
+    logprobs: Alternatives | None = None
+    max_tokens: Positive | None = None
+    stop: tuple[str, ...] = ()
+    stop_loops: bool = False  # end a reply that keeps repeating itself
+    think: bool = False
+    think_budget: Positive | None = None
+    truncation: Truncation = "auto"
+    origin: Origin = "user"
+    chat: SavedChat | None = None
+    recall_model: ModelSpec | None = None  # without one, recall goes by words alone
+    passages: tuple[Source, ...] = ()  # from indexes, the best first. As many as fit are quoted
+    # Generate nothing: prefill, while idle, what the next request will start with. A last user message is
+    # taken as the start of one that is still being typed.
+    prefill_only: bool = False
 
 
 class LoadOptions(Struct, frozen=True, omit_defaults=True):
@@ -203,6 +220,7 @@ class Context(Struct, frozen=True, tag=True):
     dropped: tuple[int, ...] = ()
     shortened: tuple[int, ...] = ()
     recalled: tuple[int, ...] = ()
+    sources: tuple[Source, ...] = ()  # the best first
 
     @property
     def cut(self) -> bool:
@@ -274,6 +292,13 @@ class Vectors(Struct, frozen=True, tag=True):
     shortened: int = 0  # inputs that were longer than the model's window
 
 
+class Compare(Struct, frozen=True, tag=True):
+    """A worker asks the service how near in meaning each text is to the question. It goes to no client."""
+
+    question: str  # "" only has the texts embedded, for a question to come
+    texts: list[str]
+
+
 class Failure(Struct, frozen=True, tag=True):
     code: str
     cause: str
@@ -287,5 +312,7 @@ class Failure(Struct, frozen=True, tag=True):
         return error_from_code(self.code, self.cause, self.hint)
 
 
-Event = Progress | Notice | Ready | Context | Logprobs | Text | Reasoning | ToolCall | Done | Tokens | Vectors | Failure
+Event = (
+    Progress | Notice | Ready | Context | Logprobs | Text | Reasoning | ToolCall | Done | Tokens | Vectors | Failure
+) | Compare
 Report = Callable[[Progress | Notice], None]  # how long work tells the user of itself

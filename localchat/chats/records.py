@@ -43,7 +43,9 @@ class Stats(Struct, frozen=True, omit_defaults=True):
         dropped = set(context.dropped)
         starts = sorted(index for index in dropped if index - 1 not in dropped)
         ends = sorted(index + 1 for index in dropped if index + 1 not in dropped)
-        fit, ranges = structs.replace(context, dropped=()), tuple(zip(starts, ends, strict=True))
+        # No text of another chat is kept, as it must go when that chat is deleted.
+        sources = tuple(structs.replace(s, name="", text="") if s.chat_id else s for s in context.sources)
+        fit, ranges = structs.replace(context, dropped=(), sources=sources), tuple(zip(starts, ends, strict=True))
         if isinstance(event, Context):
             return cls(fit, ranges, system_messages=system_messages)
         return cls(
@@ -61,6 +63,7 @@ class SavedMessage(Struct, frozen=True, omit_defaults=True):
     content: str = ""  # what the model reads, attached files included
     typed: str | None = None  # what the user typed, where that is not all of `content`
     files: tuple[str, ...] = ()  # the names of attached files
+    indexes: tuple[str, ...] = ()  # the names of those that are searched for this question
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""

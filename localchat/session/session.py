@@ -36,7 +36,9 @@ class Session:
     ) -> None:
         """With no store, nothing is saved. `overrides` are never saved. `resolve` finds a model by its name."""
         self.store = store
-        self.state = SessionState(saved_settings, chat, store.branch(chat.id) if store and chat else [])
+        branch = store.branch(chat.id) if store and chat else []
+        indexes = next((message.indexes for message in reversed(branch) if message.role == "user"), ())
+        self.state = SessionState(saved_settings, chat, branch, indexes=indexes)
         self._defaults, self._overrides, self._resolve = defaults, overrides or Preset(), resolve
         self._told: set[str] = set()
         self._lock = threading.RLock()  # held briefly, around a change of `state`

@@ -21,6 +21,7 @@ class SessionState(Struct, frozen=True):
     engine: EngineInfo | None = None  # once the model has proved to work
     window: int = 0
     error: LocalchatError | None = None  # of the latest load or reply
+    indexes: tuple[str, ...] = ()  # the names of those that the next question searches
 
     @property
     def chat_id(self) -> str:
