@@ -98,12 +98,21 @@ class LoadedModel(Struct, frozen=True):
     idle_s: float
 
 
+class EmbeddingJob(Struct, frozen=True):
+    """Texts that the recall model is working through in the background."""
+
+    name: str  # "chat ID", "index NAME", "unsaved chat" or "API requests"
+    done: int
+    total: int
+
+
 class Status(Struct, frozen=True):
     pid: int
     version: str | None
     url: str | None
     models: list[LoadedModel]
     responding: bool = True  # if not, its models are unknown
+    embedding: list[EmbeddingJob] = []
 
 
 def service_file() -> Path:

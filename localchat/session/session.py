@@ -1,7 +1,7 @@
 """One open chat: its branch, its settings and its model."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
@@ -62,6 +62,12 @@ class Session:
                 self._told.clear()
             if (before.model, before.load_options()) != (self.settings.model, self.settings.load_options()):
                 self.forget_model()
+
+    def use_indexes(self, names: Iterable[str]) -> None:
+        """For the questions to come. Raises a UsageError for a name that is no index's."""
+        from localchat.index.names import existing
+
+        self.update(indexes=tuple(dict.fromkeys(map(existing, names))))
 
     def forget_model(self) -> None:
         self.update(model=None, engine=None, window=0, error=None)
