@@ -306,6 +306,20 @@ def test_open_webuis_files_system_prompt_and_errors(store):
     assert notices == "Left out 2 files, 1 image."
 
 
+def test_an_unknown_role_is_marked(store):
+    branch, notices = current(store, open_webui({"role": " User", "content": "Q"}, {"role": "critic", "content": "A"}))
+    assert [(m.role, m.content) for m in branch] == [
+        ("user", "Q"),
+        ("assistant", "[unknown role left out: critic]\n\nA"),
+    ]
+    assert notices == "Left out 1 unknown role."
+
+
+def test_an_untitled_chat_is_named_for_its_first_words(store):
+    [(chat, _, _)], _ = bring(store, [sample("chatgpt")[0] | {"title": None}])
+    assert chat.title == "Why is this loaf flat?"
+
+
 def test_openai_messages_beside_the_keys_of_other_formats_are_still_openai_messages(store):
     extra = {"mapping": {}, "chat": {}, "chat_messages": [], "timestamp": 1, "conversations": sample("claude")}
     message = {"role": "tool", "content": "ok", "tool_call_id": "1"}

@@ -90,7 +90,7 @@ def _read_message(node: Node, message: Json) -> None:
     elif metadata.get("is_visually_hidden_from_conversation"):
         node.left_out["hidden message"] += bool(_text(content).strip() or as_objects(content.get("parts")))
     else:
-        node.role = "user" if role == "user" else "system" if role in ("system", "developer") else "assistant"
+        node.set_role(role)
         _mark_rest(node, content, message)
         text = fenced(_text(content), _language(content)) if kind == "code" else _text(content)
         if node.role == "assistant":

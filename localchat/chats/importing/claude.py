@@ -44,9 +44,8 @@ def read_chat(fields: Json) -> Conversation:
 
 
 def _read_message(key: str, parent: str, message: Json) -> Node:
-    sender = first_text(message, "sender", "role").lower()
     node = Node(key, parent, created=as_time(message.get("created_at")))
-    node.role = "user" if sender in ("human", "user") else "system" if sender == "system" else "assistant"
+    node.set_role(first_text(message, "sender", "role"))
     _read_files(node, message)
     given = as_list(message.get("content"))
     blocks = [block if isinstance(block, dict) else {"type": "text", "text": block} for block in given]
@@ -55,7 +54,8 @@ def _read_message(key: str, parent: str, message: Json) -> Node:
     # `text` repeats the blocks, with the reasoning mixed in and a placeholder for each tool.
     if not any(first_text(block, "text") for block in blocks):
         text = first_text(message, "text")
-        if "This block is not supported" not in text and text.strip() not in map(str.strip, node.reasoning):
+        placeholder = blocks and "This block is not supported" in text
+        if not placeholder and text.strip() not in map(str.strip, node.reasoning):
             node.texts.append(text)
     citations = [citation for block in blocks for citation in as_objects(block.get("citations"))]
     node.add_sources([first_text(cited | as_object(cited.get("details")), "url", "title") for cited in citations])

@@ -35,6 +35,15 @@ class Node(Struct):
     error: str = ""
     left_out: Counter[str] = field(default_factory=Counter)
 
+    def set_role(self, given: str) -> None:
+        name = given.strip().lower()
+        if name in ("user", "human"):
+            self.role = "user"
+        elif name in ("system", "developer"):
+            self.role = "system"
+        elif name not in ("assistant", "tool"):  # its text is kept, as a reply
+            self.mark("unknown role", given)
+
     def mark(self, noun: str, name: str = "") -> None:
         """Stands in for what cannot be carried over."""
         self.texts.append(f"[{noun} left out: {name}]" if name else f"[{noun} left out]")

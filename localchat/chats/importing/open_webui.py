@@ -65,9 +65,8 @@ def read_chat(fields: Json) -> Conversation:
 
 
 def _read_message(key: str, parent: str, message: Json) -> Node:
-    role = first_text(message, "role")
     node = Node(key, parent, created=as_time(message.get("timestamp")))
-    node.role = "user" if role == "user" else "system" if role == "system" else "assistant"
+    node.set_role(first_text(message, "role"))
     for file in as_objects(message.get("files")):
         _read_file(node, file)
     for _ in as_list(message.get("images")):

@@ -2,6 +2,7 @@
 
 import hashlib
 import heapq
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,9 +12,11 @@ from msgspec import Struct
 from localchat.chats.export import ExportedChat
 from localchat.chats.importing.node import Node
 from localchat.chats.importing.report import ImportReport
-from localchat.chats.records import SavedMessage
+from localchat.chats.records import SavedMessage, title_for
 from localchat.config import Preset
 from localchat.documents.read import compose
+
+_MARKS = re.compile(r"\A(\[[a-z ]+ left out.*\]\n\n)+")
 
 
 class Conversation(Struct, frozen=True):
@@ -50,7 +53,13 @@ def build_chat(conversation: Conversation, report: ImportReport) -> ForeignChat 
     settings = Preset(system=_paragraphs(dict.fromkeys(prompts)) or None)
     leaf = tree.message_of.get(conversation.current) or len(tree.messages)
     chat_id = _chat_id(conversation, tree.messages[0])
-    return ForeignChat(chat_id, conversation.title, created, updated, settings, leaf, tuple(tree.messages))
+    title = conversation.title.strip() or _title(tree.messages[0])
+    return ForeignChat(chat_id, title, created, updated, settings, leaf, tuple(tree.messages))
+
+
+def _title(first: SavedMessage) -> str:
+    """From the words of the first message, without the marks before them."""
+    return title_for(SavedMessage(first.role, _MARKS.sub("", first.shown), files=first.files))
 
 
 def _chat_id(conversation: Conversation, first: SavedMessage) -> str:
