@@ -27,6 +27,7 @@ from localchat.messages import (
 )
 
 MAX_CONFIG_BYTES = 2**20
+_PLAIN_ASCII = re.compile(rb"[\t\n -~]*(?:\r\n[\t\n -~]*)*")
 _TABLES = ("presets", "keys")
 _CHOICES = {"truncation": get_args(Truncation), "device": get_args(Device)}
 
@@ -141,7 +142,8 @@ def _read_config(path: Path) -> Settings:
     if len(data) > MAX_CONFIG_BYTES:
         raise UsageError(f"{path} is over 1 MiB, too large for a settings file.", "Fix or remove it.")
     try:
-        source = decode(data) + "\n"
+        # Loading chardet takes 0.1 s, which every command would pay.
+        source = (data.decode() if _PLAIN_ASCII.fullmatch(data) else decode(data)) + "\n"
     except UnreadableError as error:
         raise UsageError(f"Cannot read {path}: {error.cause}.", "Fix or remove it.") from None
     try:

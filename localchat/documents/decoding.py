@@ -1,86 +1,48 @@
-"""Bytes to text, in the encodings and line ends that people really have."""
-
-import codecs
-import re
-from contextlib import suppress
+"""Bytes to text. chardet names the encoding, or finds that the bytes are binary."""
 
 from localchat.documents.errors import UnreadableError
 
 SAMPLE_BYTES = 2**16
-_BOMS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_HEAD_BYTES = 1024  # where a byte order mark, a file signature or a declared charset is
+# What Windows, macOS and Unix really saved. Each rare encoding added here is one more wrong guess on a short text.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "cp866", "koi8-r"),
+    *("mac-roman", "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-9", "iso8859-15"),
+    *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
-_SIGNATURES = (
-    ((b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"), "an image", "Use the text in it instead."),
-    ((b"\x1f\x8b", b"\xfd7zXZ", b"7z\xbc\xaf", b"\x28\xb5\x2f\xfd", b"Rar!\x1a"), "compressed", "Unpack it first."),
-    ((b"\xd0\xcf\x11\xe0",), "an old or password-locked Office file", "Save it as .docx or text, with no password."),
-)
-# Text has tabs, line and page ends, and in logs bells, backspaces and escapes.
-_CONTROLS = bytes([*range(7), *range(14, 26), *range(28, 32)])
+# Added to chardet's scores, which are all near zero for a text with few accents. Most such texts are Western.
+_PRIORS: dict[str | None, float] = {"cp1252": 0.02}
+# Logs have bells, backspaces and escapes, and DOS files an end mark. chardet would count them as binary.
+_BLANK_CONTROLS = bytes.maketrans(b"\a\b\x1a\x1b", b"    ")
+_ASCII = bytes(range(128))
 
 
-def decode(data: bytes, declared: str | None = None) -> str:
-    """Text with \\n for line ends. `declared` is the encoding that the file names, if it does."""
-    text = data.decode(encoding_of(data, declared), "replace")
+def decode(data: bytes) -> str:
+    """Text with \\n for line ends. Raises UnreadableError for what is not text."""
+    text = data.decode(encoding_of(data), "replace")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text.replace("\0", "").removesuffix("\x1a").lstrip("\ufeff")
 
 
-def encoding_of(data: bytes, declared: str | None = None) -> str:
-    """Raises UnreadableError for what is not text."""
-    for signatures, kind, hint in _SIGNATURES:
-        if data.startswith(signatures):
-            raise UnreadableError(f"it is {kind}", hint)
-    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), None) or _unmarked_utf16(data)
-    sample = data[:SAMPLE_BYTES]
-    if _is_binary(sample.decode(encoding, "replace").encode() if encoding else sample):
-        raise _binary()
-    if encoding:
-        return encoding
-    if _is_utf8(data):
-        return "utf-8"
-    if declared:
-        with suppress(LookupError, ValueError):
-            data.decode(declared)
-            return declared
-    from localchat.documents.legacy import legacy_encoding
+def encoding_of(data: bytes) -> str:
+    """A Python codec's name. Raises UnreadableError for what is not text."""
+    import chardet
 
-    if encoding := legacy_encoding(data):
-        return encoding
-    raise _binary()
+    guesses = chardet.detect_all(_sample(data), ignore_threshold=True, compat_names=False, include_encodings=_ENCODINGS)
+    best = max(guesses, key=lambda guess: guess["confidence"] + _PRIORS.get(guess["encoding"], 0))
+    if not best["encoding"]:
+        raise UnreadableError("it is binary, not text", "Use a text, PDF, Word, Excel or PowerPoint file.")
+    return best["encoding"]
 
 
-def _binary() -> UnreadableError:
-    return UnreadableError("it is binary, not text", "Use a text, code, PDF, .docx or HTML file.")
-
-
-def _is_binary(sample: bytes) -> bool:
-    """A few stray controls, as in a log that was cut by a crash, do not make a file binary."""
-    return len(sample) - len(sample.translate(None, _CONTROLS)) > max(len(sample) // 50, len(sample) >= 12)
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    """Spaces, line ends and ASCII put zeros in every second byte."""
-    sample = data[:SAMPLE_BYTES]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if len(data) % 2 or max(even, odd) <= max(4 * min(even, odd), len(sample) // 50, 1):
-        return None
-    encoding = "utf-16-le" if odd > even else "utf-16-be"
-    return None if "\ufffd" in sample[:-4].decode(encoding, "replace")[:-1] else encoding
-
-
-def _is_utf8(data: bytes) -> bool:
-    """Allows for some damage, such as a character cut in two by `head -c`."""
-    if data.isascii():
-        return True
-    text = data.decode("utf-8", "replace")
-    broken = text.count("\ufffd") - data.count("\ufffd".encode())
-    if not broken:
-        return True
-    whole = len(re.sub("[\0-\x7f\ufffd]+", "", text))
-    return whole >= 2 * broken
+def _sample(data: bytes) -> bytes:
+    """The head, and the first stretch that is not ASCII, which may be far into a log."""
+    start = 0 if data.isascii() else len(data) - len(data.lstrip(_ASCII))
+    start = max(_HEAD_BYTES, start - start % 4 - 64)  # in step with UTF-16 and UTF-32
+    sample = (data[:_HEAD_BYTES] + data[start : start + SAMPLE_BYTES]).translate(_BLANK_CONTROLS)
+    # chardet rules UTF-8 out at the first bad byte, so a few of them among whole characters are left out.
+    whole = sample.decode("utf-8", "ignore").encode()
+    damage = len(sample) - len(whole)
+    return whole if damage and 4 * damage <= len(whole.translate(None, _ASCII)) else sample

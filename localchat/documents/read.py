@@ -1,4 +1,4 @@
-"""A path or some bytes to a Document. The kind of a file is judged by its content first, and then by its name."""
+"""A path or some bytes to a Document."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from localchat.documents.decoding import decode
 from localchat.documents.errors import UnreadableError, reading, too_large
+from localchat.documents.formats import HTML, parser_for
 from localchat.errors import InputError
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import plural, well_formed
 
-_HTML_SUFFIXES = (".html", ".htm", ".xhtml")
 _NAMED_SKIPS = 5
 
 
@@ -80,29 +80,23 @@ def _size(texts: Iterable[str]) -> int:
 
 def _file_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size > MAX_INPUT_BYTES:
+        if (size := os.fstat(file.fileno()).st_size) > MAX_INPUT_BYTES:
             raise too_large()
-        return file.read(MAX_INPUT_BYTES + 1)
+        # A read reserves all that it asks for. Only a pipe or a growing file has more than its stated size.
+        data = file.read(size + 1)
+        return data + file.read(MAX_INPUT_BYTES - size) if len(data) > size else data
 
 
 def _parse(data: bytes, name: str, markup: bool = True) -> Document:
     if len(data) > MAX_INPUT_BYTES:
         raise too_large()
-    lower = name.lower()
-    if data.startswith(b"%PDF-") or (lower.endswith(".pdf") and b"%PDF-" in data[:1024]):
-        from localchat.documents.pdf import pdf_text
+    parser = parser_for(data, name)
+    if parser is None or (parser == HTML and not markup):
+        return Document(name, decode(data))
+    from localchat.documents.guard import parse_guarded
 
-        text, notes = pdf_text(data)
-        return Document(name, text, tuple(f"{name or 'The input'}: {note}" for note in notes))
-    if data.startswith(b"PK\x03\x04"):
-        from localchat.documents.docx import docx_text
-
-        return Document(name, docx_text(data))
-    if markup and lower.endswith(_HTML_SUFFIXES):
-        from localchat.documents.html import html_text
-
-        return Document(name, html_text(data))
-    return Document(name, decode(data))
+    text, notes = parse_guarded(parser, data)
+    return Document(name, text, tuple(f"{name or 'The input'}: {note}" for note in notes))
 
 
 def _read_folder(root: Path, name: str) -> Document:

@@ -15,6 +15,7 @@ import msgspec
 
 from localchat.documents.decoding import SAMPLE_BYTES, encoding_of
 from localchat.documents.errors import UnreadableError, reading
+from localchat.documents.formats import refuse_by_signature
 from localchat.errors import InputError, StorageError
 from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import well_formed
@@ -106,6 +107,7 @@ def _shown(name: str) -> str:
 def _copied(name: str) -> IO[bytes]:
     with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as stream:
         start = stream.read(SAMPLE_BYTES)
+        refuse_by_signature(start)
         encoding_of(start)  # a device that never ends is not text
         try:
             with ExitStack() as on_failure:
@@ -127,6 +129,7 @@ def _records(file: IO[bytes]) -> Iterator[tuple[int, int, str]]:
     file.seek(0)
     sample = file.read(SAMPLE_BYTES)
     file.seek(0)
+    refuse_by_signature(sample)
     encoding = encoding_of(sample)
     # In what is not UTF-16 or UTF-32, each record is decoded by itself: files get joined, and edited in other programs.
     wide = encoding.startswith(("utf-16", "utf-32"))
@@ -144,7 +147,7 @@ def _decoded(record: str, likely: str) -> str:
         return record
     data = record.encode(errors="surrogateescape")
     try:
-        return data.decode(encoding_of(data) if likely.startswith("utf") else likely, "replace")
+        return data.decode(encoding_of(data) if likely.startswith(("utf", "ascii")) else likely, "replace")
     except UnreadableError:
         return well_formed(record)
 

@@ -1,19 +1,48 @@
-"""Small PDF and Word files."""
+"""Small PDF and office files."""
 
 import io
 import zipfile
 import zlib
+from pathlib import Path
+
+from localchat.documents.read import read_bytes
+
+FILES = Path(__file__).with_name("files")
+_SCHEMAS = "http://schemas.openxmlformats.org"
+WORD = f'xmlns:w="{_SCHEMAS}/wordprocessingml/2006/main" xmlns:m="{_SCHEMAS}/officeDocument/2006/math"'
 
 
-def pdf(*pages, locked=False, padding=0):
-    objects = [b"<</Type/Catalog/Pages 2 0 R>>", b"", b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"]
+def text_of(data, name="sample"):
+    return read_bytes(data.encode() if isinstance(data, str) else data, name).text
+
+
+def pdf(*pages, locked=False):
+    return drawn_pdf(*(at(20, 100, text) * bool(text) for text in pages), locked=locked)
+
+
+def at(x, y, text, size=10, font="F"):
+    """Fonts F and M are Helvetica and Courier."""
+    return f"BT /{font} {size} Tf {x} {y} Td ({text}) Tj ET\n"
+
+
+def drawn_pdf(*pages, locked=False, fields=(), rotation=0, deflations=1):
+    """Each page is a content stream. `fields` are the first page's widgets."""
+    font = b"<</Type/Font/Subtype/Type1/BaseFont/%s>>"
+    objects = [b"", b"", font % b"Helvetica", font % b"Courier"]
+    objects += [f"<</Type/Annot/Subtype/Widget/T(f{n}){field}>>".encode() for n, field in enumerate(fields)]
+    widgets = b" ".join(b"%d 0 R" % number for number in range(5, len(objects) + 1))
+    objects[0] = b"<</Type/Catalog/Pages 2 0 R%s>>" % (b"/AcroForm<</Fields[%s]>>" % widgets * bool(fields))
     kids = []
-    for text in pages:
-        stream = zlib.compress((f"BT /F 12 Tf 20 100 Td ({text}) Tj ET" * bool(text)).encode() + b" " * padding)
-        objects.append(b"<</Length %d/Filter/FlateDecode>>\nstream\n%s\nendstream" % (len(stream), stream))
-        page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 300 200]/Resources<</Font<</F 3 0 R>>>>/Contents %d 0 R>>"
-        objects.append(page % len(objects))
+    for content in pages:
+        stream = content.encode() if isinstance(content, str) else content
+        for _ in range(deflations):
+            stream = zlib.compress(stream, 1)
+        filters = b"/FlateDecode" * deflations
+        objects.append(b"<</Length %d/Filter[%s]>>\nstream\n%s\nendstream" % (len(stream), filters, stream))
+        page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 600]/Resources<</Font<</F 3 0 R/M 4 0 R>>>>"
+        objects.append(page + b"/Contents %d 0 R/Rotate %d/Annots[%s]>>" % (len(objects), rotation, widgets))
         kids.append(b"%d 0 R" % len(objects))
+        widgets = b""
     objects[1] = b"<</Type/Pages/Kids[%s]/Count %d>>" % (b" ".join(kids), len(kids))
     data, table = b"%PDF-1.4\n", b"0000000000 65535 f \n"
     for number, body in enumerate(objects, 1):
@@ -24,12 +53,29 @@ def pdf(*pages, locked=False, padding=0):
     return data + b"xref\n0 %d\n" % (len(objects) + 1) + table + trailer
 
 
-def docx(body, part="word/document.xml", prolog=""):
+def zipped(parts):
     file = io.BytesIO()
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(part, f'{prolog}<w:document xmlns:w="w"><w:body>{body}</w:body></w:document>')
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, data in parts.items():
+            archive.writestr(name, data)
     return file.getvalue()
 
 
+def parts_of(name):
+    with zipfile.ZipFile(FILES / name) as archive:
+        return {part: archive.read(part) for part in archive.namelist()}
+
+
+def docx(body, prolog="", **parts):
+    """With Word's own styles. Other parts are named as in `footnotes="<w:footnote..."`."""
+    xml = {f"word/{name}.xml": f"<w:{name} {WORD}>{content}</w:{name}>" for name, content in parts.items()}
+    document = f"{prolog}<w:document {WORD}><w:body>{body}</w:body></w:document>"
+    return zipped(parts_of("maths.docx") | xml | {"word/document.xml": document})
+
+
+def run(text, properties=""):
+    return f'<w:r><w:rPr>{properties}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
+
+
 def paragraph(text, style=""):
-    return f'<w:p><w:pPr><w:pStyle w:val="{style}"/></w:pPr><w:r><w:t>{text}</w:t></w:r></w:p>'
+    return f'<w:p><w:pPr><w:pStyle w:val="{style}"/></w:pPr>{run(text)}</w:p>'

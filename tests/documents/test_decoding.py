@@ -1,11 +1,12 @@
 import random
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from localchat.documents.read import read_bytes
 from localchat.errors import InputError
+from tests.documents.samples import FILES
 
 WESTERN = "Le café coûte 5 € — “très” cher.\nÀ bientôt\n"
 
@@ -21,6 +22,10 @@ def test_common_encodings_and_line_ends(encoding, line_end):
     [
         ("é", "cp1252"),
         ("ok\n" * 50_000 + "Größe: 5 µm", "cp1252"),
+        ("item,price\ntea,£3\ncake,£4\n", "cp1252"),
+        ("naïve résumé", "cp1252"),
+        ("Καλημέρα, τι κάνεις σήμερα;", "cp1253"),
+        ("오늘 날씨가 좋아서 공원에 갔습니다.", "cp949"),
         ("Сегодня хорошая погода, и мы идём гулять в парк после работы.", "cp1251"),
         ("Wczoraj byłem w Łodzi i zjadłem śniadanie z moją żoną, później poszliśmy na spacer.", "cp1250"),
         ("今日は天気が良いので、公園へ散歩に行きました。", "cp932"),
@@ -32,11 +37,36 @@ def test_legacy_encodings(text, encoding):
     assert read_bytes(text.encode(encoding)).text == text
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("czech-cp1250.txt", "Večeře je v pět, přines čaj.\n"),
+        ("turkish-cp1254.txt", "Yarın sabah kapıyı açık bırakın, çiçekler güneş istiyor.\n"),
+        ("cut-utf8.txt", "The café opens at nine. Soup costs 4 \ufffd"),
+    ],
+)
+def test_short_files(name, text):
+    assert read_bytes((FILES / name).read_bytes()).text == text
+
+
+@pytest.mark.parametrize("text", [WESTERN, "Сегодня хорошая погода.", "今日は天気が良い。"])
+def test_a_bad_byte_in_utf8_costs_only_itself(text):
+    assert read_bytes(b"\xa9" + text.encode() + b"\xff" + text.encode()).text == f"\ufffd{text}\ufffd{text}"
+
+
+@pytest.mark.parametrize(
+    "text", ["\x1b[31merror\x1b[0m\a\n" * 3, "~{abcd~} +AGE-", "ok\n" * 100_000 + "Größe"], ids=len
+)
+def test_logs_and_code_are_never_changed(text):
+    assert read_bytes(text.encode()).text == text
+
+
 def test_a_log_with_colors_a_stray_zero_and_a_cut_character_is_text():
     data = ("\x1b[31mérreur\x1b[0m née à l'été\n" * 5 + "\0é").encode()[:-1]
     assert read_bytes(data).text == "\x1b[31mérreur\x1b[0m née à l'été\n" * 5 + "\ufffd"
 
 
+@settings(deadline=None)  # the first example loads chardet
 @given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc", "Cf"])))
 def test_utf8_is_never_changed(text):
     assert read_bytes(text.encode()).text == text

@@ -1,0 +1,68 @@
+"""A PDF's text, under page numbers."""
+
+from contextlib import closing
+
+import pypdfium2 as pdfium
+
+from localchat.documents import notation
+from localchat.documents.errors import UnreadableError
+from localchat.documents.formats import Parsed
+from localchat.documents.pdf.aligned_tables import aligned_tables
+from localchat.documents.pdf.forms import with_fields
+from localchat.documents.pdf.grid import Grid, words_in
+from localchat.documents.pdf.maths import with_fractions, with_scripts
+from localchat.documents.pdf.ruled_tables import ruled_tables
+from localchat.documents.pdf.rules import read_rules
+from localchat.documents.pdf.words import Word, joined, read_words
+from localchat.text import plural
+
+_LOCKED = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
+_NAMED_PAGES = 10
+
+
+def parse_pdf(data: bytes) -> Parsed:
+    try:
+        with closing(pdfium.PdfDocument(data)) as pdf:
+            pdf.init_forms()
+            pages = [_page_text(page) for page in pdf]
+            dynamic = pdf.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL
+    except pdfium.PdfiumError as error:
+        if error.err_code in _LOCKED:
+            raise UnreadableError("this PDF is locked with a password", "Save a copy without one.") from None
+        raise UnreadableError("this PDF is damaged", "Export or download it again.") from None
+    blank = [str(number) for number, text in enumerate(pages, 1) if not text]
+    if len(blank) == len(pages):
+        raise UnreadableError("this PDF has no text, so it is probably scanned", "Run it through OCR first.")
+    numbers = ", ".join(blank[:_NAMED_PAGES]) + (", ..." if len(blank) > _NAMED_PAGES else "")
+    notes = [f"no text on {plural(len(blank), 'page')}, blank or scanned: {numbers}"] if blank else []
+    if dynamic:
+        notes.append("left out its XFA form; to include it, print it to a new PDF")
+    return "\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(pages, 1) if text), notes
+
+
+def _page_text(page: pdfium.PdfPage) -> str:
+    """PDFium's own text, with each table in the place of its first word."""
+    with closing(page), closing(page.get_textpage()) as layer:
+        rotation = page.get_rotation()
+        horizontal, vertical = read_rules(page, rotation)
+        words = with_scripts(with_fractions(read_words(layer, rotation), horizontal))
+        words = with_fields(words, page, rotation)
+    tables = list(ruled_tables(words, horizontal, vertical))
+    ruled = {word for grid in tables for word in words_in(grid)}
+    tables += aligned_tables([word for word in words if word not in ruled], horizontal)
+    table_of = {word: index for index, grid in enumerate(tables) for word in words_in(grid)}
+    unwritten = dict(enumerate(tables))
+    prose: list[Word] = []
+    texts: list[str] = []
+    for word in words:
+        if word not in table_of:
+            prose.append(word)
+        elif grid := unwritten.pop(table_of[word], None):
+            texts += joined(prose), _grid_text(grid)
+            prose = []
+    return "\n\n".join(filter(None, [*texts, joined(prose)]))
+
+
+def _grid_text(grid: Grid) -> str:
+    rows = [[joined(cell) for cell in row] for row in grid]
+    return notation.table(rows) if len(rows[0]) > 1 else rows[0][0]
