@@ -28,6 +28,7 @@ _ALLOWED = {
     "shift": "false processes a chat again after a cut, which is exact but slow",
     "speculate": "false turns off speculative decoding",
     "draft_model": "auto, none, or a small model with the same tokenizer",
+    "recall_model": "auto, none, or an embedding model that finds passages by meaning",
     "kernels": "false uses only llama.cpp's and torch's own CPU kernels",
     "stop_loops": "false lets a reply keep repeating itself",
     "disk_cache_gb": "the size limit for KV caches on disk; 0 turns them off",

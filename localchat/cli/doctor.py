@@ -41,15 +41,18 @@ def doctor(as_json: bool) -> None:
     if service and not service.responding:
         problems.append(Finding(f"{UnresponsiveError.of(service.pid).cause} End it:", "localchat stop"))
     kernels, fallbacks = kernels_in_use(builds)
+    recall_id, recall, recall_problems = _recall()
+    problems += recall_problems
     if as_json:
         engines = {name: build._asdict() for name, build in builds.items()}
         listed = [problem._asdict() for problem in problems]
         report = {"version": __version__, "machine": asdict(machine), "engines": engines, "problems": listed}
+        report["recall_model"] = recall_id
         print_json(
             report | {"kernels": kernels, "kernel_fallbacks": fallbacks, "advice": [a._asdict() for a in advice]}
         )
     else:
-        print_table(_rows(machine, builds, kernels, service))
+        print_table(_rows(machine, builds, kernels, recall, service))
         for fallback in fallbacks:
             print(printable(f"\n{fallback}"))
         for problem, command in [*advice, *(problems or [Finding("No problems found.")])]:
@@ -77,8 +80,25 @@ def kernels_in_use(builds: dict[str, Build]) -> tuple[str, list[str]]:
     return kernels, fallbacks
 
 
+def _recall() -> tuple[str | None, str, list[Finding]]:
+    """The id of the recall model in use, the same in words, and what is wrong with its setting."""
+    from localchat.models.recall import missing_recall, recall_model
+
+    try:
+        settings = load_settings()
+    except LocalchatError:  # which is among the problems already
+        return None, "unknown", []
+    try:
+        model = recall_model(settings)
+    except LocalchatError as error:
+        return None, "does not work", [Finding(str(error))]
+    if model:
+        return model.id, f"by words, and by meaning with {model.id}", []
+    return None, f"by words only. {missing_recall(settings) or 'The setting recall_model is none.'}", []
+
+
 def _rows(
-    machine: Machine, builds: dict[str, Build], kernels: str, service: Status | None
+    machine: Machine, builds: dict[str, Build], kernels: str, recall: str, service: Status | None
 ) -> Iterator[tuple[str, str]]:
     gpu = machine.gpu
     yield "localchat", f"{__version__}, Python {platform.python_version()}, {machine.system}"
@@ -90,6 +110,7 @@ def _rows(
     if "llama.cpp" not in builds:
         yield "llama.cpp", f"not installed. For GGUF models: {INSTALL_GGUF}"
     yield "Kernels", kernels
+    yield "Recall", recall
     yield "Service", f"process {service.pid}" if service else "not running; it starts when needed"
     yield "Data", str(folder("data"))
     yield "Logs", str(folder("state"))

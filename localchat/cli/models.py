@@ -68,7 +68,7 @@ def show(model: str, window: int | None, as_json: bool) -> None:
         *([("status", f"broken: {broken}")] if (broken := found.broken) else []),
         ("path", found.weights.path),
         ("source", found.source + (f", from {found.record.origin[:12]}" if found.record.origin else "")),
-        ("runs on", f"{found.spec.backend}, as {found.weights.quant}, for {found.weights.kind}"),
+        ("runs on", _runs_on(found)),
         ("size", human_size(found.size)),
         ("max window", f"{found.max_window:,} tokens"),
         *([("draft model", f"{draft.id}, counted in the memory")] if (draft := _draft(found)) else []),
@@ -174,10 +174,22 @@ def _explain_broken(models: Iterable["Installed"]) -> None:
 
 def _memory_fit(model: "Installed", window: int | None) -> "MemoryFit":
     from localchat import hardware
+    from localchat.models.catalog import is_recall_choice
     from localchat.models.memory import fit_installed
+    from localchat.models.recall import usable_recall_model
 
-    options = load_settings().updated(window=window).load_options()
-    return fit_installed(model.spec, structs.replace(options, draft=_draft(model) or "none"), hardware.detect())
+    settings = load_settings().updated(window=window)
+    spec = structs.replace(model.spec, kind="recall") if is_recall_choice(model.record.id) else model.spec
+    options = structs.replace(settings.load_options(), draft=_draft(model) or "none")
+    fit = fit_installed(spec, options, hardware.detect())
+    return fit.beside(usable_recall_model(settings)) if spec.kind == "chat" else fit
+
+
+def _runs_on(model: "Installed") -> str:
+    from localchat.models.catalog import is_recall_choice
+
+    usual = f"{model.spec.backend}, as {model.weights.quant}, for {model.weights.kind}"
+    return f"numpy, for recall; {usual}" if is_recall_choice(model.record.id) else usual
 
 
 def _draft(model: "Installed") -> ModelSpec | None:

@@ -29,11 +29,13 @@ force_option = click.option("--force", is_flag=True, help="Continue even if it m
 def pull(model: str, force: bool, as_json: bool, **flags: Any) -> None:
     """Download a model, and quantize it if needed.
 
-    MODEL is a catalog name or a Hugging Face id, with an optional @REVISION and :QUANT.
+    MODEL is a catalog name or a Hugging Face id, with an optional @REVISION and :QUANT. `recall` is the model that
+    finds passages by meaning, in long chats, files and indexes.
 
     \b
     Examples:
       localchat pull smollm2-360m
+      localchat pull recall
       localchat pull HuggingFaceTB/SmolLM2-1.7B-Instruct:q4_0
     """
     from localchat.models.hub import RepoAccessError
@@ -141,6 +143,19 @@ def offer_draft(model: "Installed", may_ask: bool, verbose: bool = True) -> None
             tell_result(draft, may_ask=False)
 
 
+def _tell_recall_use(model: "Installed") -> None:
+    from localchat.models.catalog import is_recall_choice
+    from localchat.models.recall import usable_recall_model
+
+    settings = load_settings()
+    in_use = usable_recall_model(settings)
+    if in_use and in_use.id == model.record.id:
+        say("Recall now uses it to find passages by meaning, in long chats, attached files and indexes.")
+    elif is_recall_choice(model.record.id):
+        name = "auto" if "@" not in model.record.id else model.record.id
+        say(f"Recall does not use it yet, as the setting recall_model is {settings.recall_model}. Set that to {name}.")
+
+
 def _export_flags(flags: dict[str, Any]) -> None:
     """The work is done in other processes, which read their settings from the environment."""
     load_settings().updated(**flags)
@@ -154,6 +169,7 @@ def _finish(model: "Installed", as_json: bool) -> None:
     else:
         tell_result(model, may_ask)
         offer_draft(model, may_ask)
+        _tell_recall_use(model)
     if as_json:
         print_json(model_details(model))
     else:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from localchat.backends.builds import has_gguf
-from localchat.models.names import TORCH_QUANTS
+from localchat.models.names import TORCH_QUANTS, split_tag
 from localchat.models.quants import USUAL_QUANTS, best_quant, quantized_size
 from localchat.models.weights import Kind
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from localchat.hardware import Machine
 
 STARTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+RECALL = "recall"  # the name of the entry that `recall_model = "auto"` means
 FIRST_RUN_BYTES = 6 * 10**9
 
 
@@ -67,6 +68,20 @@ def lookup(name: str) -> CatalogEntry | None:
     """By catalog name, or by the last part of a repo's id."""
     wanted = name.casefold()
     return next((e for e in entries() if wanted in (e.name, e.repo.rpartition("/")[2].casefold())), None)
+
+
+def entry_of(model_id: str) -> CatalogEntry | None:
+    """Whatever the model's revision and tag."""
+    repo = split_tag(model_id)[0].partition("@")[0].casefold()
+    return next((entry for entry in entries() if repo in map(str.casefold, entry.repos)), None)
+
+
+def recall_entry() -> CatalogEntry:
+    return next(entry for entry in entries() if entry.name == RECALL)
+
+
+def is_recall_choice(model_id: str) -> bool:
+    return entry_of(model_id) == recall_entry()
 
 
 def variants(machine: "Machine | None" = None, gguf: bool | None = None) -> list[CatalogVariant]:

@@ -8,7 +8,7 @@ from localchat.errors import ModelError, ModelNotFoundError, UsageError
 from localchat.messages import LoadOptions, ModelSpec
 from localchat.models import catalog
 from localchat.models.matching import matching_records
-from localchat.models.names import parse, split_tag
+from localchat.models.names import parse
 from localchat.models.resolve import locate, tag_rank
 from localchat.models.store import examine_records, own_records
 
@@ -29,13 +29,8 @@ def missing_draft(model: ModelSpec) -> str | None:
     return f"{entry.name}:{'q8_0' if has_gguf() else 'int8'}"
 
 
-def _entry(model: ModelSpec) -> catalog.CatalogEntry | None:
-    repo = split_tag(model.id)[0].partition("@")[0].casefold()
-    return next((entry for entry in catalog.entries() if repo in map(str.casefold, entry.repos)), None)
-
-
 def _catalog_choice(model: ModelSpec) -> catalog.CatalogEntry | None:
-    entry = _entry(model)
+    entry = catalog.entry_of(model.id)
     return catalog.lookup(entry.draft) if entry and entry.draft else None
 
 
@@ -44,7 +39,7 @@ def _installed_choice(model: ModelSpec) -> ModelSpec | None:
     if (entry := _catalog_choice(model)) is None:
         return None
     namesakes = examine_records(matching_records(parse(entry.name), own_records()))[0]
-    found = (installed.spec for installed in namesakes if _entry(installed.spec) == entry)
+    found = (installed.spec for installed in namesakes if catalog.entry_of(installed.record.id) == entry)
     usable = [draft for draft in found if (has_gguf() if draft.backend == "gguf" else model.backend == "torch")]
     return min(usable, key=lambda draft: (draft.backend != "gguf", tag_rank(draft.quant)), default=None)
 

@@ -15,6 +15,7 @@ from localchat.backends.limits import (
 from localchat.backends.offload import Offload
 from localchat.hardware import Machine
 from localchat.messages import LoadOptions, ModelSpec
+from localchat.models import catalog
 from localchat.models.budget import MemoryBudget, usable
 from localchat.models.layout import Layout
 from localchat.models.names import backend_for
@@ -24,6 +25,9 @@ from localchat.text import human_size
 
 # A worker's libraries and tokenizer, measured by benchmarks/quants.py.
 _BASE = {"gguf": 65 * 10**6, "torch": 430 * 10**6}
+# The whole process of the catalog's recall model, which runs on numpy. On our kernels it measures 110 MB.
+_RECALL_ON_NUMPY = 180 * 10**6
+_RECALL_WINDOW = 256  # recall embeds only short passages
 # A CPU core reads about 7 GB of weights a second, and 7 tokens a second is reading speed.
 _BYTES_PER_THREAD, _MOST_ON_CPU = 10**9, 4 * 10**9
 
@@ -88,6 +92,12 @@ class MemoryFit:
     offload: Offload | None  # None on the CPU, and where the layers are unknown
     is_split: bool
     is_comfortable: bool
+    recall: int = 0  # of `needed`, for the recall model's own process
+
+    def beside(self, recall_model: ModelSpec | None) -> "MemoryFit":
+        """The context window and the verdict stay the model's own, since it can answer without a recall model."""
+        recall = footprint(recall_model).total(_RECALL_WINDOW) if recall_model else 0
+        return replace(self, needed=self.needed + recall, peak=self.peak + recall, recall=recall)
 
     @property
     def limit(self) -> int:
@@ -95,7 +105,7 @@ class MemoryFit:
 
     @property
     def fits(self) -> bool:
-        return self.needed <= self.limit
+        return self.needed - self.recall <= self.limit
 
     @property
     def in_ram(self) -> int:
@@ -114,6 +124,8 @@ class MemoryFit:
         text = f"{human_size(self.needed)} at a context window of {self.window:,} tokens"
         if self.peak > self.needed:
             text += f" ({human_size(self.peak)} while loading)"
+        if self.recall:
+            text += f", including {human_size(self.recall)} for the recall model"
         text += f", of {human_size(self.limit)} usable: {self.verdict}"
         if self.fits and self.is_split:
             text += f"; {self.offload or f'about {human_size(self.on_gpu)} of it on the GPU'}"
@@ -124,12 +136,20 @@ class MemoryFit:
 
 def footprint(model: ModelSpec, draft: ModelSpec | None = None, device: str = "cpu", dtype: str = "") -> Footprint:
     """With no `dtype`, in the one that a load on `device` would choose now."""
-    own = footprint_of(examine(Path(model.path)), device, dtype)
+    weights = examine(Path(model.path))
+    if model.kind == "recall" and catalog.is_recall_choice(model.id):
+        return recall_footprint(weights.size)
+    own = footprint_of(weights, device, dtype)
     if draft is None:
         return own
     small = footprint(draft, device=device)
     in_ram = 2 * small.checkpoint(DRAFT_WINDOW) + (small.libraries if draft.backend != model.backend else 0)
     return replace(own, buffers=own.buffers + small.on_gpu(DRAFT_WINDOW, None), libraries=own.libraries + in_ram)
+
+
+def recall_footprint(size: int) -> Footprint:
+    """Of the catalog's recall model, which keeps no KV cache and uses no GPU. `size` is of its weights on disk."""
+    return Footprint("full", size, 0, 0, _RECALL_WINDOW, 0, 0, 0, 0, libraries=_RECALL_ON_NUMPY)
 
 
 def footprint_of(weights: Weights, device: str = "cpu", dtype: str = "") -> Footprint:

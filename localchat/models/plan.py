@@ -9,11 +9,12 @@ from localchat.backends.dtypes import dtypes_to_try
 from localchat.config import folder
 from localchat.errors import ModelError
 from localchat.hardware import Machine
+from localchat.messages import ModelSpec
 from localchat.models import catalog, hub_cache
 from localchat.models.budget import usable
 from localchat.models.download import missing_bytes
 from localchat.models.manifest import ModelManifest
-from localchat.models.memory import MemoryFit, check_fit, comfortable_size, estimate
+from localchat.models.memory import MemoryFit, check_fit, comfortable_size, estimate, recall_footprint
 from localchat.models.names import backend_for
 from localchat.models.quantize import check_supported, scratch_bytes
 from localchat.models.quants import USUAL_QUANTS, best_quant, quantized_size
@@ -55,7 +56,13 @@ class Plan:
         )
 
 
-def make_plan(manifest: ModelManifest, quant: str | None, window: int | None, machine: Machine) -> Plan:
+def make_plan(
+    manifest: ModelManifest,
+    quant: str | None,
+    window: int | None,
+    machine: Machine,
+    recall_model: ModelSpec | None = None,
+) -> Plan:
     """With no `quant`, the best one for the machine. With no `window`, the one that the engine would choose."""
     choices = _choices(manifest)
     if quant is None:
@@ -73,7 +80,9 @@ def make_plan(manifest: ModelManifest, quant: str | None, window: int | None, ma
             f"{human_size(fit.limit)} on this machine.",
             _suggest_alternative(manifest, quant, choices | {quant: size}, window, machine),
         )
-    return Plan(manifest, quant, size, download, disk, fit, too_large)
+    return Plan(
+        manifest, quant, size, download, disk, fit.beside(recall_model) if manifest.kind == "chat" else fit, too_large
+    )
 
 
 def _choices(manifest: ModelManifest) -> dict[str, int]:
@@ -103,6 +112,8 @@ def _best(sizes: dict[str, int], machine: Machine) -> str:
 
 def _fit(manifest: ModelManifest, quant: str, size: int, window: int | None, machine: Machine) -> MemoryFit:
     machine = usable(machine, backend_for(quant))
+    if catalog.is_recall_choice(manifest.base):
+        return check_fit(recall_footprint(size), window, machine)
     device = machine.gpu.device if machine.gpu else "cpu"
     dtype = dtypes_to_try(manifest.kind, quant, manifest.parameters, device, machine.free_memory)[0]
     return check_fit(estimate(manifest.shape, quant, size, manifest.parameters, dtype), window, machine)

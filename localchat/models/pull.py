@@ -19,6 +19,7 @@ from localchat.models.manifest import ModelManifest, folder_manifest, hub_manife
 from localchat.models.names import Name, backend_for, parse
 from localchat.models.plan import Plan, TooLargeError, make_plan
 from localchat.models.quantize import check_tokenizer, quantize
+from localchat.models.recall import usable_recall_model
 from localchat.models.records import RECORD, Record, read_record, record_folder, write_record
 from localchat.models.remove import unused_files
 from localchat.models.resolve import is_on_hub, locate, to_fetch
@@ -103,7 +104,9 @@ def _installed_variant(name: Name) -> Name:
 
 def _install(manifest: ModelManifest, quant: str | None, report: Report, force: bool, agree: Agree | None) -> Installed:
     settings = load_settings()
-    plan = make_plan(manifest, quant, settings.window, hardware.detect().using(settings.device))
+    plan = make_plan(
+        manifest, quant, settings.window, hardware.detect().using(settings.device), usable_recall_model(settings)
+    )
     current = _up_to_date(plan)
     if current and (plan.needs_quantizing or not plan.download):
         report(Notice(f"{plan.id} is up to date."))
