@@ -11,10 +11,12 @@ from msgspec import structs
 
 from localchat.errors import ContextLengthError, ModelError, UsageError
 from localchat.messages import Context, Message, Request
+from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
 from localchat.prompt.plain import cut_plain
 from localchat.prompt.prefix import common_prefix
+from localchat.prompt.recall import Comparer, Search
 from localchat.prompt.reply import ReplyFormat
 from localchat.prompt.reply_syntax import ReplySyntax, derive_reply_syntax
 from localchat.prompt.template import ChatTemplate
@@ -47,11 +49,12 @@ class PromptBuilder:
     def __init__(self, tokenizer: Tokenizer, template: str | None, window: int, can_shift: bool = True) -> None:
         self._tokenizer, self._window, self._can_shift = tokenizer, window, can_shift
         self._count = TokenCounter(lambda text: len(tokenizer.encode_text(text)), window)
+        self._corpora = CorpusCache()
         self._template = ChatTemplate(template, tokenizer) if template else None
         # Each is derived when it is first needed, once with thinking on and once with it off.
         self._reply_syntax, self._tool_format = cache(self._derive_reply_syntax), cache(self._derive_tool_format)
 
-    def build(self, request: Request, generated: int = 0) -> Prompt:
+    def build(self, request: Request, generated: int = 0, compare: Comparer | None = None) -> Prompt:
         """`generated` counts the tokens of a reply that has reached the end of the context window."""
         if request.prompt is not None:
             return self._plain(request)
@@ -61,8 +64,9 @@ class PromptBuilder:
         elif request.prefill_only:
             messages = (*messages, Message("user"))
         sizer = _TokenizerSizer(self._count, self._renderer(request), self._tokenizer)
-        policy = Policy(self._window, request.truncation, request.max_tokens, self._can_shift, generated)
-        fitted, context = fit(messages, sizer, policy)
+        is_asked = not request.prefill_only
+        policy = Policy(self._window, request.truncation, request.max_tokens, self._can_shift, generated, is_asked)
+        fitted, context = fit(messages, sizer, policy, Search(self._corpora, compare, request.passages))
         text = sizer.render(fitted, True)
         tokens = sizer.encode(text)
 
@@ -81,7 +85,7 @@ class PromptBuilder:
         )
         if request.prefill_only:
             # The excerpt of a long message depends on the question, which is not typed yet.
-            unknown = len(messages) - 1 in context.shortened or context.recalled
+            unknown = len(messages) - 1 in context.shortened
             tokens = tokens[: history_end if unknown else diverges_at([*fitted[:-1], _placeholder(fitted[-1].content)])]
         first_hash = next((_digest(b"", message) for message in messages if message.role != "system"), b"")
         reply_format = self._reply_format(request, text)

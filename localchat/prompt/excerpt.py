@@ -3,11 +3,17 @@
 import bisect
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from localchat.prompt.passages import Span, bm25, split
-from localchat.prompt.question import find_question
+import numpy as np
+from numpy.typing import NDArray
+
+from localchat.prompt.corpus import Corpus, CorpusCache
+from localchat.prompt.passages import Span, split
+from localchat.prompt.question import find_question, search_query, text_parts
+from localchat.prompt.ranking import with_neighbours
+from localchat.prompt.words import Scores, WordIndex, word_scores
 
 Count = Callable[[str], int]
 
@@ -15,7 +21,7 @@ GAP = "\n[... cut ...]\n"  # no digits, which a small model may take for the ans
 FAR_OVER = 1.25  # times the room: a text within this loses one stretch, and a longer one keeps passages
 _MIN_TOKENS_FOR_PASSAGES = 96
 _MATCH_SHARE = 0.7  # of the room between the two ends; the rest is an even spread
-_WEAKEST_MATCH = 0.4  # of the best score
+_WEAKEST_MATCH = 0.35  # of the best score
 _MAX_CHARS_PER_TOKEN = 64
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[\n。！？]")
 
@@ -29,8 +35,11 @@ def two_ends(text: str, limit: int, count: Count) -> Excerpt:
     return _one_gap(text, _prefix_end(text, (limit - count(GAP)) // 2, count), limit, count)
 
 
-def best_parts(text: str, limit: int, count: Count, question: str | None = None) -> Excerpt:
-    """The start, the end, and what best matches `question`, or else the question that the text itself asks."""
+def best_parts(text: str, limit: int, count: Count, corpora: CorpusCache, question: str | None = None) -> Excerpt:
+    """The start, the end, and what best matches `question`, or else the question that the text itself asks.
+
+    It goes by words alone. Vectors come and go, and an excerpt that changed with them would be processed again.
+    """
     if limit < _MIN_TOKENS_FOR_PASSAGES:
         return two_ends(text, limit, count)
     tokens = count(text)
@@ -41,18 +50,38 @@ def best_parts(text: str, limit: int, count: Count, question: str | None = None)
         questions = found.parts(text)
         head = max(head, min(found.head_end, _prefix_end(text, limit // 4, count)))
         tail = min(tail, max(found.tail_start, _suffix_start(text, limit // 2, count)))
-    passage_tokens = min(max(limit // 10, 32), 128)
-    spans = list(split(text, max(passage_tokens * len(text) // tokens, 8), head, tail))
-    scores = [bm25(asked, (text[start:end] for start, end in spans)).scores for asked in questions]
+    start, end = text_parts(text)[1]
+    corpus = corpora([text[start:end]])
+    spans = np.clip(corpus.spans[:, 1:] + start, head, max(tail, head))
+    between = spans[:, 0] < spans[:, 1]
+    queries = list(filter(None, map(search_query, questions)))
+    scores = [_scores(query, corpus)[between] for query in queries]
+    spans = spans[between]
     if tokens <= FAR_OVER * limit:
         gap = (tokens - limit + count(GAP)) * len(text) // tokens
-        return _one_gap(text, _least_relevant_gap(spans, scores, gap, len(text) // 2) if spans else head, limit, count)
+        start = _least_relevant_gap(spans.tolist(), scores, gap, len(text) // 2) if len(spans) else head
+        return _one_gap(text, start, limit, count)
     ends = [(0, head), (tail, len(text))]
-    chosen = _choose(text, spans, scores, limit - sum(count(text[a:b]) for a, b in ends) - count(GAP), count)
+    room = limit - sum(count(text[a:b]) for a, b in ends) - count(GAP)
+    chosen = _choose(text, spans, scores, " ".join(queries), room, count)
     # Tokens can merge or split where passages meet, so the whole is counted too.
     while count((excerpt := _assemble(text, ends + chosen)).text) > limit and chosen:
         chosen.pop()
     return excerpt
+
+
+def narrowed(text: str, span: Span, tokens: int, count: Count, question: str = "") -> Span:
+    """The part of a passage that best matches `question`, or else its start, if the whole is over `tokens`."""
+    if (size := count(text[slice(*span)])) <= tokens:
+        return span
+    parts = list(split(text, max((span[1] - span[0]) * tokens // size, 8), *span))
+    if not question:
+        return parts[0]
+    return parts[word_scores(question, [WordIndex.of([text[start:end] for start, end in parts])]).scores.argmax()]
+
+
+def _scores(query: str, corpus: Corpus) -> Scores:
+    return with_neighbours(word_scores(query, corpus.words).scores)
 
 
 def _ends(text: str, tokens: int, count: Count) -> Span:
@@ -63,41 +92,40 @@ def _ends(text: str, tokens: int, count: Count) -> Span:
     return after.end() if after else head, before[-1].end() if before else tail
 
 
-def _choose(text: str, spans: list[Span], scores: list[list[float]], room: int, count: Count) -> list[Span]:
+def _choose(
+    text: str, spans: NDArray[np.int32], scores: list[Scores], question: str, room: int, count: Count
+) -> list[Span]:
     """Passages that fit `room`, the most wanted first."""
-    chosen: dict[int, None] = {}
+    chosen: dict[int, Span] = {}
     used, gap = 0, count(GAP)
 
-    def take(index: int, ceiling: float) -> bool:
+    def part(index: int, tokens: int, question: str = "") -> Span:
+        return narrowed(text, (int(spans[index, 0]), int(spans[index, 1])), tokens, count, question)
+
+    def take(index: int, span: Span, ceiling: float) -> bool:
         nonlocal used
-        if index not in chosen:
-            cost = count(text[slice(*spans[index])]) + gap * (1 - (index - 1 in chosen) - (index + 1 in chosen))
-            if used + cost > ceiling:
-                return False
+        if index not in chosen and used + (cost := count(text[slice(*span)]) + gap) <= ceiling:
             used += cost
-            chosen[index] = None
-        return True
+            chosen[index] = span
+        return index in chosen
 
     for ranked in itertools.zip_longest(*map(_matches, scores)):
-        if not all(take(index, room * _MATCH_SHARE) for index in ranked if index is not None):
+        wanted = (index for index in ranked if index is not None)
+        if not all(take(index, part(index, room // 3, question), room * _MATCH_SHARE) for index in wanted):
             break
+    tokens = min(max(room // 8, 32), 128)
     sample = _evenly(len(spans), 8)
-    typical = sum(count(text[slice(*spans[index])]) + gap for index in sample) / max(len(sample), 1)
+    typical = sum(count(text[slice(*part(index, tokens))]) + gap for index in sample) / max(len(sample), 1)
     for index in _evenly(len(spans), int((room - used) / max(typical, 1))):
-        take(index, room)
-    return [spans[index] for index in chosen]
+        take(index, part(index, tokens), room)
+    return list(chosen.values())
 
 
-def _matches(scores: list[float]) -> Iterator[int]:
-    """Best first. A match that stands out brings its neighbours, as the answer may run on into one."""
-    best = max(scores, default=0)
-    good = [index for index, score in enumerate(scores) if score > best * _WEAKEST_MATCH]
+def _matches(scores: Scores) -> list[int]:
+    """Best first."""
+    good = np.flatnonzero(scores > scores.max(initial=0) * _WEAKEST_MATCH)
     # Multiples of the golden ratio scatter equal scores over the text, where their order would favour its start.
-    good.sort(key=lambda index: (-scores[index], index * 0.6180339887 % 1))
-    yield from good[:2]
-    if good and scores.count(best) <= 2:
-        yield from (index for index in (good[0] + 1, good[0] - 1) if 0 <= index < len(scores))
-    yield from good[2:]
+    return [int(index) for index in good[np.lexsort((good * 0.6180339887 % 1, -scores[good]))]]
 
 
 def _evenly(length: int, number: int) -> list[int]:
@@ -105,7 +133,7 @@ def _evenly(length: int, number: int) -> list[int]:
     return [(2 * step + 1) * length // (2 * number) for step in range(number)]
 
 
-def _least_relevant_gap(spans: list[Span], scores: list[list[float]], size: int, middle: int) -> int:
+def _least_relevant_gap(spans: list[list[int]], scores: list[Scores], size: int, middle: int) -> int:
     """Where to start a gap of `size` characters: over the weakest matches, and then nearest the middle."""
     starts = [start for start, _ in spans]
     merged = [max(column) for column in zip(*scores, strict=True)] or [0.0] * len(spans)

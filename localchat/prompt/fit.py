@@ -7,16 +7,17 @@ from msgspec import structs
 
 from localchat.errors import ContextLengthError, UsageError
 from localchat.messages import Context, Message, Truncation
+from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.excerpt import Excerpt, best_parts, two_ends
 from localchat.prompt.history import MIN_EXCERPT, Budget, KeptHistory, MessageSize
-from localchat.prompt.passages import search_terms
-from localchat.prompt.question import question_of
-from localchat.prompt.recall import Passage, Recall, recall
+from localchat.prompt.question import question_of, search_query, text_parts
+from localchat.prompt.quotes import Quoter, Quotes
+from localchat.prompt.recall import Passage, Search, find_passages
 
 _KEEP = 0.7  # of the budget, after a cut
 _KEEP_WITHOUT_SHIFT = 0.35
 _TOOL_CALL_FRAME = 24  # tokens, roughly; the rendered prompt is counted in the end
-_NO_QUOTES = Recall("", ())
+_MAX_QUOTED = 1024  # tokens, whatever the window, as each must be processed before the reply starts
 _LARGER_WINDOW = "or use a larger --window"
 
 
@@ -34,6 +35,7 @@ class Policy(NamedTuple):
     max_tokens: int | None = None
     can_shift: bool = True  # if the KV cache cannot, every cut costs a prefill, so cuts are deeper and rarer
     generated: int = 0  # tokens of a reply that has reached the window's end, and needs more room
+    is_asked: bool = True  # False while the last question is still being typed
 
 
 class FittedPrompt(NamedTuple):
@@ -41,7 +43,7 @@ class FittedPrompt(NamedTuple):
     context: Context
 
 
-def fit(messages: Sequence[Message], sizer: PromptSizer, policy: Policy) -> FittedPrompt:
+def fit(messages: Sequence[Message], sizer: PromptSizer, policy: Policy, search: Search | None = None) -> FittedPrompt:
     """Raises ContextLengthError where nothing may be cut, or not enough."""
     system_prompt = "\n\n".join(m.content for m in messages if m.role == "system" and m.content)
     system = [Message("system", system_prompt)] if system_prompt else []
@@ -49,21 +51,26 @@ def fit(messages: Sequence[Message], sizer: PromptSizer, policy: Policy) -> Fitt
         if not system:
             raise UsageError("There are no messages.", "Send at least one.")
         messages = [*messages, Message("user")]
-    return _Fitter(messages, system, sizer, policy).run()
+    return _Fitter(messages, system, sizer, policy, search or Search(CorpusCache())).run()
 
 
 class _Fitter:
-    def __init__(self, messages: Sequence[Message], system: list[Message], sizer: PromptSizer, policy: Policy) -> None:
+    def __init__(
+        self, messages: Sequence[Message], system: list[Message], sizer: PromptSizer, policy: Policy, search: Search
+    ) -> None:
         self._messages, self._system, self._sizer, self._policy = messages, system, sizer, policy
+        self._search = search
         self._excerpts: dict[tuple[int, int], Excerpt] = {}
         self._base, frame = self._measure_template()
         self._entries = [self._entry(i, m, frame) for i, m in enumerate(messages) if m.role != "system"]
         free = policy.window - self._base
         reserve = min(max(free // 8, min(128, free // 4), 1), 1024)
-        self._quote_room = min(free // 8, 768) if policy.mode == "auto" else 0
-        history = free - reserve - max(self._quote_room, free // 16)
+        # A quarter of the window is kept free for quotes. They may take a third, where there is that much.
+        quotes = min(free // 4, _MAX_QUOTED) if policy.mode == "auto" or search.passages else 0
+        history = free - reserve - max(quotes, free // 16)
         after_cut = int(history * (_KEEP if policy.can_shift else _KEEP_WITHOUT_SHIFT))
         self._budget = Budget(free - reserve, history, after_cut, follow_ups=policy.mode == "auto")
+        self._quote_room = min(free // 3, _MAX_QUOTED)
         self._limit = policy.window - min(reserve, policy.max_tokens or reserve)
 
     def _measure_template(self) -> tuple[int, int]:
@@ -88,24 +95,29 @@ class _Fitter:
         return MessageSize(index, message.role, message.pinned, frame + calls, tokens, tokens)
 
     def run(self) -> FittedPrompt:
-        if uncut := self._uncut():
-            return uncut
         kept = KeptHistory(self._budget)
-        kept.replay(self._entries, self._limit - self._base)
-        fitted = self._cut_until_it_fits(kept)
-        quotes = self._recall(kept, min(self._quote_room, self._limit - fitted.context.prompt_tokens))
-        if self._policy.generated:
+        if uncut := self._uncut():
+            if not self._search.passages:
+                return uncut
+            kept.keep_all(self._entries)
+            fitted = uncut
+        else:
+            kept.replay(self._entries, self._limit - self._base)
+            fitted = self._cut_until_it_fits(kept)
+        room = min(self._quote_room, self._limit - fitted.context.prompt_tokens)
+        quotes = self._quotes(kept, room, fitted.context.cut)
+        if self._policy.generated and not uncut:
             kept.drop_old(self._budget.after_cut - self._policy.generated)
-        elif not quotes.text:
+        elif not quotes.sources:
             return fitted
         fitted = self._result(kept, quotes)
-        return fitted if fitted.context.prompt_tokens <= self._limit else self._result(kept, _NO_QUOTES)
+        return fitted if fitted.context.prompt_tokens <= self._limit else self._result(kept, Quotes())
 
     def _uncut(self) -> FittedPrompt | None:
         """The whole chat, if called for. With no token limit the replay decides, so its cuts can be foreseen."""
         policy = self._policy
         disabled = policy.mode == "disabled"
-        if not disabled and (policy.max_tokens is None or policy.generated):
+        if not disabled and (policy.max_tokens is None or policy.generated or self._search.passages):
             return None
         size = self._base + sum(entry.cost for entry in self._entries)
         whole = [*self._system, *(self._messages[entry.index] for entry in self._entries)]
@@ -124,7 +136,7 @@ class _Fitter:
 
     def _cut_until_it_fits(self, kept: KeptHistory) -> FittedPrompt:
         """Counts add up only roughly, so cut on until the rendered prompt fits."""
-        while (size := (fitted := self._result(kept, _NO_QUOTES)).context.prompt_tokens) > self._limit:
+        while (size := (fitted := self._result(kept, Quotes())).context.prompt_tokens) > self._limit:
             cost = kept.cost
             kept.fit_within(cost - (size - self._limit))
             if kept.cost < cost:
@@ -153,41 +165,53 @@ class _Fitter:
                 self._excerpts[key] = two_ends(content, entry.kept_tokens, self._sizer.count)
             else:
                 question = None if entry is turn_start else question_of(self._messages[turn_start.index].content)
-                self._excerpts[key] = best_parts(content, entry.kept_tokens, self._sizer.count, question)
+                corpora = self._search.corpora
+                self._excerpts[key] = best_parts(content, entry.kept_tokens, self._sizer.count, corpora, question)
         return self._excerpts[key]
 
-    def _recall(self, kept: KeptHistory, room: int) -> Recall:
-        last_user = kept.turns[-1][0]
-        question = question_of(self._messages[last_user.index].content)
-        if room < MIN_EXCERPT or last_user.role != "user" or not search_terms(question):
-            return _NO_QUOTES
+    def _quotes(self, kept: KeptHistory, room: int, is_cut: bool) -> Quotes:
+        asking, policy = kept.turns[-1][0], self._policy
+        if asking.role != "user":
+            return Quotes()
+        query = search_query(self._messages[asking.index].content) if policy.is_asked else ""
+        found: list[Passage] = []
+        if is_cut and policy.mode == "auto" and (query or not policy.is_asked):
+            found = find_passages(query, self._messages, asking.index, self._search)
         visible = self._visible(kept)
-        lost: list[Passage] = []
-        for entry in self._entries:
-            if entry.index < last_user.index:
-                whole = ((0, len(self._messages[entry.index].content)),)
-                gaps = visible[entry.index].gaps if entry.index in visible else whole
-                lost += (Passage(entry.index, gap) for gap in gaps)
-        if not lost:
-            return _NO_QUOTES
-        in_view = [excerpt.text for index, excerpt in visible.items() if index < last_user.index]
-        return recall(question, self._messages, lost, in_view, room, self._sizer.count)
 
-    def _result(self, kept: KeptHistory, quotes: Recall) -> FittedPrompt:
+        def is_visible(passage: Passage) -> bool:
+            start, end = passage.span
+            excerpt = visible.get(passage.message)
+            return excerpt is not None and not any(a < end and start < b for a, b in excerpt.gaps)
+
+        # A text that comes with the question is all that it is about, so more of the prompt may go to its matches.
+        share = self._quote_room * 3 // 2 if visible[asking.index].gaps else self._quote_room
+        quoter = Quoter(query, self._messages, asking.index, is_visible, self._sizer.count)
+        return quoter.quote(found, self._search.passages, room if room >= MIN_EXCERPT else 0, share)
+
+    def _with_quotes(self, index: int, excerpt: Excerpt, quotes: str) -> str:
+        """They follow any text that came with the question, so that the next turn finds that text in the cache."""
+        content = self._messages[index].content
+        _, (start, end), _ = text_parts(content)
+        if not quotes or (start, end) == (0, len(content)):
+            return quotes + excerpt.text
+        at = len(excerpt.text) - (len(content) - max(end, excerpt.gaps[-1][1] if excerpt.gaps else 0))
+        before = excerpt.text[:at]
+        return before + "\n\n" * (not before.endswith("\n")) + quotes + excerpt.text[at:]
+
+    def _result(self, kept: KeptHistory, quotes: Quotes) -> FittedPrompt:
         visible = self._visible(kept)
-        last_user = kept.turns[-1][0].index
-        fitted = self._system + [
-            structs.replace(self._messages[index], content=quotes.text * (index == last_user) + excerpt.text)
-            for index, excerpt in visible.items()
-        ]
+        texts = {index: excerpt.text for index, excerpt in visible.items()}
+        asking = kept.turns[-1][0].index
+        texts[asking] = self._with_quotes(asking, visible[asking], quotes.text)
+        fitted = self._system + [structs.replace(self._messages[index], content=text) for index, text in texts.items()]
         dropped = [entry.index for entry in self._entries if entry.index not in visible]
         chars = sum(_length(self._messages[index]) for index in dropped)
         chars += sum(end - start for excerpt in visible.values() for start, end in excerpt.gaps)
         shortened = tuple(index for index, excerpt in visible.items() if excerpt.gaps)
         size = self._sizer.size(fitted)
-        return FittedPrompt(
-            fitted, Context(self._policy.window, size, chars, tuple(dropped), shortened, quotes.indexes)
-        )
+        context = Context(self._policy.window, size, chars, tuple(dropped), shortened, quotes.recalled, quotes.sources)
+        return FittedPrompt(fitted, context)
 
 
 def _length(message: Message) -> int:

@@ -70,6 +70,11 @@ class KeptHistory:
             elif entry.role != "assistant" and following.role != "tool":
                 self.fit_within(self._budget.prompt)  # the model was asked here
 
+    def keep_all(self, entries: list[MessageSize]) -> None:
+        """Take a whole chat that is known to fit."""
+        last = max((at for at, entry in enumerate(entries) if entry.role == "user"), default=0)
+        self._old, self._current = deque([entries[:last]] if last else []), entries[last:]
+
     def fit_within(self, room: int) -> None:
         """Cut to `room` tokens, or as near as pinned turns and the shortest excerpt allow."""
         if self.cost <= room:

@@ -1,102 +1,70 @@
-"""Splitting text into passages, and ranking them by the words that they share with a question."""
+"""Splitting text into passages. No tokenizer is used, so a passage and its vectors serve every model."""
 
-import math
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 Span = tuple[int, int]
 
-_BREAKS = (("\n\n",), ("\n",), (". ", "? ", "! ", "。", "？", "！"), ("; ", ", ", "，", "、"), (" ",), (",", ";"))
-# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: words are not set apart, so pairs of characters stand in.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
-_WORD = re.compile(f"[\\w\u0300-\u036f\u0900-\u0963{_UNSPACED}]+")
-_UNSPACED_RUN = re.compile(f"([{_UNSPACED}]+)")
-_IDENTIFIER_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
-_SUFFIX = re.compile(r"(?<=[a-z]{3})(?:ings?|ies|ied|e[ds]?|(?<!s)s|y)$")
-_MAX_REMEMBERED_WORDS = 200_000
-_MAX_SEARCHED_TERMS = 32
-# Words that say how to answer, or that every sentence has. Other languages rely on rarity alone.
-_STOP_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """a about above after again all also am an and answer any are as at attached be been before below briefly
-        bullet but by can content could d describe did do document does dr earlier explain file following for from gist
-        give had has have he her here him his how i idea ideas if in into is it its just key know ll m main me mention
-        mentioned more my no not now of on one only or our over overview paragraph please point points question re
-        recall remember remind reply s said say says sentence sentences she short should so some summarise summarize
-        summary t tell text than thank thanks that the their them then there these they this those tl tldr to told us ve
-        was we were what when where which who whole whom why will with would you your""",
-    )
-)
-
-
-class Ranking(NamedTuple):
-    scores: list[float]
-    perfect: float  # the score of a passage with every word of the question
+# In bytes of UTF-8, which follow tokens across scripts more closely than characters do.
+PASSAGE_BYTES = 480  # about 90 tokens, once it ends with a sentence
+_SENTENCE_BYTES = 30, 240  # a shorter one joins its neighbour, and a longer one is split
+_SENTENCES = ("\n\n", ". ", "? ", "! ", ".\n", "?\n", "!\n", '." ', '?" ', '!" ', "。", "？", "！", "। ", "؟ ")
+_BREAKS = (_SENTENCES, ("\n",), ("; ", ", ", "，", "、"), (" ",), (",", ";"))
+_SENTENCE_END = re.compile(r'[.?!।؟]"?\s+|\n\n|[。？！]')
+# Where a file, or a place in it, starts. `locations` reads these marks.
+_SECTION = re.compile(r'\n(?=<file name="|\[(?:Page \d|Slide \d|Cell \d|Sheet: ))|\n</file>(?:\n</file>)?')
 
 
 def split(text: str, size: int, start: int = 0, end: int | None = None) -> Iterator[Span]:
     """Spans of at most `size` characters that cover text[start:end], ending at the strongest break in reach."""
     end = len(text) if end is None else end
-    while end - start > size:
-        stop = start + size
-        for marks in _BREAKS:
-            found = [at + len(mark) for mark in marks if (at := text.rfind(mark, start + size // 3, stop)) >= 0]
-            if found:
-                stop = max(found)
-                break
-        yield start, stop
-        start = stop
-    if start < end:
-        yield start, end
+    while start < end:
+        yield start, (start := _break_within(text, size, start, end))
 
 
-def search_terms(question: str) -> frozenset[str]:
-    return frozenset(term for word in _WORD.findall(question) for term in _terms(word))
+def passages(text: str) -> list[Span]:
+    """Spans that cover the text, packed by sentence. None crosses into another file, page or sheet."""
+    if len(text) <= PASSAGE_BYTES // 4 and "\n" not in text:
+        return [(0, len(text))] if text else []
+    bounds = [0, *(found.end() for found in _SECTION.finditer(text)), len(text)]
+    return [span for start, end in pairwise(bounds) for span in _split_bytes(text, PASSAGE_BYTES, start, end)]
 
 
-def bm25(question: str, passages: Iterable[str]) -> Ranking:
-    """BM25 for passages of like length: each shared term counts once, by its rarity. Linear in the text."""
-    wanted = search_terms(question)
-    if not wanted:
-        return Ranking([0.0 for _ in passages], 0)
-    hits = list(map(_Hits(wanted).in_passage, passages))
-    counts = Counter(term for terms in hits for term in terms)
-    rarity = {term: math.log(1 + (len(hits) - count + 0.5) / (count + 0.5)) for term, count in counts.items()}
-    # A word that is nowhere in the text may be the point of the question, or only its manner: it counts half.
-    absent = (len(wanted) - len(counts)) * math.log(1 + len(hits) / 1.5) / 2
-    return Ranking([sum(map(rarity.__getitem__, terms)) for terms in hits], math.fsum(rarity.values()) + absent)
+def sentences(texts: Sequence[str]) -> tuple[list[str], list[int]]:
+    """The sentences of passages, and the index of each one's passage.
+
+    Each gets a vector of its own. In a whole passage's, the meaning of one fact is lost among the others.
+    """
+    found = [
+        (sentence, index)
+        for index, text in enumerate(texts)
+        for start, end in _sentence_spans(text)
+        if (sentence := " ".join(text[start:end].split()))
+    ]
+    return [sentence for sentence, _ in found], [index for _, index in found]
 
 
-class _Hits(dict[str, frozenset[str]]):
-    """The wanted terms in each word, worked out once for each distinct word."""
-
-    def __init__(self, wanted: frozenset[str]) -> None:
-        self._wanted = wanted
-
-    def in_passage(self, passage: str) -> tuple[str, ...]:
-        if not self._may_be_in(passage):
-            return ()
-        return tuple(sorted(frozenset().union(*map(self.__getitem__, _WORD.findall(passage)))))
-
-    def _may_be_in(self, text: str) -> bool:
-        """A term is a piece of its word's folded form, and a search for a few pieces is quicker than stemming."""
-        return len(self._wanted) > _MAX_SEARCHED_TERMS or any(map(text.casefold().__contains__, self._wanted))
-
-    def __missing__(self, word: str) -> frozenset[str]:
-        hits = self._wanted.intersection(_terms(word) if self._may_be_in(word) else ())
-        if len(self) < _MAX_REMEMBERED_WORDS:
-            self[word] = hits
-        return hits
+def _sentence_spans(text: str) -> Iterator[Span]:
+    (least, most), start = _SENTENCE_BYTES, 0
+    chars = least * len(text) // max(len(text.encode(errors="replace")), 1)
+    for found in _SENTENCE_END.finditer(text):
+        if start + chars <= found.end() <= len(text) - chars:
+            yield from _split_bytes(text, most, start, start := found.end())
+    yield from _split_bytes(text, most, start, len(text))
 
 
-def _terms(word: str) -> Iterator[str]:
-    for index, run in enumerate(_UNSPACED_RUN.split(word)):
-        if index % 2:
-            yield from (run[at : at + 2] for at in range(max(len(run) - 1, 1)))
-        elif run:
-            parts = _IDENTIFIER_PART.findall(run) if run.isascii() else []
-            for part in {part.casefold() for part in (run, *parts)} - _STOP_WORDS:
-                yield _SUFFIX.sub("", part)
+def _split_bytes(text: str, size: int, start: int, end: int) -> Iterator[Span]:
+    while start < end:
+        ahead = text[start : min(start + size, end)]
+        chars = size if ahead.isascii() else size * len(ahead) // len(ahead.encode(errors="replace"))
+        yield start, (start := _break_within(text, chars, start, end))
+
+
+def _break_within(text: str, size: int, start: int, end: int) -> int:
+    if (stop := start + size) >= end:
+        return end
+    for marks in _BREAKS:
+        if found := [at + len(mark) for mark in marks if (at := text.rfind(mark, start + size // 3, stop)) >= 0]:
+            return max(found)
+    return stop

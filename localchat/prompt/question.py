@@ -3,8 +3,13 @@
 import re
 from typing import NamedTuple
 
+from localchat.prompt.passages import Span
+from localchat.prompt.stop_words import SMALL_TALK_WORDS, STOP_WORDS
+
 _REACH = 1200  # characters from either end
 _SHORT = 400
+LONG = 2 * _REACH  # a message of this many characters is a text with a question, rather than a question
+_PASTED = 240  # one of this many may be
 _SENTENCE_END = re.compile(r"\n|[.!:](?=\s)|[。！]")
 # Not the ? of a URL or of code.
 _QUESTION_MARK = re.compile(r"(?<=\S) ?\?(?=[\s\"')*]|$)|[？؟]")
@@ -12,6 +17,8 @@ _ASKS_FOR_THE_GIST = re.compile(
     r"\W*(?:\w+\W+){0,4}(?:summari[sz]e|(?:a|short|brief) summary|tl;?dr|the gist)\b.{0,60}\s*", re.IGNORECASE
 )
 _ASKED_SENTENCE = re.compile(r"(?<![^\n.!?。！？])[^\n.!?。！？]*[?？]")
+_POINTS_AT_ITS_TEXT = re.compile(r"\b(?:this|that|these|it|above|below|following)\b", re.IGNORECASE)
+_WORD = re.compile(r"[^\s!-/:-@\[-`{-~¡¿«»‘’“”…。，、！？：；（）]+")
 
 
 class Question(NamedTuple):
@@ -47,7 +54,30 @@ def find_question(text: str) -> Question:
 
 def question_of(text: str) -> str:
     """All of a short message, and the ends that ask something of a long one."""
-    return text if len(text) < 2 * _REACH else "\n".join(find_question(text).parts(text))
+    return text if len(text) < LONG else "\n".join(find_question(text).parts(text))
+
+
+def text_parts(message: str) -> tuple[Span, Span, Span]:
+    """What comes before the text of a message, that text, and what comes after. It is the same under any question."""
+    start, end = find_question(message) if len(message) >= LONG else (0, len(message))
+    return (0, start), (start, end), (end, len(message))
+
+
+def search_query(message: str) -> str:
+    """What to search for. "" for small talk, and for an instruction about the text that comes with it."""
+    asked = [message] if len(message) < _PASTED else find_question(message).parts(message)
+    if any(_POINTS_AT_ITS_TEXT.search(part) and _is_small_talk(part) for part in asked):
+        return ""
+    query = message if len(message) < _SHORT else "\n".join(asked)
+    return "" if _is_small_talk(query) else query.strip()
+
+
+def content_words(question: str) -> list[str]:
+    return [word for word in _WORD.findall(question.casefold()) if word not in STOP_WORDS]
+
+
+def _is_small_talk(text: str) -> bool:
+    return all(word in SMALL_TALK_WORDS or not any(map(str.isalnum, word)) for word in content_words(text))
 
 
 def without_questions(text: str) -> str:

@@ -1,69 +1,81 @@
-"""Bringing back, as short quotes, what has left the context window and matches the new question."""
+"""Searching a chat for what its last question asks about, in the text that the model sees and the text that it lost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from localchat.messages import Message
-from localchat.prompt.excerpt import Count
-from localchat.prompt.passages import Span, bm25, split
-from localchat.prompt.question import without_questions
+import numpy as np
 
-_HEADING = "Quotes from earlier in this chat:\n"
-_MAX_QUOTES = 4
-_CLEARLY_BETTER = 1.2  # times the best score in view
-_LEAST_COVERAGE = 0.3  # of the question's words, by weight
-_WEAKEST_QUOTE = 0.75  # of the best quote's score
+from localchat.messages import Compare, Compared, Message, Source
+from localchat.prompt.corpus import Corpus, CorpusCache
+from localchat.prompt.passages import Span, sentences
+from localchat.prompt.question import LONG, text_parts
+from localchat.prompt.ranking import Meaning, rank, words_suffice
+from localchat.prompt.words import word_scores
+
+MAX_EMBEDDED_CHARS = 4_000_000  # of a chat, the newest first: minutes of work. More is for an index
+
+Comparer = Callable[[Compare], Compared]
+
+
+class Search(NamedTuple):
+    """What fitting is handed to recall with."""
+
+    corpora: CorpusCache
+    compare: Comparer | None = None  # without it, words alone count
+    passages: Sequence[Source] = ()  # found in indexes, the best first
 
 
 class Passage(NamedTuple):
     message: int  # its index
     span: Span
+    score: float = 0  # the best has 1
 
 
-class Recall(NamedTuple):
-    text: str  # to stand before the question; empty if nothing matched
-    indexes: tuple[int, ...]
+class _Part(NamedTuple):
+    message: int
+    start: int
+    text: str
 
 
-def recall(
-    question: str, messages: Sequence[Message], lost: Sequence[Passage], in_view: Sequence[str], room: int, count: Count
-) -> Recall:
-    """Quotes of at most `room` tokens, from the `lost` parts of `messages`."""
-    passage_tokens = min(max(room // 3, 32), 100)
-    passages: list[Passage] = []
-    for index, (start, end) in lost:
-        content = messages[index].content
-        size = max(passage_tokens * len(content) // max(count(content), 1), 8)
-        passages += (Passage(index, span) for span in split(content, size, start, end))
-    # A question in view has the words of the same question asked again, but not its answer.
-    seen = [text[a:b] for text in map(without_questions, in_view) for a, b in split(text, passage_tokens * 4)]
-    scores, perfect = bm25(question, (*(_text(messages, passage) for passage in passages), *seen))
-    best_in_view = max(scores[len(passages) :], default=0)
-    del scores[len(passages) :]
-    bar = max(best_in_view * _CLEARLY_BETTER, perfect * _LEAST_COVERAGE, max(scores, default=0) * _WEAKEST_QUOTE)
-    good = [at for at, score in enumerate(scores) if score and score >= bar]
-    # Of equal matches, what the model was told beats its own echo. Then the later wins: it may correct the earlier.
-    good.sort(key=lambda at: (-scores[at], messages[passages[at].message].role == "assistant", -at))
-    chosen: list[Passage] = []
-    for passage in _with_answers(good[:_MAX_QUOTES], passages, messages):
-        repeated = any(_text(messages, passage) == _text(messages, other) for other in chosen)
-        if not repeated and count(_quote([*chosen, passage], messages)) <= room:
-            chosen.append(passage)
-    return Recall(_quote(chosen, messages) if chosen else "", tuple(sorted({passage.message for passage in chosen})))
+def find_passages(query: str, messages: Sequence[Message], asking: int, search: Search) -> list[Passage]:
+    """The most wanted first, among the messages before the one at `asking` and any text that comes with that one.
+
+    With no query, the text is only indexed and embedded, for the question to come.
+    """
+    parts = _parts(messages, asking)
+    corpus = search.corpora([part.text for part in parts])
+    words = word_scores(query, corpus.words)
+    meaning = _meaning(query, not words_suffice(words), parts, corpus, search.compare) if search.compare else None
+    found = []
+    for hit in rank(words, meaning) if query else ():
+        index, start, end = corpus.spans[hit.passage].tolist()
+        message, offset, _ = parts[index]
+        found.append(Passage(message, (offset + start, offset + end), hit.score))
+    return found
 
 
-def _with_answers(matches: list[int], passages: list[Passage], messages: Sequence[Message]) -> Iterator[Passage]:
-    """A match that only asks, or introduces, brings the passage after it."""
-    for at in matches:
-        yield passages[at]
-        if at + 1 < len(passages) and _text(messages, passages[at]).rstrip().endswith(("?", "？", ":")):
-            yield passages[at + 1]
+def _parts(messages: Sequence[Message], asking: int) -> list[_Part]:
+    parts = []
+    for index, message in enumerate(messages[: asking + 1]):
+        text = message.content
+        if len(text) >= LONG and message.role != "system":
+            spans = text_parts(text)
+            parts += [_Part(index, a, text[a:b]) for a, b in (spans[1:2] if index == asking else spans) if a < b]
+        elif index < asking and message.role != "system":
+            parts.append(_Part(index, 0, text))
+    return parts
 
 
-def _text(messages: Sequence[Message], passage: Passage) -> str:
-    return messages[passage.message].content[slice(*passage.span)]
-
-
-def _quote(passages: list[Passage], messages: Sequence[Message]) -> str:
-    lines = [f'- {messages[p.message].role}: "{_text(messages, p).strip()}"\n' for p in sorted(passages)]
-    return f"{_HEADING}{''.join(lines)}\n"
+def _meaning(query: str, is_needed: bool, parts: list[_Part], corpus: Corpus, compare: Comparer) -> Meaning | None:
+    embedded, room = [], MAX_EMBEDDED_CHARS
+    for index in reversed(range(len(parts))):
+        if (size := len(parts[index].text) + 100) <= room:  # a tiny message costs a vector too
+            embedded.append(index)
+            room -= size
+    chosen = np.flatnonzero(np.isin(corpus.spans[:, 0], embedded))
+    texts, owners = sentences([parts[index].text[start:end] for index, start, end in corpus.spans[chosen].tolist()])
+    if not texts or not (compared := compare(Compare(query, texts, is_needed))).cosines:
+        return None
+    others = np.setdiff1d(np.arange(len(corpus.spans)), chosen)  # which count as not embedded yet
+    cosines = np.concatenate([np.frombuffer(compared.cosines, np.float32), np.full(len(others), np.nan, np.float32)])
+    return Meaning(cosines, np.concatenate([chosen[owners], others]), compared.small_talk)
