@@ -12,10 +12,13 @@ from localchat.errors import EngineError
 from localchat.messages import Done, Event, Failure, LoadOptions, ModelSpec, Progress, Ready, Request, Tokens, Vectors
 from localchat.server.rpc import (
     Describe,
+    EmbedIndex,
+    EmbedQuestion,
     Run,
     ServiceConnection,
     Status,
     Stop,
+    Streamed,
     Unload,
     UnresponsiveError,
     connect,
@@ -29,7 +32,7 @@ _decode_event = msgspec.json.Decoder(Event).decode
 class Stream:
     """The events of one call. A failure is raised as a LocalchatError. Nothing happens until it is iterated."""
 
-    def __init__(self, call: Run) -> None:
+    def __init__(self, call: Streamed) -> None:
         self._closed = threading.Event()
         self._connection: ServiceConnection | None = None
         self._events = self._run(call)
@@ -52,14 +55,15 @@ class Stream:
         if self._connection:
             self._connection.abort()
 
-    def _run(self, call: Run) -> Iterator[Event]:
+    def _run(self, call: Streamed) -> Iterator[Event]:
         try:
             yield from self._call(call)
         except UnresponsiveError:
             if not self._closed.is_set():
                 raise
 
-    def _call(self, call: Run) -> Iterator[Event]:
+    def _call(self, call: Streamed) -> Iterator[Event]:
+        only_loads = isinstance(call, Run) and call.work is None
         self._connection = connection = yield from self._connect()
         if connection is None:
             return
@@ -71,7 +75,7 @@ class Stream:
                 if isinstance(event, Failure):
                     raise event.as_error()
                 yield event
-                if isinstance(event, Done | Tokens | Vectors) or (call.work is None and isinstance(event, Ready)):
+                if isinstance(event, Done | Tokens | Vectors) or (only_loads and isinstance(event, Ready)):
                     return
         if not self._closed.is_set():
             raise EngineError("The localchat service ended in mid-reply.", "Try again: a new one starts by itself.")
@@ -123,6 +127,16 @@ def load(model: ModelSpec, options: LoadOptions) -> Stream:
 def tokenize(model: ModelSpec, options: LoadOptions, request: Request) -> Stream:
     """Ends in Tokens."""
     return Stream(Run(model, options, Tokenize(0, request)))
+
+
+def embed_question(model: ModelSpec, question: str) -> Stream:
+    """Ends in Vectors."""
+    return Stream(EmbedQuestion(model, question))
+
+
+def embed_index(model: ModelSpec, name: str, seconds: float) -> Stream:
+    """Ends in empty Vectors."""
+    return Stream(EmbedIndex(model, name, seconds))
 
 
 def status() -> Status | None:

@@ -187,7 +187,7 @@ class Progress(Struct, frozen=True, tag=True):
     phase: str  # words to show, such as "loading the model"
     done: int = 0
     total: int = 0  # 0 when unknown
-    unit: Literal["", "tokens", "bytes", "rows"] = ""
+    unit: Literal["", "tokens", "bytes", "rows", "files", "chats"] = ""
 
 
 class Notice(Struct, frozen=True, tag=True):
@@ -297,6 +297,12 @@ class Compare(Struct, frozen=True, tag=True):
 
     question: str  # "" only has the texts embedded, for a question to come
     texts: list[str]
+    is_needed: bool  # the words found little, so it is worth a longer wait for vectors
+
+
+class Compared(Struct, frozen=True):
+    cosines: bytes = b""  # a float32 for each text, NaN where that has no vector yet. Empty if none has
+    small_talk: float = 0  # the question's highest cosine with any small talk
 
 
 class Failure(Struct, frozen=True, tag=True):

@@ -37,6 +37,12 @@ def model_signature(path: str | Path) -> str:
     return ""
 
 
+def content_signature(path: str | Path) -> str:
+    """Of sizes and samples alone, so it outlasts a copy or a new download. Raises OSError."""
+    fields = (file_signature(file).split() for file in model_files(Path(path)))
+    return f"{zlib.crc32(ascii([(size, sample) for size, *_, sample in fields]).encode()):08x}"
+
+
 def model_files(path: Path) -> list[Path]:
     """The parts of a GGUF file; or a folder's weights, config, tokenizer and template."""
     if path.is_dir():

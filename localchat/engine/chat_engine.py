@@ -24,6 +24,7 @@ from localchat.engine.scheduler import Scheduler
 from localchat.errors import UsageError
 from localchat.messages import Event, LoadOptions, ModelSpec, Notice, Request, Text, Tokens
 from localchat.prompt.builder import Prompt, PromptBuilder
+from localchat.prompt.recall import Comparer
 
 if TYPE_CHECKING:
     from localchat.engine.grammar import GrammarCompiler
@@ -53,14 +54,14 @@ class ChatEngine:
     def tokenize(self, request: Request) -> Tokens:
         return Tokens(self._builder.whole(request), self.ready.window)
 
-    def prepare(self, req_id: int, request: Request, emit: Callable[[Event], None], arrived: float) -> EngineRequest:
+    def prepare(self, req_id: int, request: Request, emit: Callable[[Event], None], arrived: float, compare: Comparer | None = None) -> EngineRequest:
         """Safe on any thread. What is wrong with a request is raised here, or is its first event if in a schema."""
         backend = self._loaded.backend
         if not all(0 <= token < backend.vocab_size for token in request.logit_bias):
             raise UsageError(
                 f"logit_bias takes token ids from 0 to {backend.vocab_size - 1:,}.", "/tokenize gives them."
             )
-        prompt = self._builder.build(request)
+        prompt = self._builder.build(request, compare=compare)
         sampler = Sampler(request.sampling.over(self._defaults), request.logit_bias | self._suppressed)
         drafter = self._drafter(prompt) if self._speculates else None
         if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):
@@ -75,7 +76,7 @@ class ChatEngine:
             emit(event)
 
         generation = Generation(request, prompt, backend.text.tokenizer, sampler, drafter, record)
-        req = EngineRequest(req_id, request, prompt, generation, emit, arrived, answer)
+        req = EngineRequest(req_id, request, prompt, generation, emit, arrived, answer, compare)
         if request.chat and request.chat.disk_cache_bytes and request.origin != "api":
             DiskCache.expect(request.chat)
         if request.prefill_only and hardware.on_battery():

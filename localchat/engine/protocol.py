@@ -8,7 +8,7 @@ A worker exits at once when its stdin closes.
 from msgspec import Struct
 
 from localchat.errors import EngineError, LocalchatError, first_line
-from localchat.messages import Event, Failure, LoadOptions, ModelSpec, Request
+from localchat.messages import Compared, Event, Failure, LoadOptions, ModelSpec, Request
 
 _TRY_DOCTOR = "If it keeps failing, run `localchat doctor`, or try another variant of the model."
 
@@ -39,6 +39,13 @@ class Embed(Struct, tag=True):
     inputs: list[str | list[int]]
 
 
+class Comparison(Struct, tag=True):
+    """The answer to a Compare event. Not answered."""
+
+    id: int
+    result: Compared
+
+
 class Cancel(Struct, tag=True):
     """Not answered. Events that were already on their way may still arrive."""
 
@@ -52,7 +59,7 @@ class Shutdown(Struct, tag=True):
 
 
 Work = Generate | Tokenize | Embed  # the pool gives each its id
-Command = Load | Generate | Tokenize | Embed | Cancel | Shutdown
+Command = Load | Generate | Tokenize | Embed | Comparison | Cancel | Shutdown
 
 
 class Envelope(Struct, array_like=True):

@@ -11,6 +11,7 @@ from localchat.engine.slot import Slot
 from localchat.errors import ContextLengthError
 from localchat.messages import Done, EngineInfo, Event, Request, Timings, Usage
 from localchat.prompt.builder import Prompt, PromptBuilder
+from localchat.prompt.recall import Comparer
 from localchat.text import plural
 
 _NOTABLE_SECONDS = 1.0
@@ -28,6 +29,7 @@ class EngineRequest:
     emit: Callable[[Event], None]
     arrived: float
     answer: list[str]  # the reply's text so far, without its reasoning
+    compare: Comparer | None = None
     setup: Callable[[], None] | None = None  # slow work that must be done before it can run
     cancelled: threading.Event = field(default_factory=threading.Event)
     slot: Slot | None = None
@@ -74,7 +76,7 @@ class EngineRequest:
         if self.request.truncation == "disabled" or self.request.prompt is not None:
             return
         with suppress(ContextLengthError):
-            prompt = builder.build(self.request, self.generation.generated)
+            prompt = builder.build(self.request, self.generation.generated, self.compare)
             if len(prompt.tokens) <= len(self.prompt.tokens) - _MIN_FREED:
                 self.prompt = prompt
                 self.generation.replace_prompt(prompt.tokens)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NoReturn
@@ -15,9 +15,9 @@ import msgspec
 from msgspec import structs
 
 from localchat import cores
-from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate, Load, Shutdown, Tokenize, failure_of
+from localchat.engine.protocol import Cancel, Command, Comparison, Embed, Envelope, Generate, Load, Shutdown, Tokenize, failure_of
 from localchat.errors import EngineError, ModelError
-from localchat.messages import Event, Failure, ModelSpec
+from localchat.messages import Compare, Compared, Event, Failure, ModelSpec
 
 _PREPARING_THREADS = 4  # so that one huge prompt does not hold up the small ones
 _OTHER_VERSION = EngineError(
@@ -74,10 +74,26 @@ def _serve_chat(channel: Channel, load: Load) -> None:
     engine = ChatEngine(load.model, load.options, loader.load(load.model, load.options, partial(channel.send, 0)))
     wanted: set[int] = set()
     lock = threading.Lock()  # a Cancel must not overtake its job
+    comparisons: dict[int, Future[Compared]] = {}  # by request, until it is cancelled, as every request is in the end
+
+    def compare(request_id: int, question: Compare) -> Compared:
+        """Asked once. A reply that is fitted again gets the same answer, so that its quotes stay."""
+        with lock:
+            if request_id not in wanted:
+                return Compared()
+            is_new, answer = request_id not in comparisons, comparisons.setdefault(request_id, Future())
+        if is_new:
+            channel.send(request_id, question)
+        return answer.result()
+
+    def settle(request_id: int, result: Compared) -> None:
+        if (answer := comparisons.get(request_id)) and not answer.done():
+            answer.set_result(result)
 
     def start(command: Generate, arrived: float) -> None:
         if command.id in wanted:
-            job = engine.prepare(command.id, command.request, partial(channel.emit, command.id), arrived)
+            comparer = partial(compare, command.id) if command.request.recall_model else None
+            job = engine.prepare(command.id, command.request, partial(channel.emit, command.id), arrived, comparer)
             with lock:
                 if command.id in wanted:
                     engine.inbox.put(job)
@@ -98,9 +114,13 @@ def _serve_chat(channel: Channel, load: Load) -> None:
                     wanted.add(command.id)
                     pool = pools[command.request.origin]
                     pool.submit(channel.answer, command.id, partial(tokenize, command))
+                case Comparison():
+                    settle(command.id, command.result)
                 case Cancel():
                     with lock:
                         wanted.discard(command.id)
+                        settle(command.id, Compared())
+                        comparisons.pop(command.id, None)
                         engine.inbox.put(command)
                 case Shutdown():
                     engine.inbox.put(command)
@@ -112,9 +132,10 @@ def _serve_chat(channel: Channel, load: Load) -> None:
 
 
 def _serve_embeddings(channel: Channel, load: Load) -> None:
-    from localchat.engine.embedding import load_embedder
+    from localchat.engine.embedding import load_embedder, load_for_recall
 
-    embed, ready = load_embedder(load.model, load.options, partial(channel.send, 0))
+    loader = load_for_recall if load.model.kind == "recall" else load_embedder
+    embed, ready = loader(load.model, load.options, partial(channel.send, 0))
     channel.send(0, ready)
     while not isinstance(command := channel.commands.get(), Shutdown):
         if isinstance(command, Embed):
@@ -125,7 +146,7 @@ def _serve(channel: Channel, load: Load) -> None:
     model, options = _as_on_disk(load.model), load.options
     if options.draft_model:
         options = structs.replace(options, draft=_as_on_disk(options.draft_model))
-    (_serve_embeddings if model.kind == "embedding" else _serve_chat)(channel, Load(model, options))
+    (_serve_chat if model.kind == "chat" else _serve_embeddings)(channel, Load(model, options))
 
 
 def _as_on_disk(model: ModelSpec) -> ModelSpec:
@@ -138,7 +159,7 @@ def _as_on_disk(model: ModelSpec) -> ModelSpec:
         weights = examine(Path(model.path))
     except ModelError:  # the loader reports it, or goes on without a draft model
         return model
-    if weights.kind != model.kind:
+    if (weights.kind == "chat") != (model.kind == "chat"):
         raise ModelError(
             f"{model.path} now holds another kind of model ({weights.kind}).",
             "Choose the model again, or restart `localchat serve`.",

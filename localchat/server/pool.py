@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from localchat.engine.protocol import Embed, Shutdown, Work
+from localchat.engine.protocol import Comparison, Embed, Generate, Shutdown, Work
 from localchat.errors import EngineError, LocalchatError, UsageError
 from localchat.messages import (
+    Compare,
+    Compared,
     Context,
     Done,
     Event,
@@ -25,10 +27,11 @@ from localchat.messages import (
     Vectors,
 )
 from localchat.server import memory
-from localchat.server.rpc import STOPPED, LoadedModel
+from localchat.server.rpc import STOPPED, EmbeddingJob, LoadedModel
 from localchat.server.worker import NOT_RESPONDING, Worker, WorkerLostError
 
 if TYPE_CHECKING:
+    from localchat.server.recall.service import RecallService
     from localchat.server.remote.engine import RemoteEngine
 
 # The only loaded model stays this long when memory is short: it may be the cause, and is about to be used again.
@@ -49,13 +52,31 @@ class Pool:
         self._failures: dict[str, str] = {}  # by path: why its last load failed
         self._stopped = False
         self._remotes: dict[ModelSpec, RemoteEngine] = {}  # kept between turns, for their token counts
+        self._recall: RecallService | None = None
+
+    @property
+    def recall(self) -> "RecallService":
+        """The recall model is apart from the others: it waits for no load, and makes no model leave."""
+        from localchat.server.recall.service import RecallService  # numpy is slow to import
+
+        if self._stopped:
+            raise EngineError(STOPPED, _STOPPED_HINT)
+        self._recall = self._recall or RecallService(self._defaults, self._is_replying)
+        return self._recall
+
+    def _is_replying(self) -> bool:
+        local = any(worker.requests for worker in self._workers)
+        return local or any(not remote.idle_seconds for remote in self._remotes.values())
 
     def describe(self) -> list[LoadedModel]:
-        return [worker.describe() for worker in self._workers]
+        return [worker.describe() for worker in (*self._workers, *(self._recall.workers if self._recall else ()))]
+
+    def embedding_jobs(self) -> list[EmbeddingJob]:
+        return self._recall.describe() if self._recall else []
 
     @property
     def empty(self) -> bool:
-        return not self._workers and not self._remotes
+        return not (self._workers or self._remotes or (self._recall and self._recall.workers))
 
     def not_ready_reason(self, model: ModelSpec) -> str | None:
         """What a request for `model` would now wait for, or why it last failed to load."""
@@ -96,13 +117,21 @@ class Pool:
         from localchat.server.remote.engine import RemoteEngine  # its HTTP library is slow to import
 
         if model not in self._remotes:
-            self._remotes[model] = RemoteEngine(model)
+            self._remotes[model] = RemoteEngine(model, lambda *question: self.recall.compare(*question))
         return self._remotes[model].run(_with_defaults(options, self._defaults), work)
 
     async def _run_once(self, model: ModelSpec, options: LoadOptions, work: Work | None) -> AsyncGenerator[Event, None]:
         worker = self._worker_for(model, options)
         started, cold, load_s = time.monotonic(), worker.ready is None, 0.0
-        with worker.open_request() as (request_id, inbox):
+        with worker.open_request() as (request_id, inbox), contextlib.ExitStack() as on_exit:
+
+            async def compare(work: Generate, question: Compare) -> None:
+                result = Compared()
+                try:
+                    result = await self.recall.compare(work.request, question, inbox.put_nowait)
+                finally:  # whatever went wrong, the words can answer
+                    worker.send(Comparison(request_id, result))
+
             while True:
                 event = await inbox.get()
                 if isinstance(event, LocalchatError):
@@ -112,6 +141,9 @@ class Pool:
                 if isinstance(event, Ready) and work is not None:
                     load_s = time.monotonic() - started
                     worker.send(structs.replace(work, id=request_id))
+                    continue
+                if isinstance(event, Compare) and isinstance(work, Generate):
+                    on_exit.callback(asyncio.create_task(compare(work, event)).cancel)
                     continue
                 yield _with_load(event, load_s) if cold and isinstance(event, Done) else event
                 if isinstance(event, Done | Tokens | Vectors | Ready):
@@ -180,6 +212,8 @@ class Pool:
         self._evict_idle_workers()
         unused = [model for model, remote in self._remotes.items() if remote.idle_seconds > self.idle_seconds]
         await asyncio.gather(*(self._remotes.pop(model).stop() for model in unused))
+        if self._recall:
+            await self._recall.evict_idle(self.idle_seconds)
 
     def _evict_idle_workers(self) -> None:
         idle = [worker for worker in self._workers if worker.idle_seconds and not worker.draining]
@@ -207,7 +241,7 @@ class Pool:
                 worker.send(Shutdown(unhurried=True))
             worker.drain()
         await asyncio.gather(*(worker.exited.wait() for worker in workers))
-        return bool(workers)
+        return bool(self._recall and await self._recall.unload(model_id)) or bool(workers)
 
     async def stop(self) -> None:
         """Fail every request, now and later, and wait while the workers save their caches and exit."""
@@ -215,7 +249,8 @@ class Pool:
         for worker in self._workers:
             worker.send(Shutdown(unhurried=True))
             worker.fail(EngineError(STOPPED, _STOPPED_HINT))
-        await asyncio.gather(*self._workers.values(), *(remote.stop() for remote in self._remotes.values()))
+        others = [*self._remotes.values(), *filter(None, [self._recall])]
+        await asyncio.gather(*self._workers.values(), *(other.stop() for other in others))
 
 
 async def _wait_for_exit(leaving: Worker, waiting: Worker) -> None:

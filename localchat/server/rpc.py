@@ -69,6 +69,23 @@ class Run(Struct, tag=True):
     work: Work | None
 
 
+class EmbedQuestion(Struct, tag=True):
+    """Answered by events that end in Vectors: the question's, and then those of small talk."""
+
+    model: ModelSpec
+    question: str
+
+
+class EmbedIndex(Struct, tag=True):
+    """Has an index's new passages embedded. Answered by progress and then empty Vectors, as soon as the work is done,
+    or it is clear that it will take longer than `seconds`. It then goes on in the background.
+    """
+
+    model: ModelSpec
+    name: str
+    seconds: float
+
+
 class Describe(Struct, tag=True):
     """Answered by Status."""
 
@@ -85,7 +102,8 @@ class Stop(Struct, tag=True):
     drain: bool  # let replies finish first
 
 
-Call = Run | Describe | Unload | Stop
+Streamed = Run | EmbedQuestion | EmbedIndex
+Call = Streamed | Describe | Unload | Stop
 
 
 class LoadedModel(Struct, frozen=True):

@@ -14,7 +14,7 @@ import msgspec
 
 from localchat import __version__
 from localchat.errors import LocalchatError, UsageError
-from localchat.messages import Failure
+from localchat.messages import Failure, Vectors
 from localchat.server.pool import Pool
 from localchat.server.rpc import (
     HEARTBEAT_SECONDS,
@@ -22,6 +22,8 @@ from localchat.server.rpc import (
     Address,
     Call,
     Describe,
+    EmbedIndex,
+    EmbedQuestion,
     Hello,
     Run,
     Status,
@@ -144,17 +146,31 @@ class Service:
     def _answer(self, call: Call, writer: asyncio.StreamWriter) -> Awaitable[None]:
         if isinstance(call, Run):
             return self._run(call, writer)
+        if isinstance(call, EmbedQuestion | EmbedIndex):
+            return self._embed(call, writer)
         if isinstance(call, Unload):
             return self._unload(call, writer)
         if isinstance(call, Stop):
             self._stop_callers.append(writer)
             self.stop(call.drain)
         elif isinstance(call, Describe):
-            writer.write(encode_line(Status(os.getpid(), __version__, self._url, self.pool.describe())))
+            models, jobs = self.pool.describe(), self.pool.embedding_jobs()
+            writer.write(encode_line(Status(os.getpid(), __version__, self._url, models, embedding=jobs)))
         return writer.drain()
 
     async def _unload(self, call: Unload, writer: asyncio.StreamWriter) -> None:
         writer.write(encode_line(await self.pool.unload(call.model_id)))
+
+    async def _embed(self, call: EmbedQuestion | EmbedIndex, writer: asyncio.StreamWriter) -> None:
+        recall, rows = self.pool.recall, []
+        try:
+            if isinstance(call, EmbedQuestion):
+                rows = await recall.embed_question(call.model, call.question)
+            else:
+                await recall.embed_index(call.model, call.name, call.seconds, lambda e: writer.write(encode_line(e)))
+            writer.write(encode_line(Vectors(rows, 0)))
+        except LocalchatError as error:
+            writer.write(encode_line(Failure.of(error)))
 
     async def _run(self, call: Run, writer: asyncio.StreamWriter) -> None:
         try:

@@ -18,6 +18,7 @@ from localchat.engine.protocol import Cancel, Command, Embed, Envelope, Generate
 from localchat.errors import EngineError, LocalchatError
 from localchat.messages import (
     MAX_INPUT_BYTES,
+    Compare,
     Context,
     Done,
     Event,
@@ -45,6 +46,7 @@ log = logging.getLogger("localchat")
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
 # Asks Linux for huge pages. Weights that llama.cpp repacks then load in half the time.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+_ONE_POOL = {"OPENBLAS_NUM_THREADS": "1"}  # numpy's threads and those of our kernels would spin against each other
 
 # An error ends the request. Ready comes first, once the model is loaded.
 Inbox = asyncio.Queue[Event | LocalchatError]
@@ -225,6 +227,7 @@ class Worker:
                 await self._process.communicate()
 
     async def _spawn(self) -> AsyncIterator[Envelope]:
+        variables = _HUGE_PAGES if self.model.backend == "gguf" else _ONE_POOL if self.model.kind == "recall" else {}
         with open_log("worker") as stderr:
             self._process = await asyncio.create_subprocess_exec(
                 *python_module(os.environ.get("LOCALCHAT_WORKER") or "localchat.engine.worker"),
@@ -232,7 +235,7 @@ class Worker:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
                 limit=MAX_LINE_BYTES,
-                **detached(**_HUGE_PAGES if self.model.backend == "gguf" else {}),
+                **detached(**variables),
             )
         assert self._process.stdout
         self._watchdog = Watchdog(self._process.pid)
@@ -261,7 +264,7 @@ class Worker:
 
     def _deliver(self, envelope: Envelope) -> None:
         event = envelope.event
-        if self._watchdog and not isinstance(event, Context | Tokens | Failure):  # which other threads send too
+        if self._watchdog and not isinstance(event, Context | Compare | Tokens | Failure):  # which other threads send too
             self._watchdog.note_progress()
         if isinstance(event, Done | Tokens | Vectors | Failure):
             self._unanswered.discard(envelope.id)

@@ -168,6 +168,7 @@ def test_every_command_says_that_a_frozen_service_does_not_answer_and_stop_ends_
     assert json.loads(run("ps", "--json").stdout) == {
         "service": {"pid": service.pid, "version": __version__, "url": None, "responding": False},
         "models": [],
+        "embedding": [],
     }
     serve = run("serve", "--port", 0)
     assert serve.returncode == 1 and "does not answer" in serve.stderr

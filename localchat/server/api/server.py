@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
+from msgspec import structs
+
 from localchat.config import Settings
-from localchat.engine.protocol import Work
+from localchat.engine.protocol import Generate, Work
 from localchat.errors import EngineError, LocalchatError
 from localchat.messages import Event, ModelSpec, Truncation
 from localchat.models.drafts import options_for
+from localchat.models.recall import usable_recall_model
 from localchat.server.api.queue import RequestQueue
 from localchat.server.api.registry import ModelRegistry
 from localchat.server.service import Service
@@ -50,4 +53,6 @@ class ApiServer:
         return in_pool or (None if self._outcome else self.phase)
 
     def run(self, model: ModelSpec, work: Work | None) -> AsyncGenerator[Event, None]:
+        if isinstance(work, Generate) and work.request.messages:
+            work = Generate(work.id, structs.replace(work.request, recall_model=usable_recall_model(self.settings)))
         return self.service.pool.run(model, options_for(model, self.settings), work)

@@ -23,7 +23,7 @@ from localchat.messages import (
 )
 from localchat.server.remote.body import request_body
 from localchat.server.remote.connection import LONG_TIMEOUT, Connection, Emit, TransientError
-from localchat.server.remote.fitting import Fitter
+from localchat.server.remote.fitting import CompareService, Fitter
 from localchat.server.remote.probe import probe
 from localchat.server.remote.reply import RemoteReply
 from localchat.server.rpc import STOPPED
@@ -36,8 +36,8 @@ _SHRINK = (1.0, 0.7, 0.45)  # of the window, for a server that finds the prompt 
 
 
 class RemoteEngine:
-    def __init__(self, model: ModelSpec) -> None:
-        self._connection = Connection(model)
+    def __init__(self, model: ModelSpec, compare: CompareService) -> None:
+        self._connection, self._compare = Connection(model), compare
         self._info = EngineInfo(model.id, "remote", self._connection.host, model.quant)
         self._fitter: Fitter | None = None  # until the first check has passed
         self._checking: asyncio.Task[Fitter] | None = None
@@ -148,7 +148,7 @@ class RemoteEngine:
         shares = _SHRINK[:1] if fitter.served.tokenizes or request.truncation == "disabled" else _SHRINK
         for share in shares:
             started = time.monotonic()
-            fitted, context = await fitter.fit(request, int(window * share))
+            fitted, context = await fitter.fit(request, int(window * share), lambda q: self._compare(request, q, emit))
             try:
                 await self._reply(fitter, fitted, context, time.monotonic() - started, emit)
                 return

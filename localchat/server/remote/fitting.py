@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -10,10 +10,12 @@ import msgspec
 from msgspec import Struct, structs
 
 from localchat.errors import ContextLengthError
-from localchat.messages import Context, Message, Request
+from localchat.messages import Compare, Compared, Context, Message, Report, Request
+from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
 from localchat.prompt.plain import cut_plain
+from localchat.prompt.recall import Search
 from localchat.server.remote.body import prompt_fields
 from localchat.server.remote.connection import LONG_TIMEOUT, Connection, T
 from localchat.server.remote.estimate import estimate_tokens
@@ -22,6 +24,9 @@ from localchat.threads import in_thread
 
 # What a template adds, roughly, in tokens: to the prompt, to each message, and to explain tools.
 _BASE, _FRAME, _TOOLS = 40, 8, 128
+
+Comparing = Coroutine[Any, Any, Compared]
+CompareService = Callable[[Request, Compare, Report], Comparing]
 
 
 class _Rendered(Struct):
@@ -36,6 +41,7 @@ class Fitter:
         self._connection, self._loop = connection, asyncio.get_running_loop()
         exact = (lambda text: len(self._wait(self.text_ids(text)))) if served.tokenizes else estimate_tokens
         self.count = TokenCounter(exact, window)
+        self._corpora = CorpusCache()
 
     async def text_ids(self, text: str) -> list[int]:
         # llama-server reads `content`, and vLLM `prompt`.
@@ -50,10 +56,13 @@ class Fitter:
             body = {"content": (await self._post("apply-template", _Rendered, body)).prompt, "add_special": True}
         return (await self._post("tokenize", TokenIds, body)).tokens
 
-    async def fit(self, request: Request, window: int) -> tuple[Request, Context]:
-        meter, fit_request = _RemoteMeter(self, request), _fit_chat if request.prompt is None else _fit_plain
+    async def fit(self, request: Request, window: int, compare: Callable[[Compare], Comparing]) -> tuple[Request, Context]:
+        meter = _RemoteMeter(self, request)
+        comparer = (lambda question: self._wait(compare(question))) if request.recall_model else None
         try:
-            return await in_thread(lambda: fit_request(request, meter, window))
+            if request.prompt is not None:
+                return await in_thread(_fit_plain, request, meter, window)
+            return await in_thread(_fit_chat, request, meter, window, Search(self._corpora, comparer, request.passages))
         finally:
             meter.abandoned.set()
 
@@ -97,13 +106,15 @@ class _RemoteMeter:
         return self._sizes[key]
 
 
-def _fit_chat(request: Request, meter: _RemoteMeter, window: int) -> tuple[Request, Context]:
+def _fit_chat(request: Request, meter: _RemoteMeter, window: int, search: Search) -> tuple[Request, Context]:
     messages = request.messages
     # No cut comes this early, and one count of the whole spares a round trip for each message.
     plain = bool(messages) and messages[-1].role != "system" and all(m.role != "system" for m in messages[1:])
+    plain = plain and not search.passages
     if plain and sum(len(m.content) for m in messages) < 3 * window and (size := meter.size(messages)) < window // 2:
         return request, Context(window, size)
-    fitted, context = fit(messages, meter, Policy(window, request.truncation, request.max_tokens, can_shift=False))
+    policy = Policy(window, request.truncation, request.max_tokens, can_shift=False)
+    fitted, context = fit(messages, meter, policy, search)
     return structs.replace(request, messages=tuple(fitted)), context
 
 
