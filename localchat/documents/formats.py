@@ -31,6 +31,8 @@ def parser_for(data: bytes, name: str) -> str | None:
         return _PDF
     if data.startswith(b"PK\x03\x04"):
         return _OFFICE
+    if not data and dot and suffix in ("pdf", "docx", "xlsx", "pptx"):
+        raise UnreadableError("it is empty", "Save or download it again.")
     refuse_by_signature(data)
     return _BY_SUFFIX.get(suffix) if dot else None
 

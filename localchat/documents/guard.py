@@ -22,7 +22,7 @@ from localchat.threads import start_thread
 
 MAX_MEMORY_BYTES = 2**30
 MAX_SECONDS = 30.0
-EXTRA_SECONDS_PER_MIB = 10.0
+EXTRA_SECONDS_PER_MIB = 30.0
 _POLL_SECONDS = 0.02
 _HINT = "Export it again, or use a part of it."
 

@@ -58,6 +58,8 @@ def _body(part: MIMEPart, left_out: list[str]) -> Iterator[str]:
         for child in children:
             yield from _body(child, left_out)
     elif part.get_content_maintype() in ("text", "multipart") and not part.is_attachment():
+        if transfer := part["Content-Transfer-Encoding"]:  # with a space after it, the library would decode nothing
+            part.replace_header("Content-Transfer-Encoding", transfer.cte)
         data = part.get_payload(decode=True)
         text = _text(data if isinstance(data, bytes) else b"", part.get_content_charset("ascii"))
         yield html_text(text) if kind == "text/html" else text.replace("\r\n", "\n").strip("\n").rstrip()

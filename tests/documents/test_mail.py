@@ -18,9 +18,10 @@ def message(subject, body, **options):
     return mail
 
 
+@pytest.mark.parametrize("line_end", ["\r\n", "\n"])
 @pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16"])
-def test_headers_and_body_are_decoded_and_attachments_named(encoding):
-    document = read_bytes((FILES / "notice.eml").read_text().replace("\n", "\r\n").encode(encoding), "a.eml")
+def test_headers_and_body_are_decoded_and_attachments_named(encoding, line_end):
+    document = read_bytes((FILES / "notice.eml").read_text().replace("\n", line_end).encode(encoding), "a.eml")
     assert (document.text, document.notes) == (NOTICE, ("a.eml: left out 1 attachment: map.bin",))
 
 
@@ -35,6 +36,10 @@ def test_a_body_is_read_in_its_charset(text, charset, transfer):
 def test_a_missing_or_wrong_charset_loses_nothing(label):
     mail = f"From: José <not an address\nContent-Type: text/plain{label}\n\nLe café est “très” cher."
     assert text_of(mail.encode("cp1252"), "a.eml") == "From: José <not an address\n\nLe café est “très” cher."
+
+
+def test_a_space_after_the_transfer_encoding_is_harmless():
+    assert text_of("Subject: a\nContent-Transfer-Encoding: Base64 \n\naGk=", "a.eml") == "Subject: a\n\nhi"
 
 
 def test_one_alternative_is_read_and_so_is_a_forwarded_message():

@@ -74,6 +74,25 @@ def test_a_word_form_field_has_its_value(field, value):
     assert text_of(data) == f"Choice: {value}"
 
 
+def test_boxes_drawn_with_a_symbol_font_are_ticked_or_not():
+    boxes = [f'<w:r><w:sym w:font="Wingdings" w:char="{code}"/></w:r>' for code in ("F0FE", "F0A8")]
+    assert text_of(docx(f"<w:p>{boxes[0]}{run(' Yes ')}{boxes[1]}{run(' No')}</w:p>")) == "[x] Yes [ ] No"
+
+
+def test_text_boxes_and_content_controls_are_read_once():
+    box = f"<w:txbxContent>{paragraph('Boxed')}</w:txbxContent>"
+    shape = (
+        '<w:r><mc:AlternateContent xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006"'
+        ' xmlns:wps="http://schemas.microsoft.com/office/word/2010/wordprocessingShape">'
+        f'<mc:Choice Requires="wps"><w:drawing><wps:txbx>{box}</wps:txbx></w:drawing></mc:Choice>'
+        f"<mc:Fallback><w:pict>{box}</w:pict></mc:Fallback></mc:AlternateContent></w:r>"
+    )
+    row = f"<w:tr><w:sdt><w:sdtContent>{cell('Filled')}</w:sdtContent></w:sdt>{cell('b')}</w:tr>"
+    body = f"<w:p><w:smartTag>{run('Tagged')}</w:smartTag>{shape}</w:p>"
+    body += f"<w:tbl><w:sdt><w:sdtContent>{row}</w:sdtContent></w:sdt></w:tbl>"
+    assert text_of(docx(body)) == "Tagged\n\nBoxed\n\n| Filled | b |"
+
+
 def test_footnotes_comments_headers_and_footers_are_read():
     references = '<w:r><w:footnoteReference w:id="7"/></w:r><w:r><w:commentReference w:id="0"/></w:r>'
     data = docx(

@@ -61,6 +61,12 @@ def test_a_table_with_no_borders_keeps_empty_cells_and_joins_wrapped_ones(rotati
     )
 
 
+def test_a_heading_shares_a_column_with_cells_that_are_aligned_otherwise():
+    cells = [(100, 500, "Item"), (200, 500, "In"), (350, 500, "Out"), (50, 482, "Tea"), (290, 482, "12")]
+    cells += [(50, 464, "Jam"), (440, 464, "4")]
+    assert page("".join(at(*cell) for cell in cells)) == "| Item | In | Out |\n| Tea | 12 |  |\n| Jam |  | 4 |"
+
+
 def test_a_merged_cell_of_a_table_with_borders_keeps_its_column():
     borders = "".join(line(45, y, 405, y) for y in (512, 494, 476)) + line(285, 494, 285, 512)
     borders += "".join(line(x, 476, x, 512) for x in (45, 165, 405))

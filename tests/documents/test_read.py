@@ -29,6 +29,12 @@ def test_a_refusal_gives_the_name_and_the_cause(cause):
         read_bytes(REFUSED[cause](), "thing")
 
 
+def test_a_failed_export_is_refused_but_an_empty_text_is_not():
+    assert read_bytes(b"", "a.txt").text == ""
+    with pytest.raises(InputError, match=r"a\.xlsx: it is empty"):
+        read_bytes(b"", "a.xlsx")
+
+
 def test_a_missing_or_huge_file_is_refused_unread(tmp_path):
     with pytest.raises(InputError, match=r"huge\.txt: No such file"):
         read_path(tmp_path / "huge.txt")

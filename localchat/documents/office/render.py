@@ -56,7 +56,8 @@ class OfficeRenderer:
 
     def _table(self, source: anydoc.Table) -> str:
         rows = [[self.blocks(slot.cell.blocks) if slot.cell else "" for slot in row] for row in source.grid]
-        if source.kind == "layout":
+        is_frame = all(len(row) == 1 for row in rows) and any("\n\n" in row[0] for row in rows)
+        if source.kind == "layout" or is_frame:
             return "\n\n".join(cell for row in rows for cell in row if cell)
         return notation.table(rows)
 

@@ -2,11 +2,18 @@
 
 import re
 
+from lxml import etree
+
 from localchat.documents import notation
 from localchat.documents.office.package import Element, OfficePackage, add_child, attribute, write_scripts
 
 _MARKS = {"superscript": notation.SUPERSCRIPT, "subscript": notation.SUBSCRIPT}
 _NAMESPACE = b'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+# Whether each of the boxes that forms draw with a symbol font is ticked.
+_BOXES: dict[tuple[str | None, str], bool] = {
+    **{("Wingdings", code): code in ("78", "FD", "FE") for code in ("6F", "71", "72", "A8", "78", "FD", "FE")},
+    **{("Wingdings 2", code): code != "A3" for code in ("A3", "52", "53", "54")},
+}
 _ON = ("1", "true", "on", None)
 
 
@@ -31,7 +38,10 @@ def prepare_word(package: OfficePackage, main: str) -> None:
     }
     notes = {name: package.load(name) for name in package.names(r"word/(foot|end)notes\.xml")}
     for name, root in {main: document, **notes}.items():
-        _write_hyphens(root)
+        # anydoc drops table rows that are inside these.
+        etree.strip_elements(root, "{*}sdtPr", "{*}sdtEndPr", "{*}customXmlPr")
+        etree.strip_tags(root, "{*}sdt", "{*}sdtContent", "{*}customXml")
+        _write_symbols(root)
         _write_fields(root)
         for paragraph in root.iter("{*}p"):
             texts = [text for text in paragraph.iter(paragraph.tag[:-1] + "t") if text.text]
@@ -60,9 +70,13 @@ def _write_comments(document: Element, comments: dict[str | None, Element]) -> N
             _add_text(reference.getparent(), f" [Comment: {text}]")
 
 
-def _write_hyphens(root: Element) -> None:
+def _write_symbols(root: Element) -> None:
     for hyphen in root.iter("{*}noBreakHyphen"):
         hyphen.tag, hyphen.text = hyphen.tag.replace("noBreakHyphen", "t"), "-"
+    for symbol in root.iter("{*}sym"):
+        code = (attribute(symbol, "char") or "")[-2:].upper()
+        if (ticked := _BOXES.get((attribute(symbol, "font"), code))) is not None:
+            symbol.tag, symbol.text = symbol.tag.removesuffix("sym") + "t", notation.checkbox(ticked)
 
 
 def _write_fields(root: Element) -> None:

@@ -143,13 +143,15 @@ def _union(spans: list[_Span]) -> list[_Span]:
 
 
 def _columns(block: list[list[Phrase]]) -> list[_Span]:
-    """A heading set to the left and its numbers set to the right may not overlap, and are still one column."""
-    columns = _union([_span(phrase) for line in block for phrase in line])
-    used = [{n for n, line in enumerate(block) if any(_overlap(_span(p), column) for p in line)} for column in columns]
-    for index in reversed(range(len(columns) - 1)):
-        if len(block) > 1 and used[index] == {0} and 0 not in used[index + 1]:
-            columns[index : index + 2] = [(columns[index][0], columns[index + 1][1])]
-    return columns
+    """A heading and the cells under it may be aligned so differently that they do not overlap."""
+    headings = [_span(phrase) for line in block[:1] for phrase in line]
+    cells = [_span(phrase) for line in block[1:] for phrase in line]
+    spans = _union(headings + cells)
+    kinds = "".join(
+        "-hcb"[any(_overlap(span, one) for one in headings) + 2 * any(_overlap(span, one) for one in cells)]
+        for span in spans
+    )  # each has only a heading, only cells, or both
+    return [(spans[pair.start()][0], spans[pair.end() - 1][1]) for pair in re.finditer("hc|ch|.", kinds)]
 
 
 def _cells(line: list[Phrase], columns: list[_Span]) -> list[list[Word]]:

@@ -2,12 +2,15 @@
 
 import ctypes
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import pypdfium2 as pdfium
 from msgspec import Struct
 
-_BROKEN_WORD = (0x02, 0xFFFE)  # PDFium's marks for a hyphen that broke a word at a line's end
+# PDFium marks a hyphen that broke a word at a line's end with \x02 or \ufffe. Both are kept in words, and then dropped.
+_WORD = re.compile(r"([\x01\x03-\x20]*+)([^\x01\x03-\x20]+)")
 
 
 class Word(Struct, eq=False):
@@ -41,38 +44,57 @@ def shown(x: float, y: float, rotation: int) -> tuple[float, float]:
 
 def read_words(layer: pdfium.PdfTextPage, rotation: int) -> list[Word]:
     """A word ends at white space, and wherever the baseline moves."""
-    handle, x, y = layer.raw, ctypes.c_double(), ctypes.c_double()
-    origin, baseline = (x if rotation % 180 else y), 0.0
-    words, codes, before, first = [], list[int](), "", 0
-    for index in range(layer.count_chars() + 1):
-        code = pdfium.raw.FPDFText_GetUnicode(handle, index)  # 0 past the end
-        if is_letter := code > 32 or code in _BROKEN_WORD:
-            pdfium.raw.FPDFText_GetCharOrigin(handle, index, x, y)
-        if codes and (not is_letter or abs(origin.value - baseline) > 0.3):
-            words.append(_word(handle, codes, before, first, rotation))
-            codes, before = [], ""
-        if is_letter:
-            if not codes:
-                first, baseline = index, origin.value
-            codes.append(code)
-        elif code:
-            before = "\n" if code == ord("\n") or before == "\n" else " "
-    return words
+    return list(_WordReader(layer, rotation).words())
 
 
-def _word(handle: object, codes: list[int], before: str, first: int, rotation: int) -> Word:
-    matrix, box = pdfium.raw.FS_MATRIX(), pdfium.raw.FS_RECTF()
-    x, y = ctypes.c_double(), ctypes.c_double()
-    edges: list[float] = []
-    for index in (first, first + len(codes) - 1):
-        pdfium.raw.FPDFText_GetLooseCharBox(handle, index, box)
-        edges += shown(box.left, box.bottom, rotation)[0], shown(box.right, box.top, rotation)[0]
-    pdfium.raw.FPDFText_GetCharOrigin(handle, first, x, y)
-    pdfium.raw.FPDFText_GetMatrix(handle, first, matrix)
-    size = abs(pdfium.raw.FPDFText_GetFontSize(handle, first)) * math.hypot(matrix.c, matrix.d)
-    across, up = shown(matrix.a, matrix.b, rotation)
-    text = "".join(chr(code) for code in codes if code not in _BROKEN_WORD and code < 0x110000)
-    if not text.isascii():  # it may hold the halves of surrogate pairs
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    baseline = shown(x.value, y.value, rotation)[1]
-    return Word(text, before, min(edges), max(edges), baseline, size or 1, upright=abs(up) < 0.01 * across)
+class _WordReader:
+    """Asks PDFium as little as it can, since the calls are most of the time that a page takes."""
+
+    def __init__(self, layer: pdfium.PdfTextPage, rotation: int) -> None:
+        self._handle, self._rotation = layer.raw, rotation
+        codes = map(partial(pdfium.raw.FPDFText_GetUnicode, layer.raw), range(layer.count_chars()))
+        self._text = "".join([chr(code) if 0 < code < 0x110000 else "\ufffe" for code in codes])
+        self._box, self._x, self._y = pdfium.raw.FS_RECTF(), ctypes.c_double(), ctypes.c_double()
+        self._height = (0.0, 0.0)  # the last word's lower and upper edges
+        self._style = (0.0, 1.0, True)  # and its baseline, size and uprightness
+
+    def words(self) -> Iterator[Word]:
+        for found in _WORD.finditer(self._text):
+            before = "\n" if "\n" in found[1] else " " if found[1] else ""
+            start, end = found.span(2)
+            # There is one rectangle for each text object, and an object has one baseline.
+            if end - start > 1 and pdfium.raw.FPDFText_CountRects(self._handle, start, end - start) > 1:
+                level = self._baseline(start)
+                for index in range(start + 1, end):
+                    if abs((baseline := self._baseline(index)) - level) > 0.3:
+                        yield self._word(start, index, before)
+                        start, level, before = index, baseline, ""
+            yield self._word(start, end, before)
+
+    def _word(self, start: int, end: int, before: str) -> Word:
+        left, bottom, right, top = self._edges(start)
+        last_left, _, last_right, _ = self._edges(end - 1)
+        if (bottom, top) != self._height:
+            matrix = pdfium.raw.FS_MATRIX()
+            pdfium.raw.FPDFText_GetMatrix(self._handle, start, matrix)
+            size = abs(pdfium.raw.FPDFText_GetFontSize(self._handle, start)) * math.hypot(matrix.c, matrix.d)
+            across, up = shown(matrix.a, matrix.b, self._rotation)
+            self._height, self._style = (bottom, top), (self._baseline(start), size or 1, abs(up) < 0.01 * across)
+        text = self._text[start:end].replace("\x02", "")
+        if not text.isascii():  # it may hold the halves of surrogate pairs
+            text = text.replace("\ufffe", "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return Word(text, before, min(left, last_left), max(right, last_right), *self._style)
+
+    def _edges(self, index: int) -> tuple[float, float, float, float]:
+        box = self._box
+        pdfium.raw.FPDFText_GetLooseCharBox(self._handle, index, box)
+        if not self._rotation:
+            return box.left, box.bottom, box.right, box.top
+        xs, ys = zip(
+            shown(box.left, box.bottom, self._rotation), shown(box.right, box.top, self._rotation), strict=True
+        )
+        return min(xs), min(ys), max(xs), max(ys)
+
+    def _baseline(self, index: int) -> float:
+        pdfium.raw.FPDFText_GetCharOrigin(self._handle, index, self._x, self._y)
+        return shown(self._x.value, self._y.value, self._rotation)[1]
