@@ -47,10 +47,8 @@ def doctor(as_json: bool) -> None:
         engines = {name: build._asdict() for name, build in builds.items()}
         listed = [problem._asdict() for problem in problems]
         report = {"version": __version__, "machine": asdict(machine), "engines": engines, "problems": listed}
-        report["recall_model"] = recall_id
-        print_json(
-            report | {"kernels": kernels, "kernel_fallbacks": fallbacks, "advice": [a._asdict() for a in advice]}
-        )
+        in_use = {"kernels": kernels, "kernel_fallbacks": fallbacks, "recall_model": recall_id}
+        print_json(report | in_use | {"advice": [finding._asdict() for finding in advice]})
     else:
         print_table(_rows(machine, builds, kernels, recall, service))
         for fallback in fallbacks:

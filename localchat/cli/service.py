@@ -17,7 +17,7 @@ from localchat.text import human_size, human_time, plural
 @click.command()
 @json_option
 def ps(as_json: bool) -> None:
-    """Show the background service and its loaded models."""
+    """Show the background service, its loaded models, and what it is embedding."""
     status = client.status()
     if as_json:
         service = status and {
@@ -26,7 +26,8 @@ def ps(as_json: bool) -> None:
             "url": status.url,
             "responding": status.responding,
         }
-        print_json({"service": service, "models": [_as_json(model) for model in status.models] if status else []})
+        models = [_as_json(model) for model in status.models] if status else []
+        print_json({"service": service, "models": models, "embedding": status.embedding if status else []})
         return
     if status is None:
         say("The service is not running. It starts by itself when it is needed.")
@@ -39,6 +40,11 @@ def ps(as_json: bool) -> None:
         print_table([("MODEL", "BACKEND", "DEVICE", "WINDOW", "MEMORY", "PID", "STATE"), *map(_row, status.models)])
     else:
         say("No model is loaded.")
+    if status.embedding:
+        print()
+        print_table(
+            [("EMBEDDING", "DONE"), *((job.name, f"{job.done:,} of {job.total:,}") for job in status.embedding)]
+        )
 
 
 def _as_json(model: LoadedModel) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from localchat.chats.records import SavedMessage, Stats
+from localchat.messages import Source
 
 
 def dropped(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> set[int]:
@@ -15,6 +16,14 @@ def recalled(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> 
         return []
     offset = _system_messages(stats, branch, has_system)
     return [index - offset for index in stats.fit.recalled if 0 <= index - offset < len(branch)]
+
+
+def holder(source: Source, stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> int | None:
+    """The message that one of a reply's sources is from, if it is on the branch."""
+    if source.message is None:
+        return None
+    index = source.message - _system_messages(stats, branch, has_system)
+    return index if 0 <= index < len(branch) else None
 
 
 def _system_messages(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> int:

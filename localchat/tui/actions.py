@@ -42,11 +42,13 @@ GROUPS = {
         Action("next", "Show the next branch", turn_keys="right"),
         Action("copy", "Copy the reply", "ctrl+y", "c"),
         Action("code", "Copy a code block", "ctrl+t", "b", "[NUMBER]"),
+        Action("sources", "List the reply's sources, and open one", turn_keys="s", argument="[NUMBER]"),
         Action("pin", "Pin a turn, so long chats never drop it", turn_keys="p"),
         Action("fold", "Fold or unfold reasoning and long text", turn_keys="space,enter"),
     ),
     "Writing": (
         Action("attach", "Attach a file or folder", argument="[PATH]"),
+        Action("index", "Search an index with each question", argument="[NAME]"),
         Action("editor", "Write the message in your $EDITOR", "ctrl+g"),
     ),
     "Chats": (
@@ -90,7 +92,8 @@ HINTS = {
     "editing": (("send", "send as a new branch"), ("newline", "new line"), ("stop", "cancel")),
     "messages": (
         *(("↑↓", "select"), ("←→", "branch"), ("turn_copy", "copy"), ("turn_code", "code"), ("turn_retry", "retry")),
-        *(("turn_edit", "edit"), ("turn_pin", "pin"), ("stop", "back"), ("turn_fold", "fold")),
+        *(("turn_edit", "edit"), ("turn_pin", "pin"), ("stop", "back"), ("turn_sources", "sources")),
+        ("turn_fold", "fold"),
     ),
     "search": (("↑↓", "select"), ("enter", "open"), ("tab", "to the list"), ("stop", "back")),
     "list": (("↑↓", "select"), ("enter", "open"), ("r", "rename"), ("d", "delete"), ("stop", "back")),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from localchat.index.names import NONE, index_names
 from localchat.tui.actions import ACTIONS
 from localchat.tui.paths import complete_path, mention, unfinished_mention
 
@@ -35,7 +36,8 @@ def suggest(before_cursor: str, choices: Mapping[str, Sequence[str]]) -> list[Su
     start = len(command) + 1
     if command == "/attach":
         return [Suggestion(start, path, path, runs=path[-1] != "/") for path in complete_path(typed)[:_MAX_SUGGESTIONS]]
-    names = [name for name in choices.get(command, ()) if typed.casefold() in name.casefold()]
+    known = [*index_names(), NONE] if command == "/index" else choices.get(command, ())
+    names = [name for name in known if typed.casefold() in name.casefold()]
     return [
         Suggestion(start, name, name, runs=name[-1] != " ") for name in sorted(names, key=lambda name: name != typed)
     ]

@@ -117,6 +117,7 @@ class Composer:
             workspace.replying.discard(chat)
             await self._return_queued(chat)
             workspace.changed()
+        workspace.follow_embedding(chat)
         if chat is workspace.current and not chat.state.error and (chat.state.near_a_cut or chat.attached):
             workspace.warm_up()
 

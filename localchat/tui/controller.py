@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from textual.app import App
 
-from localchat.chats.records import Hit
+from localchat.chats.records import Hit, SavedMessage
 from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
 from localchat.messages import Done, Notice
 from localchat.session.turn import Accepted, TurnEvent
@@ -15,6 +15,7 @@ from localchat.tui.actions import Keys, Perform, parse_command
 from localchat.tui.composer import Composer
 from localchat.tui.download import Downloader
 from localchat.tui.open_chat import OpenChat
+from localchat.tui.sources import Titles, read_titles
 from localchat.tui.tasks import Tasks
 from localchat.tui.view import ChatView
 from localchat.tui.widgets.prompt import PromptInput
@@ -43,19 +44,24 @@ class Controller:
         self.workspace, self.tasks = workspace, tasks
         self.composer = Composer(self._prompt, workspace, tasks)
         self._downloader = Downloader(self.refresh, app.notify)
+        self._titles: Titles = {}
+        self._titled: list[SavedMessage] = []  # the branch that they were looked up for
 
     @cached_property
     def _commands(self) -> "Commands":
         """Imported after the first frame, so that the app opens sooner."""
-        from localchat.tui.commands import ChatCommands, Commands, GeneralCommands, MessageCommands, ModelCommands
+        from localchat.tui import commands
 
         app, keys, workspace, composer = self._app, self._keys, self.workspace, self.composer
         sidebar, transcript, prompt = self._sidebar, self._transcript, self._prompt
-        return Commands(
-            MessageCommands(app, keys, workspace, composer, transcript),
-            ChatCommands(app, workspace, composer, sidebar, transcript, prompt),
-            ModelCommands(app, keys, workspace, self._downloader, prompt),
-            GeneralCommands(app, keys, workspace, composer, self._downloader, sidebar, transcript, prompt),
+        chats = commands.ChatCommands(app, workspace, composer, sidebar, transcript, prompt)
+        return commands.Commands(
+            commands.MessageCommands(app, keys, workspace, composer, transcript),
+            chats,
+            commands.ModelCommands(app, keys, workspace, self._downloader, prompt),
+            commands.SourceCommands(app, workspace, chats, transcript),
+            commands.IndexCommands(app, workspace),
+            commands.GeneralCommands(app, keys, workspace, composer, self._downloader, sidebar, transcript, prompt),
         )
 
     async def start(self) -> None:
@@ -76,6 +82,8 @@ class Controller:
     def refresh(self) -> None:
         chat, composer = self.workspace.current, self.composer
         if self._prompt.is_attached:
+            if chat.state.branch is not self._titled:
+                self._look_up_titles()
             self._show(
                 ChatView(
                     key=chat,
@@ -85,6 +93,8 @@ class Controller:
                     queued=tuple(chat.queued),
                     progress=chat.progress,
                     download=self._downloader.progress,
+                    embedded=chat.embedded,
+                    titles=self._titles,
                     editing=bool(composer.editing),
                     prompt_title=composer.title,
                 )
@@ -128,7 +138,18 @@ class Controller:
     def open(self, hit: Hit) -> None:
         self.tasks.spawn(self._commands.chats.open(hit))
 
+    def _look_up_titles(self) -> None:
+        async def look_up(branch: list[SavedMessage]) -> None:
+            if (titles := await in_thread(read_titles, self.workspace.store, branch)) != self._titles:
+                self._titles = titles
+                self.refresh()
+
+        self._titled = self.workspace.current.state.branch
+        self.tasks.spawn(look_up(self._titled), replacing="titles")
+
     def list_chats(self) -> None:
+        """For when a chat may have been added, renamed or deleted."""
+        self._look_up_titles()
         if self._sidebar.display:
             self.tasks.spawn(self._list_chats(), replacing="list")
 

@@ -1,4 +1,4 @@
-"""Other programs on this machine: the clipboard and the user's editor. These calls block."""
+"""Other programs on this machine: the clipboard, the user's editor and the system's opener. These calls block."""
 
 import os
 import shlex
@@ -11,8 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from localchat.errors import InputError
+from localchat.threads import start_thread
 
 _COPY_SECONDS = 3
+_OPEN_SECONDS = 3  # after which the opener is taken to have worked: some last as long as the viewer does
+# How editors take a line. Any other gets only the path, since it might take "+12" for a file to create.
+_AT_LINE = {
+    **dict.fromkeys(("vi", "vim", "nvim", "nano", "emacs", "emacsclient", "micro", "kak", "gedit"), "+{line} {path}"),
+    **dict.fromkeys(("code", "codium", "cursor"), "--goto {path}:{line}"),
+    **dict.fromkeys(("subl", "zed", "hx"), "{path}:{line}"),
+}
+_SPECIAL_TO_CMD = frozenset('&|<>^%!"')
 
 
 def shell_words(line: str) -> list[str]:
@@ -49,7 +58,7 @@ def _pipe(command: list[str], data: bytes) -> None:
 
 
 def edit_in_editor(text: str) -> str:
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if sys.platform == "win32" else "vi")
+    editor = _editor()
     with tempfile.TemporaryDirectory(prefix="localchat-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "message.md")
         path.write_text(text, encoding="utf-8")
@@ -66,10 +75,52 @@ def edit_in_editor(text: str) -> str:
     return edited.rstrip("\n")
 
 
-def _run_editor(editor: str, path: Path) -> int:
+def show_in_editor(path: Path, line: int | None) -> None:
+    editor = _editor()
+    try:
+        status = _run_editor(editor, path, line)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot open {path} with {editor!r}: {error}.", "Set $EDITOR to your editor.") from None
+    if status:
+        raise InputError(f"{editor} ended with status {status}.", "Try again, or set $EDITOR to another editor.")
+
+
+def _editor() -> str:
+    return os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if sys.platform == "win32" else "vi")
+
+
+def _run_editor(editor: str, path: Path, line: int | None = None) -> int:
     program, *options = [editor] if shutil.which(editor) else shell_words(editor)
+    form = _AT_LINE.get(Path(program).stem.lower(), "{path}") if line else "{path}"
+    options += [word.format(path=path, line=line) for word in form.split()]
+    program = shutil.which(program) or program  # Windows finds no .cmd by itself
+    if program.lower().endswith((".cmd", ".bat")) and not _SPECIAL_TO_CMD.isdisjoint(str(path)):
+        raise ValueError("it is a batch file, and would take part of that path for a command")
     before = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the editor's, which would inherit SIG_IGN
     try:
-        return subprocess.call([shutil.which(program) or program, *options, path])  # Windows finds no .cmd by itself
+        return subprocess.call([program, *options])
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def has_opener() -> bool:
+    return sys.platform == "win32" or _opener() is not None
+
+
+def _opener() -> str | None:
+    if sys.platform == "darwin":
+        return "open"
+    # With no desktop, xdg-open would start a program that wants this terminal.
+    return shutil.which("xdg-open") if {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys() else None
+
+
+def open_document(path: Path) -> None:
+    """In the program that the system has for it. That would also run a script, so the caller checks what it is."""
+    if sys.platform == "win32":
+        os.startfile(path)
+        return
+    quiet, opener = subprocess.DEVNULL, _opener() or "xdg-open"
+    process = subprocess.Popen([opener, path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+    with suppress(TimeoutError):
+        if start_thread(process.wait).result(_OPEN_SECONDS):
+            raise InputError(f"The system could not open {path}.", "Install a program for that kind of file.")

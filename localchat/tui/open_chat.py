@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from localchat.chats.store import ChatStore
 from localchat.errors import StorageError
-from localchat.messages import Done, Event, Notice, Progress, Ready, Reasoning, Text
+from localchat.messages import Context, Done, Event, Notice, Progress, Ready, Reasoning, Text
 from localchat.progress import ProgressRate
 from localchat.session.calls import WarmUp
 from localchat.session.session import Session
@@ -25,6 +25,8 @@ class OpenChat:
         self.draft: str | None = None  # typed, and not yet sent; None until the saved one is read
         self.attached = ""  # the text of the draft's files, with which the next message will start
         self.progress: ProgressRate | None = None  # of loading the model, or of processing the prompt
+        self.embedded: float | None = None  # the share of its texts and indexes, while the service embeds them
+        self.was_cut = False  # its latest prompt
         self.task: asyncio.Task[object] | None = None  # that runs its turns
         self._store, self._listener = store, listener
         self._turn: Turn | None = None
@@ -87,6 +89,8 @@ class OpenChat:
                 case Progress():
                     self.progress = self.progress or ProgressRate(event)
                     self.progress.update(event)
+                case Context():
+                    self.was_cut = event.cut
                 case Accepted():
                     del self.queued[0]
                     self.progress = None

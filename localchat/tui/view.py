@@ -7,6 +7,7 @@ from textual.content import Content
 from localchat.config import Settings
 from localchat.progress import ProgressRate
 from localchat.session.state import SessionState
+from localchat.tui.sources import Titles
 
 
 class ChatView(NamedTuple):
@@ -17,5 +18,7 @@ class ChatView(NamedTuple):
     queued: tuple[str, ...]
     progress: ProgressRate | None  # of loading the model, or of processing the prompt
     download: ProgressRate | None
+    embedded: float | None  # the share of its texts and indexes, while the service is embedding them
+    titles: Titles  # of the other chats that are among its sources
     editing: bool
     prompt_title: Content

@@ -1,5 +1,6 @@
 """The chats that are open: the one on the screen, and any that are still replying."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,11 @@ from localchat.config import Preset, Settings
 from localchat.session.session import Session
 from localchat.session.settings import for_new_chat, with_flags
 from localchat.threads import in_thread
+from localchat.tui.embedding import embedded_share
 from localchat.tui.open_chat import Listener, OpenChat
 from localchat.tui.tasks import Tasks
+
+_POLL_SECONDS = 1.0
 
 
 class Workspace:
@@ -48,7 +52,24 @@ class Workspace:
         return OpenChat(Session(self.store, self.defaults, saved_settings, chat), self.store, self._listener)
 
     def warm_up(self) -> None:
-        self._tasks.spawn(self.current.warm_up(), replacing="warm-up")
+        self._tasks.spawn(self._warm_up(self.current), replacing="warm-up")
+
+    async def _warm_up(self, chat: OpenChat) -> None:
+        await chat.warm_up()
+        self.follow_embedding(chat)
+
+    def follow_embedding(self, chat: OpenChat) -> None:
+        """After a reply or a warm-up. Only a cut or an index gives the service anything to embed."""
+        if chat is self.current and (chat.was_cut or chat.state.indexes):
+            self._tasks.spawn(self._follow_embedding(chat), replacing="embedding")
+
+    async def _follow_embedding(self, chat: OpenChat) -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)  # first, as the job may start a moment after the reply ends
+            chat.embedded = await in_thread(embedded_share, chat.state) if chat is self.current else None
+            self.changed()
+            if chat.embedded is None:
+                return
 
     def changed(self) -> None:
         self._listener(self.current, ())

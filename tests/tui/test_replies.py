@@ -196,7 +196,9 @@ async def test_the_cut_is_marked_a_pinned_turn_stays_and_a_dropped_one_is_recall
         reply = await user.ask("What is the vault code?")
         dropped = [index - bool(system) for index in reply.stats.context.dropped]
         assert dropped[0] == 2
-        await user.sees(f"{len(dropped)} earlier messages dropped", "↑ recalled The vault code is zebra42")
+        await user.sees(
+            f"{len(dropped)} earlier messages dropped", "[1] this chat · message 3  The vault code is zebra42"
+        )
         divider = next(y for y, row in enumerate(user.rows) if "context window starts here" in row)
         assert user.chat.state.branch[dropped[-1] + 1].content.strip() in user.rows[divider + 2]
         await user.until(lambda: requests[-1].prefill_only and requests[-1].messages[-1].content == reply.content)

@@ -6,16 +6,28 @@ from typing import Any, NamedTuple
 from localchat.tui.actions import Perform
 from localchat.tui.commands.chats import ChatCommands
 from localchat.tui.commands.general import GeneralCommands
+from localchat.tui.commands.indexes import IndexCommands
 from localchat.tui.commands.messages import MessageCommands
 from localchat.tui.commands.models import ModelCommands
+from localchat.tui.commands.sources import SourceCommands
 
-__all__ = ["ChatCommands", "Commands", "GeneralCommands", "MessageCommands", "ModelCommands"]
+__all__ = [
+    "ChatCommands",
+    "Commands",
+    "GeneralCommands",
+    "IndexCommands",
+    "MessageCommands",
+    "ModelCommands",
+    "SourceCommands",
+]
 
 
 class Commands(NamedTuple):
     messages: MessageCommands
     chats: ChatCommands
     models: ModelCommands
+    sources: SourceCommands
+    indexes: IndexCommands
     general: GeneralCommands
 
     def handler(self, action: str) -> Callable[[Perform], Coroutine[Any, Any, None]] | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from textual.app import App, SuspendNotSupported
+from textual.app import App
 
 from localchat.errors import InputError, UsageError
 from localchat.session.mentions import locate
@@ -14,6 +14,7 @@ from localchat.tui.download import Downloader
 from localchat.tui.paths import mention, typed_path
 from localchat.tui.screens.dialogs import Choice, Picker
 from localchat.tui.screens.help import Help
+from localchat.tui.suspend import suspended
 from localchat.tui.themes import remember_theme
 from localchat.tui.widgets.prompt import PromptInput
 from localchat.tui.widgets.sidebar import Sidebar
@@ -58,17 +59,7 @@ class GeneralCommands:
         self.prompt.write(gap + (f"{mention(name)} " if name else "@"))
 
     async def do_editor(self, _command: Perform) -> None:
-        text, failure = self.prompt.text, None
-        try:
-            with self.app.suspend():
-                try:
-                    text = edit_in_editor(text)
-                except (InputError, OSError) as error:  # one that left this block would leave the app suspended
-                    failure = error
-        except SuspendNotSupported:
-            raise UsageError("This terminal cannot hand over to an editor.", "Type the message here instead.") from None
-        if failure:
-            raise failure
+        text = suspended(self.app, lambda: edit_in_editor(self.prompt.text), "Type the message here instead.")
         self.prompt.set_text(text)
         self.prompt.focus()
 

@@ -18,6 +18,19 @@ from localchat.tui.screens.dialogs import Choice, Picker
 from localchat.tui.widgets.transcript import Transcript
 from localchat.tui.workspace import Workspace
 
+Matches = Callable[[SavedMessage], object]
+
+
+def find_message(
+    messages: list[SavedMessage], command: Perform, matches: Matches, if_none: str
+) -> tuple[int, SavedMessage]:
+    """The nearest message that matches, from the command's own backwards."""
+    messages = messages[: None if command.at is None else command.at + 1]
+    for index in reversed(range(len(messages))):
+        if matches(messages[index]):
+            return index, messages[index]
+    raise UsageError(if_none, "Send a message first." if command.at is None else "Select a later message.")
+
 
 @dataclass
 class MessageCommands:
@@ -27,15 +40,8 @@ class MessageCommands:
     composer: Composer
     transcript: Transcript
 
-    def _find(
-        self, command: Perform, matches: Callable[[SavedMessage], object], if_none: str
-    ) -> tuple[int, SavedMessage]:
-        """The nearest message that matches, from the command's own backwards."""
-        messages = self.workspace.current.state.messages[: None if command.at is None else command.at + 1]
-        for index in reversed(range(len(messages))):
-            if matches(messages[index]):
-                return index, messages[index]
-        raise UsageError(if_none, "Send a message first." if command.at is None else "Select a later message.")
+    def _find(self, command: Perform, matches: Matches, if_none: str) -> tuple[int, SavedMessage]:
+        return find_message(self.workspace.current.state.messages, command, matches, if_none)
 
     def _question(self, command: Perform) -> SavedMessage:
         return self._find(command, lambda message: message.role == "user", "There is no question yet.")[1]

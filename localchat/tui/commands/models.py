@@ -10,6 +10,7 @@ from localchat import client
 from localchat.config import Preset, config_path
 from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
 from localchat.messages import ModelSpec
+from localchat.models import catalog
 from localchat.models.resolve import remember, resolve
 from localchat.session.settings import OPTIONS, with_options, with_preset
 from localchat.threads import in_thread
@@ -22,6 +23,10 @@ from localchat.tui.widgets.prompt import PromptInput
 from localchat.tui.workspace import Workspace
 
 _TYPING_PAUSE_SECONDS = 1.5
+
+
+def _cannot_chat(name: str) -> UsageError:
+    return UsageError(f"{name} makes embeddings, and cannot chat.", "Choose another model.")
 
 
 @dataclass
@@ -66,13 +71,15 @@ class ModelCommands:
         except ModelNotFoundError:
             if name.startswith("@"):
                 raise
+            if (entry := catalog.lookup(name) or catalog.entry_of(name)) and entry.kind != "chat":
+                raise _cannot_chat(name) from None
             await self._pull(name, agreed_bytes=0)
         else:
             await self._use(model)
 
     async def _use(self, model: ModelSpec) -> None:
         if model.kind != "chat":
-            raise UsageError(f"{model.id} makes embeddings, and cannot chat.", "Choose another model.")
+            raise _cannot_chat(model.id)
         if model.backend != "remote":
             self.workspace.defaults = self.workspace.defaults.updated(model=model.id)
         await in_thread(remember, model)

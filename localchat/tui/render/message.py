@@ -8,11 +8,13 @@ from localchat.chats.records import SavedMessage
 from localchat.text import plural, short_name
 from localchat.tui.render.lines import FAINT, MUTED, Line, button, dotted, indent, one_line, panel, plain, spread, wrap
 from localchat.tui.render.markdown import StreamedMarkdown
+from localchat.tui.sources import Citation
 
 _FOLDED_LINES = 10
 _FOLDED_CHARS = 2000
 _MAX_SHOWN_CHARS = 200_000  # laying out a pasted log of any size would freeze the screen
 _QUOTE_CHARS = 200
+_SHOWN_SOURCES = 3
 _STATUS = {"partial": "unfinished", "stopped": "stopped", "failed": "failed"}
 
 
@@ -24,7 +26,9 @@ class MessageView(NamedTuple):
     waiting: tuple[Content, ...] = ()
     dropped: bool = False
     dropped_before: int = 0  # on the first message after the cut: how many were dropped
-    quotes: tuple[tuple[int, str], ...] = ()  # the index and the text of each message that this reply recalled
+    sources: tuple[Citation, ...] = ()
+    # For a reply that was saved without its sources: the index and the text of each message that it recalled.
+    quotes: tuple[tuple[int, str], ...] = ()
     unfolded: bool = False
     selected: bool = False
 
@@ -114,8 +118,21 @@ def _reasoning(view: MessageView, width: int) -> list[Line]:
     return [_decoration(head, width), *body, *[Line()] * bool(message.content)]
 
 
+def _sources(sources: tuple[Citation, ...], width: int) -> list[Line]:
+    shown = sources if len(sources) <= _SHOWN_SOURCES + 1 else sources[:_SHOWN_SOURCES]  # no row says "1 more"
+    rows = [
+        button(" ".join(f"[{number}] {source.label}".split()), "sources", str(number), "$text-secondary")
+        + button("  " + " ".join(source.text[:_QUOTE_CHARS].split()), "sources", str(number), f"{MUTED} italic")
+        for number, source in enumerate(shown, 1)
+    ]
+    if more := len(sources) - len(shown):
+        rows.append(button(f"▸ {more} more sources", "sources"))
+    return [_decoration(row, width) for row in rows]
+
+
 def _notices(view: MessageView, width: int) -> list[Line]:
-    lines = [
+    lines = _sources(view.sources, width)
+    lines += [
         _decoration(
             button("↑ recalled ", "reveal", str(index), "$text-secondary")
             + button(" ".join(text[:_QUOTE_CHARS].split()), "reveal", str(index), f"{MUTED} italic"),

@@ -26,11 +26,11 @@ def meter(share: float, color: str, cells: int = _BAR_CELLS) -> Content:
     return plain("━" * full, color) + plain("━" * (cells - full), FAINT)
 
 
-def gauge(used: int, window: int) -> Content:
+def gauge(used: int, window: int, cells: int = _BAR_CELLS) -> Content:
     if not window:
         return Content()
     color = "$warning" if used / window > _NEARLY_FULL else "$primary"
-    return meter(used / window, color) + plain(f" {used:,} / {window:,}", MUTED)
+    return meter(used / window, color, cells) + plain(f" {used:,} / {window:,}", MUTED)
 
 
 def progress_line(rate: ProgressRate, cells: int = _BAR_CELLS) -> Content:

@@ -68,17 +68,20 @@ class Picker(Dialog[T]):
         choices: Sequence[Choice[T]],
         start: T | None = None,
         preview: Callable[[T], object] | None = None,
+        note: str = "",
     ) -> None:
         super().__init__(title)
         self.rows = OptionList(markup=False)
         self.rows.can_focus = False
         self.filter = SafeInput(placeholder="Type to filter", steers=self.rows)
-        self._choices, self._start, self._preview = choices, start, preview
+        self._choices, self._start, self._preview, self._note = choices, start, preview, note
         self._listed: list[Choice[T]] = []
 
     def body(self) -> ComposeResult:
         yield self.filter
         yield self.rows
+        if self._note:
+            yield Static(plain(self._note, MUTED), id="note")
 
     @property
     def highlighted(self) -> T | None:

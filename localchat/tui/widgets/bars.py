@@ -30,19 +30,43 @@ class Bar(Widget):
 
 
 class StatusBar(Bar):
+    _view: ChatView | None = None
+
     def describe(self, view: ChatView) -> None:
+        self._view = view
         model, engine, error = view.state.model, view.state.engine, view.state.error
         name = short_name(model.id if model else view.settings.model or "no model")
         color = "$error" if error else "$success" if engine else "$warning"
         parts = [plain("● ", color) + button(" ".join(name.split()), "model", style="bold")]
+        if host := host_of(model):  # first, where a narrow screen cannot cut it off
+            parts[0] = plain(f" ↗ sent to {host} ", "bold $background on $warning") + " " + parts[0]
         if isinstance(error, ModelNotFoundError) and view.settings.model:
             parts.append(plain("not installed", "$text-error"))
+        device = []
         if view.progress and not view.state.streaming:
             parts.append(progress_line(view.progress))
-        elif engine and not host_of(model):
-            parts += one_line(engine.device, MUTED), one_line(engine.backend, MUTED)
-        line = dotted(parts)
-        if host := host_of(model):  # first, where a narrow screen cannot cut it off
-            line = plain(f" ↗ sent to {host} ", "bold $background on $warning") + " " + line
+        elif engine and not host:
+            device = [one_line(engine.device, MUTED), one_line(engine.backend, MUTED)]
+        recall, (used, window) = _recall(view), view.state.context_use
+        left, right = dotted([*parts, *device, *recall]), gauge(used, window)
+        if recall and not self._fits(left, right):  # the device gives way, and then the gauge's bar
+            left = dotted([*parts, *recall])
+            right = right if self._fits(left, right) else gauge(used, window, cells=0)
         self.set_class(bool(host), "remote")
-        self.show(line, gauge(*view.state.context_use))
+        self.show(left, right)
+
+    def _fits(self, left: Content, right: Content) -> bool:
+        return left.cell_length + right.cell_length < self.size.width
+
+    def on_resize(self) -> None:
+        if self._view:
+            self.describe(self._view)
+
+
+def _recall(view: ChatView) -> list[Content]:
+    parts = []
+    if names := view.state.indexes:
+        parts.append(button(" ".join(f"index {', '.join(names)}".split()), "index", style="$text-secondary"))
+    if view.embedded is not None:
+        parts.append(plain(f"embedding {int(view.embedded * 100)}%", MUTED))
+    return parts

@@ -14,6 +14,7 @@ from localchat.tui.render.lines import MUTED, dotted, one_line, plain
 from localchat.tui.render.message import MessageBlock, MessageView
 from localchat.tui.render.notes import ErrorBlock, Queued, Welcome
 from localchat.tui.render.status import host_of, waiting_lines
+from localchat.tui.sources import Titles, citations
 from localchat.tui.view import ChatView
 from localchat.tui.widgets.lazy_lines import Block, LazyLines
 
@@ -45,9 +46,9 @@ class Transcript(LazyLines, can_focus=True):
         if (state.chat, state.saved_settings) != self._labelled_for:
             self._labelled_for = state.chat, state.saved_settings
             self._label(state.chat, view.settings)
-        if (built_from := (state.branch, state.stats, state.streaming is None)) != self._built_from:
+        if (built_from := (state.branch, state.stats, state.streaming is None, view.titles)) != self._built_from:
             self._built_from = built_from
-            self._rebuild(state.messages, state.stats, bool(view.settings.system))
+            self._rebuild(state.messages, state.stats, bool(view.settings.system), view.titles)
         if state.streaming:
             waiting = waiting_lines(view.progress)
             self._change(len(self._messages) - 1, message=state.streaming, live=True, waiting=waiting)
@@ -66,18 +67,22 @@ class Transcript(LazyLines, can_focus=True):
         self.border_title = one_line(chat.title or "Untitled", "bold") if chat else plain("New chat", MUTED)
         self.border_subtitle = dotted(plain(label, MUTED) for label in labels)
 
-    def _rebuild(self, messages: Sequence[SavedMessage], latest: Stats | None, has_system: bool) -> None:
+    def _rebuild(
+        self, messages: Sequence[SavedMessage], latest: Stats | None, has_system: bool, titles: Titles
+    ) -> None:
         dropped = marks.dropped(latest, messages, has_system) if latest else set()
         first_seen = max(dropped, default=-1) + 1
         del self._messages[len(messages) :]
         if self.selected is not None:
             self.selected = min(self.selected, len(messages) - 1) if messages else None
         for index, message in enumerate(messages):
-            recalled = marks.recalled(message.stats, messages, has_system) if message.stats else []
+            sources = citations(message, titles)
+            recalled = marks.recalled(message.stats, messages, has_system) if message.stats and not sources else []
             view = MessageView(
                 message,
                 dropped=index in dropped,
                 dropped_before=len(dropped) * (index == first_seen),
+                sources=sources,
                 quotes=tuple((at, ", ".join(messages[at].files) or messages[at].content) for at in recalled),
                 selected=index == self.selected,
             )
