@@ -7,14 +7,16 @@ _HEAD_BYTES = 1024  # where a byte order mark, a file signature or a declared ch
 # What Windows, macOS and Unix really saved. Each rare encoding added here is one more wrong guess on a short text.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "cp866", "koi8-r"),
-    *("mac-roman", "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-9", "iso8859-15"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("cp866", "koi8-r", "koi8-u", "mac-roman"),
+    *("iso8859-2", "iso8859-5", "iso8859-7", "iso8859-9", "iso8859-15"),
     *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
 # Added to chardet's scores, which are all near zero for a text with few accents. Most such texts are Western.
 _PRIORS: dict[str | None, float] = {"cp1252": 0.02}
-# Logs have bells, backspaces and escapes, and DOS files an end mark. chardet would count them as binary.
-_BLANK_CONTROLS = bytes.maketrans(b"\a\b\x1a\x1b", b"    ")
+# Logs have bells, backspaces and escapes, exports have separators, and DOS files an end mark.
+# chardet would count them as binary.
+_BLANK_CONTROLS = bytes.maketrans(b"\a\b\x1b\x01\x1e\x1f\x1a", b" " * 7)
 _ASCII = bytes(range(128))
 
 
@@ -43,6 +45,7 @@ def _sample(data: bytes) -> bytes:
     start = max(_HEAD_BYTES, start - start % 4 - 64)  # in step with UTF-16 and UTF-32
     sample = (data[:_HEAD_BYTES] + data[start : start + SAMPLE_BYTES]).translate(_BLANK_CONTROLS)
     # chardet rules UTF-8 out at the first bad byte, so a few of them among whole characters are left out.
-    whole = sample.decode("utf-8", "ignore").encode()
-    damage = len(sample) - len(whole)
-    return whole if damage and 4 * damage <= len(whole.translate(None, _ASCII)) else sample
+    whole = sample.decode("utf-8", "ignore")
+    broken = len(sample.decode("utf-8", "replace")) - len(whole)
+    intact = len(whole) - len(whole.encode("ascii", "ignore"))
+    return whole.encode() if 0 < 2 * broken <= intact + 1 else sample

@@ -24,6 +24,8 @@ def test_common_encodings_and_line_ends(encoding, line_end):
         ("ok\n" * 50_000 + "Größe: 5 µm", "cp1252"),
         ("item,price\ntea,£3\ncake,£4\n", "cp1252"),
         ("naïve résumé", "cp1252"),
+        ("Dear Sir,\n\xa0\nThanks for it", "cp1252"),
+        ("Добрий день, як справи? Її немає вдома", "koi8-u"),
         ("Καλημέρα, τι κάνεις σήμερα;", "cp1253"),
         ("오늘 날씨가 좋아서 공원에 갔습니다.", "cp949"),
         ("Сегодня хорошая погода, и мы идём гулять в парк после работы.", "cp1251"),
@@ -54,8 +56,15 @@ def test_a_bad_byte_in_utf8_costs_only_itself(text):
     assert read_bytes(b"\xa9" + text.encode() + b"\xff" + text.encode()).text == f"\ufffd{text}\ufffd{text}"
 
 
+@pytest.mark.parametrize("damage", [b"\xff", b"\xe2\x82"])
+def test_one_accent_is_enough_to_tell_damaged_utf8(damage):
+    assert read_bytes("café ".encode() + damage + b" more").text == "café \ufffd more"
+
+
 @pytest.mark.parametrize(
-    "text", ["\x1b[31merror\x1b[0m\a\n" * 3, "~{abcd~} +AGE-", "ok\n" * 100_000 + "Größe"], ids=len
+    "text",
+    ["id\x01name\x1fcity\x1e", "\x1b[31merror\x1b[0m\a\n" * 3, "~{abcd~} +AGE-", "ok\n" * 100_000 + "Größe"],
+    ids=len,
 )
 def test_logs_and_code_are_never_changed(text):
     assert read_bytes(text.encode()).text == text
