@@ -121,3 +121,41 @@ def test_a_script_on_a_slide_is_written_out():
     raised = b'Eggs</a:t></a:r><a:r><a:rPr baseline="30000"/><a:t>2</a:t>'
     parts = {name: data.replace(b"Eggs</a:t>", raised) for name, data in parts_of("talk.pptx").items()}
     assert "\n- Eggs^2\n" in text_of(zipped(parts))
+
+
+def numbered(levels, *items):
+    """Lists 1 and 2 share one definition. Each item is its list and its level."""
+    definition = "".join(
+        f'<w:lvl w:ilvl="{index}"><w:start w:val="1"/><w:numFmt w:val="{style}"/><w:lvlText w:val="{label}"/></w:lvl>'
+        for index, (style, label) in enumerate(levels)
+    )
+    lists = "".join(f'<w:num w:numId="{key}"><w:abstractNumId w:val="0"/></w:num>' for key in (1, 2))
+    body = "".join(
+        f'<w:p><w:pPr><w:numPr><w:ilvl w:val="{level}"/><w:numId w:val="{key}"/></w:numPr></w:pPr>{run("x")}</w:p>'
+        for key, level in items
+    )
+    return text_of(docx(body, numbering=f'<w:abstractNum w:abstractNumId="0">{definition}</w:abstractNum>{lists}'))
+
+
+def test_lists_that_share_a_definition_count_on():
+    assert numbered([("decimal", "%1.")], (1, 0), (2, 0), (1, 0)) == "1. x\n2. x\n3. x"
+
+
+@pytest.mark.parametrize(
+    ("style", "second", "twelfth"),
+    [("decimalZero", "02", "12"), ("russianLower", "б", "м"), ("chineseCounting", "二", "十二")],
+)
+def test_a_label_is_in_the_format_that_word_shows(style, second, twelfth):
+    lines = numbered([("upperRoman", "%1"), (style, "%1.%2")], (1, 0), *[(1, 1)] * 12).split("\n")
+    assert (lines[2], lines[12]) == (f"  I.{second} x", f"  I.{twelfth} x")
+
+
+def test_characters_of_the_symbol_font_are_kept():
+    runs = run("5 ") + '<w:r><w:sym w:font="Symbol" w:char="F0B1"/></w:r>' + run(" 2 ")
+    runs += run("m", '<w:rFonts w:ascii="Symbol"/>') + run("g")
+    assert text_of(docx(f"<w:p>{runs}</w:p>")) == "5 ± 2 μg"
+
+
+def test_a_digit_raised_by_hand_is_a_superscript_but_a_shifted_line_is_not():
+    shifted = '<w:position w:val="8"/>'
+    assert text_of(docx(f"<w:p>{run('10')}{run('6', shifted)}</w:p><w:p>{run('12', shifted)}</w:p>")) == "10^6\n\n12"

@@ -14,6 +14,7 @@ from localchat.documents.office.package import OfficePackage
 from localchat.documents.office.powerpoint import prepare_powerpoint
 from localchat.documents.office.render import OfficeRenderer
 from localchat.documents.office.word import prepare_word
+from localchat.documents.office.word_numbering import with_labels
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, etree.XMLSyntaxError, anydoc.ConvertError)
 _MARKS = re.compile(r"^\[(?:Slide \d+|Sheet: .*)\]$", re.MULTILINE)
@@ -43,7 +44,7 @@ def parse_office(data: bytes) -> Parsed:
 
 def _word(package: OfficePackage, main: str) -> Parsed:
     prepare_word(package, main)
-    return OfficeRenderer(anydoc.to_document(package.packed(), "docx")).text(), []
+    return with_labels(OfficeRenderer(anydoc.to_document(package.packed(), "docx")).text()), []
 
 
 def _powerpoint(package: OfficePackage, main: str) -> Parsed:

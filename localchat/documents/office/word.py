@@ -6,14 +6,11 @@ from lxml import etree
 
 from localchat.documents import notation
 from localchat.documents.office.package import Element, OfficePackage, add_child, attribute, write_scripts
+from localchat.documents.office.word_numbering import prepare_numbering
+from localchat.documents.office.word_symbols import write_symbols
 
 _MARKS = {"superscript": notation.SUPERSCRIPT, "subscript": notation.SUBSCRIPT}
 _NAMESPACE = b'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
-# Whether each of the boxes that forms draw with a symbol font is ticked.
-_BOXES: dict[tuple[str | None, str], bool] = {
-    **{("Wingdings", code): code in ("78", "FD", "FE") for code in ("6F", "71", "72", "A8", "78", "FD", "FE")},
-    **{("Wingdings 2", code): code != "A3" for code in ("A3", "52", "53", "54")},
-}
 _ON = ("1", "true", "on", None)
 
 
@@ -30,18 +27,21 @@ def prepare_word(package: OfficePackage, main: str) -> None:
             body.extend(_without_links(part))
     comments = [comment for name in package.names(r"word/comments\.xml") for comment in package.load(name)]
     _write_comments(document, {attribute(comment, "id"): comment for comment in comments})
+    sheets = {name: package.load(name) for name in package.names(r"word/styles\.xml")}
     styles = {
         attribute(style, "styleId"): attribute(style.find("{*}rPr/{*}vertAlign"), "val")
-        for name in package.names(r"word/styles\.xml")
-        if b"vertAlign" in package.parts[name]
-        for style in package.load(name)
+        for sheet in sheets.values()
+        for style in sheet.iterfind("{*}style")
     }
     notes = {name: package.load(name) for name in package.names(r"word/(foot|end)notes\.xml")}
+    prepare_numbering(package, [document, *notes.values(), *sheets.values()])
+    for name, sheet in sheets.items():
+        package.save(name, sheet)
     for name, root in {main: document, **notes}.items():
         # anydoc drops table rows that are inside these.
         etree.strip_elements(root, "{*}sdtPr", "{*}sdtEndPr", "{*}customXmlPr")
         etree.strip_tags(root, "{*}sdt", "{*}sdtContent", "{*}customXml")
-        _write_symbols(root)
+        write_symbols(root)
         _write_fields(root)
         for paragraph in root.iter("{*}p"):
             texts = [text for text in paragraph.iter(paragraph.tag[:-1] + "t") if text.text]
@@ -59,8 +59,18 @@ def _without_links(part: Element) -> Element:
 
 
 def _mark(run: Element, styles: dict[str | None, str | None]) -> str:
-    own = attribute(run.find("{*}rPr/{*}vertAlign"), "val")
+    own = attribute(run.find("{*}rPr/{*}vertAlign"), "val") or _shift(run)
     return _MARKS.get(own or styles.get(attribute(run.find("{*}rPr/{*}rStyle"), "val") or "") or "", "")
+
+
+def _shift(run: Element) -> str | None:
+    """A few characters that are raised or lowered by hand. Converters shift whole lines, only to align them."""
+    position = attribute(run.find("{*}rPr/{*}position"), "val") or ""  # in half points
+    if not re.fullmatch(r"-?\d+", position) or abs(int(position)) < 4 or len(run.findtext("{*}t", "")) > 3:
+        return None
+    if any(attribute(other.find("{*}rPr/{*}position"), "val") != position for other in run.getparent().iter(run.tag)):
+        return "superscript" if int(position) > 0 else "subscript"
+    return None
 
 
 def _write_comments(document: Element, comments: dict[str | None, Element]) -> None:
@@ -68,15 +78,6 @@ def _write_comments(document: Element, comments: dict[str | None, Element]) -> N
         if (comment := comments.get(attribute(reference, "id"))) is not None:
             text = " ".join("".join(paragraph.itertext("{*}t")) for paragraph in comment.iter("{*}p"))
             _add_text(reference.getparent(), f" [Comment: {text}]")
-
-
-def _write_symbols(root: Element) -> None:
-    for hyphen in root.iter("{*}noBreakHyphen"):
-        hyphen.tag, hyphen.text = hyphen.tag.replace("noBreakHyphen", "t"), "-"
-    for symbol in root.iter("{*}sym"):
-        code = (attribute(symbol, "char") or "")[-2:].upper()
-        if (ticked := _BOXES.get((attribute(symbol, "font"), code))) is not None:
-            symbol.tag, symbol.text = symbol.tag.removesuffix("sym") + "t", notation.checkbox(ticked)
 
 
 def _write_fields(root: Element) -> None:
