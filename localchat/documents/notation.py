@@ -26,10 +26,10 @@ def picture(description: str = "") -> str:
     return f"[Picture: {words}]" if (words := " ".join(description.split())) else "[Picture]"
 
 
-def table(rows: Iterable[Sequence[str]]) -> str:
-    """One line a row, without the rows and columns that are wholly empty. Rows may differ in length."""
+def table(rows: Iterable[Sequence[str]], empty_columns: bool = False) -> str:
+    """One line a row. Empty rows are left out, and by default so are empty columns. Rows may differ in length."""
     lines = [[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in rows]
-    columns = sorted({index for line in lines for index, cell in enumerate(line) if cell})
+    columns = sorted({index for line in lines for index, cell in enumerate(line) if cell or empty_columns})
     return "\n".join(
         "| " + " | ".join(line[index] if index < len(line) else "" for index in columns) + " |"
         for line in lines

@@ -21,17 +21,17 @@ def pdf(*pages, locked=False):
 
 
 def at(x, y, text, size=10, font="F"):
-    """Fonts F and M are Helvetica and Courier."""
+    """Fonts F, M and S are Helvetica, Courier and Symbol."""
     return f"BT /{font} {size} Tf {x} {y} Td ({text}) Tj ET\n"
 
 
-def drawn_pdf(*pages, locked=False, fields=(), rotation=0, deflations=1):
-    """Each page is a content stream. `fields` are the first page's widgets."""
+def drawn_pdf(*pages, locked=False, fields=(), listed=True, rotation=0, deflations=1):
+    """Each page is a content stream. `fields` are the first page's widgets, which the catalog has `listed` or not."""
     font = b"<</Type/Font/Subtype/Type1/BaseFont/%s>>"
     objects = [b"", b"", font % b"Helvetica", font % b"Courier"]
     objects += [f"<</Type/Annot/Subtype/Widget/T(f{n}){field}>>".encode() for n, field in enumerate(fields)]
     widgets = b" ".join(b"%d 0 R" % number for number in range(5, len(objects) + 1))
-    objects[0] = b"<</Type/Catalog/Pages 2 0 R%s>>" % (b"/AcroForm<</Fields[%s]>>" % widgets * bool(fields))
+    objects[0] = b"<</Type/Catalog/Pages 2 0 R%s>>" % (b"/AcroForm<</Fields[%s]>>" % widgets * bool(fields and listed))
     kids = []
     for content in pages:
         stream = content.encode() if isinstance(content, str) else content
@@ -39,7 +39,8 @@ def drawn_pdf(*pages, locked=False, fields=(), rotation=0, deflations=1):
             stream = zlib.compress(stream, 1)
         filters = b"/FlateDecode" * deflations
         objects.append(b"<</Length %d/Filter[%s]>>\nstream\n%s\nendstream" % (len(stream), filters, stream))
-        page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 600]/Resources<</Font<</F 3 0 R/M 4 0 R>>>>"
+        page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 600]/Resources<</Font<</F 3 0 R/M 4 0 R"
+        page += b"/S %s>>>>" % (font % b"Symbol")
         objects.append(page + b"/Contents %d 0 R/Rotate %d/Annots[%s]>>" % (len(objects), rotation, widgets))
         kids.append(b"%d 0 R" % len(objects))
         widgets = b""

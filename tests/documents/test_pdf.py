@@ -108,3 +108,25 @@ def test_form_values_stand_by_their_labels():
         "Size: [ ] Small [x] Large\n\n| First name | Last name |\n| Ann | (blank) |\n\n"
         "Colour: Blue\nFar from all text: 42"
     )
+
+
+def test_a_merged_file_that_lists_no_fields_still_has_their_values():
+    fields = ["/FT/Tx/V(Ann)/Rect[100 496 200 512]", "/AS/Yes/Rect[100 448 110 458]"]
+    labels = at(50, 500, "Name:") + at(50, 450, "Tea:")
+    assert page(labels, fields=fields, listed=False) == "Name: Ann\nTea: [x]"
+
+
+def test_a_column_that_is_empty_on_the_next_page_is_kept():
+    first = table(["Entry", "Out", "In"], ["Paint", "45", ""], ["Tea", "3", "8"])
+    later = table(["Jam", "", "12"], ["Eggs", "", "6"])
+    pages = text_of(drawn_pdf(first, later, later)).split("\n\n")
+    assert pages[1:] == [f"[Page {number}]\n| Jam |  | 12 |\n| Eggs |  | 6 |" for number in (2, 3)]
+
+
+def test_a_root_extends_as_far_as_its_bar():
+    root = at(50, 500, "y =") + at(70, 500, "\\326", font="S") + at(76, 500, "x + 9") + line(75.5, 510, 99, 510)
+    assert page(root + at(103, 500, "+ 1")) == "y = √(x + 9) + 1"
+
+
+def test_a_digit_that_its_font_draws_raised_is_raised():
+    assert read_file(FILES / "raised-digits.pdf").text == "[Page 1]\nArea 25 m², or 10³ tiles"

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
-from localchat.documents.pdf.grid import LINE_PITCH, Grid, lines_of, unwrapped, words_in
+from localchat.documents.pdf.grid import LINE_PITCH, Grid, Span, lines_of, overlap, span_of, unwrapped, words_in
 from localchat.documents.pdf.rules import Rule
 from localchat.documents.pdf.words import Word
 
 Phrase = list[Word]  # words with no wide gap between them
-_Span = tuple[float, float]
 _GAP = 0.9  # between cells, in ems
 _COLUMN_JUMP = 100  # points: text that goes this far back up the page starts a new column
 _PROSE_EMS = 9
@@ -88,8 +87,8 @@ def _block(lines: list[list[Phrase]]) -> list[list[Phrase]]:
             break
         if len(line) > 1:
             line = [part for phrase in line for part in _parted(phrase, columns)]
-        widened = _union([*columns, *map(_span, line)])
-        bridges = any(sum(_overlap(_span(phrase), column) for column in columns) > 1 for phrase in line)
+        widened = _union([*columns, *map(span_of, line)])
+        bridges = any(sum(overlap(span_of(phrase), column) for column in columns) > 1 for phrase in line)
         if bridges or (len(line) == 1 and len(widened) > len(columns)):
             break
         block.append(line)
@@ -98,7 +97,7 @@ def _block(lines: list[list[Phrase]]) -> list[list[Phrase]]:
     end = max(index for index, line in enumerate(block) if len(line) > 1) + 1
     while end < len(block):
         phrase, drop = block[end][0], _drop(block[end - 1], block[end])
-        if _overlap(_span(phrase), columns[0]):
+        if overlap(span_of(phrase), columns[0]):
             if drop > LINE_PITCH * phrase[0].size or not phrase[0].text[:1].islower():
                 break
         elif drop > 2.2 * phrase[0].size:
@@ -107,12 +106,12 @@ def _block(lines: list[list[Phrase]]) -> list[list[Phrase]]:
     return block[:end]
 
 
-def _parted(phrase: Phrase, columns: list[_Span]) -> list[Phrase]:
+def _parted(phrase: Phrase, columns: list[Span]) -> list[Phrase]:
     """A number that is set to the right nearly touches the text of the next cell."""
     parts: list[Phrase] = [[]]
     last = None
     for word in phrase:
-        column = next((column for column in columns if _overlap(_span([word]), column)), last)
+        column = next((column for column in columns if overlap(span_of([word]), column)), last)
         if parts[-1] and column != last and (last or (column and abs(word.left - column[0]) < 0.2)):
             parts.append([])
         parts[-1].append(word)
@@ -124,16 +123,8 @@ def _drop(upper: list[Phrase], lower: list[Phrase]) -> float:
     return upper[0][0].baseline - lower[0][0].baseline
 
 
-def _span(words: list[Word]) -> _Span:
-    return min(word.left for word in words), max(word.right for word in words)
-
-
-def _overlap(one: _Span, other: _Span) -> bool:
-    return one[0] < other[1] and other[0] < one[1]
-
-
-def _union(spans: list[_Span]) -> list[_Span]:
-    merged: list[_Span] = []
+def _union(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
     for left, right in sorted(spans):
         if merged and left < merged[-1][1]:
             merged[-1] = merged[-1][0], max(merged[-1][1], right)
@@ -142,20 +133,20 @@ def _union(spans: list[_Span]) -> list[_Span]:
     return merged
 
 
-def _columns(block: list[list[Phrase]]) -> list[_Span]:
+def _columns(block: list[list[Phrase]]) -> list[Span]:
     """A heading and the cells under it may be aligned so differently that they do not overlap."""
-    headings = [_span(phrase) for line in block[:1] for phrase in line]
-    cells = [_span(phrase) for line in block[1:] for phrase in line]
+    headings = [span_of(phrase) for line in block[:1] for phrase in line]
+    cells = [span_of(phrase) for line in block[1:] for phrase in line]
     spans = _union(headings + cells)
     kinds = "".join(
-        "-hcb"[any(_overlap(span, one) for one in headings) + 2 * any(_overlap(span, one) for one in cells)]
+        "-hcb"[any(overlap(span, one) for one in headings) + 2 * any(overlap(span, one) for one in cells)]
         for span in spans
     )  # each has only a heading, only cells, or both
     return [(spans[pair.start()][0], spans[pair.end() - 1][1]) for pair in re.finditer("hc|ch|.", kinds)]
 
 
-def _cells(line: list[Phrase], columns: list[_Span]) -> list[list[Word]]:
-    return [[word for phrase in line if _overlap(_span(phrase), column) for word in phrase] for column in columns]
+def _cells(line: list[Phrase], columns: list[Span]) -> list[list[Word]]:
+    return [[word for phrase in line if overlap(span_of(phrase), column) for word in phrase] for column in columns]
 
 
 def _is_prose(column: list[list[Word]]) -> bool:
@@ -174,7 +165,7 @@ def _is_monospaced(words: list[Word]) -> bool:
 def _spaced(grid: Grid) -> list[Word]:
     """Code and printouts keep their columns with spaces, as they were typed."""
     words = words_in(grid)
-    margin, width = _span(words)[0], (words[0].right - words[0].left) / max(len(words[0].text), 1) or 1
+    margin, width = span_of(words)[0], (words[0].right - words[0].left) / max(len(words[0].text), 1) or 1
     for line in lines_of(words):
         for edge, word in zip([margin, *(word.right for word in line)], line, strict=False):
             word.before = "\n" * (word is line[0]) + " " * min(round((word.left - edge) / width), _MAX_SPACES)

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import pypdfium2 as pdfium
 
@@ -14,10 +15,26 @@ _SIZE = 10.0
 _LABEL_REACH = 3 * _SIZE
 
 
-def with_fields(words: list[Word], page: pdfium.PdfPage, rotation: int) -> list[Word]:
+@contextmanager
+def opened_form(pdf: pdfium.PdfDocument) -> Iterator[object]:
+    """PDFium's handle. pypdfium2 gives none for a file that lists no fields, but merged files still have them."""
+    config = pdfium.raw.FPDF_FORMFILLINFO(version=2)  # must outlive the handle
+    form = pdfium.raw.FPDFDOC_InitFormFillEnvironment(pdf, config)
+    try:
+        yield form
+    finally:
+        pdfium.raw.FPDFDOC_ExitFormFillEnvironment(form)
+
+
+def with_fields(words: list[Word], page: pdfium.PdfPage, form: object, rotation: int) -> list[Word]:
     """Puts each value where a reader would come to it: in its line, or else under the text above it."""
     labels, words = words, list(words)
-    for field, bottom, name in sorted(_fields(page, rotation), key=lambda found: (-found[0].baseline, found[0].left)):
+    pdfium.raw.FORM_OnAfterLoadPage(page, form)  # finds the fields that are not listed
+    try:
+        fields = sorted(_fields(page, form, rotation), key=lambda found: (-found[0].baseline, found[0].left))
+    finally:
+        pdfium.raw.FORM_OnBeforeClosePage(page, form)
+    for field, bottom, name in fields:
         # A label may be level with any part of a tall field.
         if near := [word for word in words if bottom - 0.4 * _SIZE < word.baseline < field.baseline + 0.9 * _SIZE]:
             field.baseline = min(near, key=lambda word: abs(word.baseline - field.baseline)).baseline
@@ -39,15 +56,15 @@ def with_fields(words: list[Word], page: pdfium.PdfPage, rotation: int) -> list[
     return words
 
 
-def _fields(page: pdfium.PdfPage, rotation: int) -> Iterator[tuple[Word, float, str]]:
+def _fields(page: pdfium.PdfPage, form: object, rotation: int) -> Iterator[tuple[Word, float, str]]:
     """Each with its lower edge and its name."""
-    form, box = page.formenv, pdfium.raw.FS_RECTF()
+    box = pdfium.raw.FS_RECTF()
     for index in range(pdfium.raw.FPDFPage_GetAnnotCount(page)):
         annotation = pdfium.raw.FPDFPage_GetAnnot(page, index)
         kind, value, name = pdfium.raw.FPDFAnnot_GetSubtype(annotation), "", ""
         if kind == pdfium.raw.FPDF_ANNOT_FREETEXT:
             value = _string(pdfium.raw.FPDFAnnot_GetStringValue, annotation, b"Contents")
-        elif kind == pdfium.raw.FPDF_ANNOT_WIDGET and form:
+        elif kind == pdfium.raw.FPDF_ANNOT_WIDGET:
             value = _value(form, annotation)
             name = _string(pdfium.raw.FPDFAnnot_GetFormFieldAlternateName, form, annotation)
             name = name or _string(pdfium.raw.FPDFAnnot_GetFormFieldName, form, annotation)
@@ -60,12 +77,14 @@ def _fields(page: pdfium.PdfPage, rotation: int) -> Iterator[tuple[Word, float, 
             yield Word(value, " ", min(xs), max(xs), baseline, _SIZE, is_field=True), min(ys), name
 
 
-def _value(form: pdfium.PdfFormEnv, annotation: object) -> str:
+def _value(form: object, annotation: object) -> str:
     kind = pdfium.raw.FPDFAnnot_GetFormFieldType(form, annotation)
     if kind in _TICKED_KINDS:
         return notation.checkbox(pdfium.raw.FPDFAnnot_IsChecked(form, annotation))
     if kind not in (*_CHOICE_KINDS, pdfium.raw.FPDF_FORMFIELD_TEXTFIELD):
-        return ""
+        # A radio button that a merge has parted from its group has no kind, but still has its state.
+        state = _string(pdfium.raw.FPDFAnnot_GetStringValue, annotation, b"AS") if kind <= 0 else ""
+        return state and notation.checkbox(state != "Off")
     if pdfium.raw.FPDFAnnot_GetFormFieldFlags(form, annotation) & pdfium.raw.FPDF_FORMFLAG_TEXT_PASSWORD:
         return "(hidden)"
     chosen = [

@@ -2,15 +2,50 @@
 
 from itertools import pairwise
 
-from localchat.documents.pdf.rules import Rule
+from localchat.documents.pdf.rules import SLACK, Rule
 from localchat.documents.pdf.words import Word
 
 Grid = list[list[list[Word]]]
+Span = tuple[float, float]  # left and right
 LINE_PITCH = 1.45  # at most, in ems, within a paragraph or a cell
 
 
 def words_in(grid: Grid) -> list[Word]:
     return [word for row in grid for cell in row for word in cell]
+
+
+def span_of(words: list[Word]) -> Span:
+    return min(word.left for word in words), max(word.right for word in words)
+
+
+def overlap(one: Span, other: Span) -> bool:
+    return one[0] < other[1] and other[0] < one[1]
+
+
+def in_columns(grid: Grid, earlier_tables: list[list[Span]]) -> tuple[Grid, list[Span]]:
+    """The grid with the columns that it uses, and where they are.
+
+    One that carries on from a table of the page before gets all of that table's columns: an amount must not move from
+    In to Out because nothing was paid out on this page.
+    """
+    columns = [column for column in zip(*grid, strict=True) if any(column)]
+    spans = [span_of([word for cell in column for word in cell]) for column in columns]
+    for earlier in reversed(earlier_tables):
+        placed = {_place(span, earlier): column for span, column in zip(spans, columns, strict=True)}
+        if None not in placed and 1 < len(placed) == len(columns) <= len(earlier):
+            empty: tuple[list[Word], ...] = ([],) * len(grid)
+            columns, spans = [placed.get(index, empty) for index in range(len(earlier))], earlier
+            break
+    return [list(row) for row in zip(*columns, strict=True)], spans
+
+
+def _place(span: Span, columns: list[Span]) -> int | None:
+    """The only column that it overlaps, if they are in line at one side or one is within the other."""
+    found = [index for index, column in enumerate(columns) if overlap(span, column)]
+    if len(found) != 1:
+        return None
+    left, right = span[0] - columns[found[0]][0], columns[found[0]][1] - span[1]
+    return found[0] if min(abs(left), abs(right)) < SLACK or left * right > 0 else None
 
 
 def lines_of(words: list[Word]) -> list[list[Word]]:

@@ -1,12 +1,35 @@
 """Writes out raised, lowered and stacked text, which would otherwise run together: 10 cubed as 103."""
 
+import math
+
 from msgspec.structs import replace
 
 from localchat.documents import notation
 from localchat.documents.pdf.rules import Rule
-from localchat.documents.pdf.words import Word
+from localchat.documents.pdf.words import Word, joined
 
 _MAX_BAR_POINTS = 200
+
+
+def with_roots(words: list[Word], horizontal: list[Rule]) -> list[Word]:
+    """Puts brackets around what is under the bar of a root sign. Inner roots come first."""
+    for index in reversed([index for index, word in enumerate(words) if word.text.endswith("√")]):
+        sign = words[index]
+        bars = [rule for rule in horizontal if abs(rule.start - sign.right) < 0.3 * sign.size]
+        bar = min((rule for rule in bars if -0.3 < (rule.at - sign.baseline) / sign.size < 2.5), default=None)
+        if bar is None:
+            continue
+        # A rule that passes under the sign is the bar of a fraction that the root is on top of.
+        floor = max((rule.at for rule in horizontal if rule.at < bar.at and rule.covers(sign.left)), default=-math.inf)
+        end = index + 1
+        while end < len(words) and bar.covers(words[end].middle) and floor < words[end].baseline < bar.at:
+            end += 1
+        if under := words[index + 1 : end]:
+            inner = with_scripts(with_fractions(under, [rule for rule in horizontal if rule.at < bar.at]))
+            text = f"{sign.text}({' '.join(joined(inner).split())})"
+            root = replace(sign, text=text, right=bar.end, baseline=inner[0].baseline, size=inner[0].size)
+            words = [*words[:index], root, *words[end:]]
+    return words
 
 
 def with_fractions(words: list[Word], horizontal: list[Rule]) -> list[Word]:

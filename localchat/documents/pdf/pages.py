@@ -1,5 +1,6 @@
 """A PDF's text, under page numbers."""
 
+from collections.abc import Iterator
 from contextlib import closing
 
 import pypdfium2 as pdfium
@@ -8,11 +9,11 @@ from localchat.documents import notation
 from localchat.documents.errors import UnreadableError
 from localchat.documents.formats import Parsed
 from localchat.documents.pdf.aligned_tables import aligned_tables
-from localchat.documents.pdf.forms import with_fields
-from localchat.documents.pdf.grid import Grid, words_in
-from localchat.documents.pdf.maths import with_fractions, with_scripts
+from localchat.documents.pdf.forms import opened_form, with_fields
+from localchat.documents.pdf.grid import Grid, Span, in_columns, words_in
+from localchat.documents.pdf.maths import with_fractions, with_roots, with_scripts
 from localchat.documents.pdf.ruled_tables import ruled_tables
-from localchat.documents.pdf.rules import read_rules
+from localchat.documents.pdf.rules import Rule, read_rules
 from localchat.documents.pdf.words import Word, joined, read_words
 from localchat.text import plural
 
@@ -22,9 +23,8 @@ _NAMED_PAGES = 10
 
 def parse_pdf(data: bytes) -> Parsed:
     try:
-        with closing(pdfium.PdfDocument(data)) as pdf:
-            pdf.init_forms()
-            pages = [_page_text(page) for page in pdf]
+        with closing(pdfium.PdfDocument(data)) as pdf, opened_form(pdf) as form:
+            pages = list(_page_texts(pdf, form))
             dynamic = pdf.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL
     except pdfium.PdfiumError as error:
         if error.err_code in _LOCKED:
@@ -40,16 +40,27 @@ def parse_pdf(data: bytes) -> Parsed:
     return "\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(pages, 1) if text), notes
 
 
-def _page_text(page: pdfium.PdfPage) -> str:
-    """PDFium's own text, with each table in the place of its first word."""
-    with closing(page), closing(page.get_textpage()) as layer:
-        rotation = page.get_rotation()
-        horizontal, vertical = read_rules(page, rotation)
-        words = with_scripts(with_fractions(read_words(layer, rotation), horizontal))
-        words = with_fields(words, page, rotation)
+def _page_texts(pdf: pdfium.PdfDocument, form: object) -> Iterator[str]:
+    columns: list[list[Span]] = []  # of each table on the page before
+    for page in pdf:
+        with closing(page), closing(page.get_textpage()) as layer:
+            rotation = page.get_rotation()
+            horizontal, vertical = read_rules(page, rotation)
+            words = with_fractions(with_roots(read_words(layer, rotation), horizontal), horizontal)
+            words = with_fields(with_scripts(words), page, form, rotation)
+        tables = [in_columns(grid, columns) for grid in _tables(words, horizontal, vertical)]
+        columns = [spans for _, spans in tables]
+        yield _page_text(words, [grid for grid, _ in tables])
+
+
+def _tables(words: list[Word], horizontal: list[Rule], vertical: list[Rule]) -> list[Grid]:
     tables = list(ruled_tables(words, horizontal, vertical))
     ruled = {word for grid in tables for word in words_in(grid)}
-    tables += aligned_tables([word for word in words if word not in ruled], horizontal)
+    return [*tables, *aligned_tables([word for word in words if word not in ruled], horizontal)]
+
+
+def _page_text(words: list[Word], tables: list[Grid]) -> str:
+    """PDFium's own text, with each table in the place of its first word."""
     table_of = {word: index for index, grid in enumerate(tables) for word in words_in(grid)}
     unwritten = dict(enumerate(tables))
     prose: list[Word] = []
@@ -65,4 +76,4 @@ def _page_text(page: pdfium.PdfPage) -> str:
 
 def _grid_text(grid: Grid) -> str:
     rows = [[joined(cell) for cell in row] for row in grid]
-    return notation.table(rows) if len(rows[0]) > 1 else rows[0][0]
+    return notation.table(rows, empty_columns=True) if len(rows[0]) > 1 else rows[0][0]

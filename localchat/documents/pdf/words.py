@@ -10,7 +10,8 @@ import pypdfium2 as pdfium
 from msgspec import Struct
 
 # PDFium marks a hyphen that broke a word at a line's end with \x02 or \ufffe. Both are kept in words, and then dropped.
-_WORD = re.compile(r"([\x01\x03-\x20]*+)([^\x01\x03-\x20]+)")
+_WORD = re.compile(r"([\x01\x03-\x20]*+)([^\x01\x03-\x20√]+√?|√)")
+_DIGITS = re.compile("[0-9]")
 
 
 class Word(Struct, eq=False):
@@ -43,7 +44,7 @@ def shown(x: float, y: float, rotation: int) -> tuple[float, float]:
 
 
 def read_words(layer: pdfium.PdfTextPage, rotation: int) -> list[Word]:
-    """A word ends at white space, and wherever the baseline moves."""
+    """A word ends at white space, after a root sign, and wherever the baseline moves."""
     return list(_WordReader(layer, rotation).words())
 
 
@@ -55,6 +56,7 @@ class _WordReader:
         codes = map(partial(pdfium.raw.FPDFText_GetUnicode, layer.raw), range(layer.count_chars()))
         self._text = "".join([chr(code) if 0 < code < 0x110000 else "\ufffe" for code in codes])
         self._box, self._x, self._y = pdfium.raw.FS_RECTF(), ctypes.c_double(), ctypes.c_double()
+        self._outline = [ctypes.c_double() for _ in range(4)]
         self._height = (0.0, 0.0)  # the last word's lower and upper edges
         self._style = (0.0, 1.0, True)  # and its baseline, size and uprightness
 
@@ -80,10 +82,18 @@ class _WordReader:
             size = abs(pdfium.raw.FPDFText_GetFontSize(self._handle, start)) * math.hypot(matrix.c, matrix.d)
             across, up = shown(matrix.a, matrix.b, self._rotation)
             self._height, self._style = (bottom, top), (self._baseline(start), size or 1, abs(up) < 0.01 * across)
-        text = self._text[start:end].replace("\x02", "")
+        text = _DIGITS.sub(partial(self._as_drawn, start), self._text[start:end]).replace("\x02", "")
         if not text.isascii():  # it may hold the halves of surrogate pairs
             text = text.replace("\ufffe", "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return Word(text, before, min(left, last_left), max(right, last_right), *self._style)
+
+    def _as_drawn(self, start: int, digit: re.Match[str]) -> str:
+        """Fonts have raised digits of their own, which pass for plain ones in all but their outline."""
+        baseline, size, upright = self._style
+        left, right, bottom, top = self._outline
+        pdfium.raw.FPDFText_GetCharBox(self._handle, start + digit.start(), left, right, bottom, top)
+        raised = upright and not self._rotation and 0.25 < (bottom.value - baseline) / size < 0.6
+        return "⁰¹²³⁴⁵⁶⁷⁸⁹"[int(digit[0])] if raised and top.value > bottom.value else digit[0]
 
     def _edges(self, index: int) -> tuple[float, float, float, float]:
         box = self._box
