@@ -11,6 +11,7 @@ from localchat.documents.formats import Parsed
 
 _COLORS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _EMBEDDED = re.compile(r"data:[\w/+.-]+;base64,[\w+/=]+")
+_PICTURE = re.compile(r"image/|application/(pdf|vnd\.(plotly|vega|bokehjs_exec))")
 _PLACEHOLDER = re.compile(r"<.*>|")  # the repr of an object that shows itself in another form
 
 
@@ -46,14 +47,15 @@ def _output(output: Any) -> str:
     forms = output.get("data", {})
     plain = _as_shown(_joined(output.get("text") or forms.get("text/plain")))
     telling = "" if _PLACEHOLDER.fullmatch(plain) else plain
-    if "png" in output or any(kind.startswith("image/") for kind in forms):
+    if "png" in output or any(map(_PICTURE.match, forms)):
         return f"{notation.picture()}\n{telling}".rstrip()
     if telling:
         return telling
     if "text/html" in forms:
         from localchat.documents.html import html_text
 
-        return html_text(_joined(forms["text/html"])) or plain
+        source = _joined(forms["text/html"])
+        return html_text(source) or (notation.picture() if "<img" in source or "<svg" in source else plain)
     if "application/json" in forms:
         return json.dumps(forms["application/json"], ensure_ascii=False)
     return _joined(forms.get("text/markdown") or forms.get("text/latex")) or plain

@@ -21,6 +21,8 @@ def test_a_notebook_is_its_cells_and_outputs():
         ({"data": {"text/plain": "<HTML object>", "text/html": ["<p>Done</p>"]}}, "Done"),
         ({"data": {"text/plain": ["   a\n", "0  1"], "text/html": "<table>"}}, "   a\n0  1"),
         ({"data": {"image/svg+xml": "<svg/>"}}, "[Picture]"),
+        ({"data": {"application/vnd.plotly.v1+json": {"data": []}}}, "[Picture]"),
+        ({"data": {"text/plain": "<HTML object>", "text/html": "<img src='data:,'>"}}, "[Picture]"),
     ],
 )
 def test_an_output_is_text(output, text):
