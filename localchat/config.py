@@ -46,6 +46,17 @@ def config_path() -> Path:
     return folder("config") / "config.toml"
 
 
+def is_first_suggestion(name: str) -> bool:
+    """True only once for each helper model, so that the user is told once how to get it."""
+    memo = folder("state") / "suggested" / name
+    try:
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.touch(exist_ok=False)
+    except OSError:
+        return False
+    return True
+
+
 def disk_cache_folder(chat_id: str = "") -> Path:
     """The disk cache, or one chat's part of it. Removing a chat's part also stops a running worker writing there."""
     root = folder("cache") / "chats"

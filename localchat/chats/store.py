@@ -17,6 +17,7 @@ from localchat.chats.database import Database
 from localchat.chats.records import Chat, Hit, SavedMessage, Time, chat_settings, new_id, title_for
 from localchat.config import Preset
 from localchat.errors import LocalchatError
+from localchat.index.names import CHATS, index_path
 from localchat.server.rpc import encode_line
 from localchat.text import well_formed
 
@@ -92,6 +93,12 @@ class ChatStore:
         )
         return [self._chat(row) for row in rows]
 
+    def stamps(self) -> dict[str, str]:
+        """By id. Each changes when its chat gains a message, or its last one is finished."""
+        query = """SELECT chats.id, printf('%f %d %d', updated, leaf, length(details))
+            FROM chats LEFT JOIN messages ON messages.id = leaf"""
+        return dict(self._rows(list[tuple[str, str]], query))
+
     def latest(self) -> Chat | None:
         return next(iter(self.chats(1)), None)
 
@@ -108,7 +115,7 @@ class ChatStore:
         self._write("UPDATE chats SET settings = ? WHERE id = ?", _json(chat_settings(settings)), chat_id)
 
     def delete(self, *chat_ids: str) -> None:
-        """Remove chats, and their text wherever else it is kept: the index, the prompt history, the disk cache."""
+        """Remove chats, and their text wherever else it is kept: the indexes, the prompt history, the disk cache."""
         import shutil
 
         with self.transaction(write=True) as sql:
@@ -116,6 +123,10 @@ class ChatStore:
         for chat_id in filter(None, chat_ids):
             shutil.rmtree(config.disk_cache_folder(chat_id), ignore_errors=True)
         self._database.purge_deleted()
+        if index_path(CHATS).exists():
+            from localchat.index.store import forget_chats  # numpy is slow to import
+
+            forget_chats(chat_ids)
 
     def add(self, chat_id: str, parent: int | None, message: SavedMessage) -> SavedMessage:
         """Save a message and make it the leaf. Under a parent that has a child already, it starts a branch."""

@@ -3,6 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Self
 
+from localchat.cli.sources import describe_sources
 from localchat.cli.streams import is_screen
 from localchat.cli.terminal import StatusLine, print_json, say
 from localchat.messages import Context, Done, Notice, Progress, Reasoning, Text
@@ -65,6 +66,8 @@ class AnswerView:
                 self._done = event
                 if self._as_json:
                     print_json(self._summary(event))
+                elif event.context.sources:
+                    say(describe_sources(event.context.sources))
 
     def _end(self) -> None:
         """End the answer's last line, once."""
@@ -83,6 +86,7 @@ class AnswerView:
             "usage": write_usage(done.usage),
             **({"looped": True} if done.looped else {}),
             "context": done.context.summary(),
+            "sources": [source.summary() for source in done.context.sources],
             "timings": done.timings,
             "engine": done.engine,
         }

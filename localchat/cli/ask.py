@@ -18,6 +18,7 @@ from localchat.cli.terminal import say
 from localchat.config import Preset, Settings, load_settings
 from localchat.documents.read import Document, compose, read_path, read_paths, read_stream
 from localchat.errors import InputError, StorageError, UsageError
+from localchat.index.names import chosen
 from localchat.session.session import Session
 from localchat.session.settings import for_one_turn
 from localchat.session.turn import Rewrite, Send, Turn
@@ -28,6 +29,9 @@ _STDIN_HINT_SECONDS = 2.0
 
 question_options = together(
     click.option("-f", "--file", "files", multiple=True, metavar="FILE", help="Attach a file or folder. Repeatable."),
+    click.option(
+        "--index", "indexes", multiple=True, metavar="NAME", help="Search this index, or `chats`. Repeatable."
+    ),
     click.option("-c", "--continue", "resume", is_flag=True, help="Continue the latest chat."),
     json_option,
     click.option("-v", "--verbose", is_flag=True, help="Also show timings, their causes, and details of the load."),
@@ -56,6 +60,7 @@ def ask(prompt: tuple[str, ...], **options: Any) -> None:
       localchat ask "Why is the sky blue?"
       localchat ask -c "And sunsets?"
       localchat ask -f notes.txt "What is due on Friday?"
+      localchat ask --index notes "When is the boiler due for a service?"
       git log -3 | localchat ask "Summarize these commits."
     """
     answer(prompt, **options)
@@ -64,6 +69,7 @@ def ask(prompt: tuple[str, ...], **options: Any) -> None:
 def answer(
     prompt: tuple[str, ...],
     files: tuple[str, ...],
+    indexes: tuple[str, ...],
     preset: str | None,
     resume: bool,
     as_json: bool,
@@ -76,7 +82,7 @@ def answer(
 ) -> None:
     defaults = load_settings()
     given = given_settings(defaults, preset, flags)
-    json_schema = _read_schema(schema)
+    json_schema, searched = _read_schema(schema), chosen(indexes)
     typed, documents = well_formed(" ".join(prompt)), _read_inputs(files)
     if not (typed.strip() or documents):
         raise UsageError("No question was given.", 'Try: localchat ask "Why is the sky blue?"')
@@ -87,6 +93,8 @@ def answer(
         chat = _latest(store) if store and resume else None
         saved, overrides = for_one_turn(defaults, chat.settings if chat else Preset(), given)
         session = Session(store, defaults, saved, chat, overrides, partial(model_to_use, verbose=verbose))
+        if indexes:
+            session.use_indexes(searched)
         if no_save:
             session.stop_saving()
         view = stack.enter_context(AnswerView(as_json, verbose))

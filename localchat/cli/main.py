@@ -21,6 +21,7 @@ COMMANDS = {
     "show": "models:show",
     "rm": "pull:remove",
     "chats": "chats:chats",
+    "index": "index:index",
     "ps": "service:ps",
     "stop": "service:stop",
     "doctor": "doctor:doctor",

@@ -70,7 +70,7 @@ def _check_total(size: int) -> None:
 
 
 def _framed(document: Document) -> str:
-    text = document.text.strip("\n")
+    text = document.text.rstrip("\n")  # blank lines at the start stay, as a source's lines count them
     return f'<file name="{document.name}">\n{text}\n</file>' if document.name else text
 
 

@@ -54,7 +54,14 @@ class ChatEngine:
     def tokenize(self, request: Request) -> Tokens:
         return Tokens(self._builder.whole(request), self.ready.window)
 
-    def prepare(self, req_id: int, request: Request, emit: Callable[[Event], None], arrived: float, compare: Comparer | None = None) -> EngineRequest:
+    def prepare(
+        self,
+        req_id: int,
+        request: Request,
+        emit: Callable[[Event], None],
+        arrived: float,
+        compare: Comparer | None = None,
+    ) -> EngineRequest:
         """Safe on any thread. What is wrong with a request is raised here, or is its first event if in a schema."""
         backend = self._loaded.backend
         if not all(0 <= token < backend.vocab_size for token in request.logit_bias):

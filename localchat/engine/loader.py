@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +12,7 @@ from localchat.backends import loading
 from localchat.backends.base import Backend, BackendSetup
 from localchat.backends.limits import DRAFT_WINDOW
 from localchat.backends.offload import Offload
-from localchat.config import folder
+from localchat.config import is_first_suggestion
 from localchat.engine import selftest
 from localchat.engine.drafting import prediction
 from localchat.engine.drafting.draft_model import DraftModel, tokenizer_difference
@@ -128,14 +127,8 @@ def _with_draft(loaded: Loaded, draft: ModelSpec, options: LoadOptions, report: 
 
 
 def _suggest_draft(model: ModelSpec, report: Report) -> None:
-    if name := missing_draft(model):
-        memo = folder("state") / "suggested" / name.partition(":")[0]
-        with suppress(OSError):  # as when it has been said before
-            memo.parent.mkdir(parents=True, exist_ok=True)
-            memo.touch(exist_ok=False)
-            report(
-                Notice(f"A small draft model would make this one answer faster. Get it with `localchat pull {name}`.")
-            )
+    if (name := missing_draft(model)) and is_first_suggestion(name.partition(":")[0]):
+        report(Notice(f"A small draft model would make this one answer faster. Get it with `localchat pull {name}`."))
 
 
 def load_with_fallbacks(

@@ -15,7 +15,18 @@ import msgspec
 from msgspec import structs
 
 from localchat import cores
-from localchat.engine.protocol import Cancel, Command, Comparison, Embed, Envelope, Generate, Load, Shutdown, Tokenize, failure_of
+from localchat.engine.protocol import (
+    Cancel,
+    Command,
+    Comparison,
+    Embed,
+    Envelope,
+    Generate,
+    Load,
+    Shutdown,
+    Tokenize,
+    failure_of,
+)
 from localchat.errors import EngineError, ModelError
 from localchat.messages import Compare, Compared, Event, Failure, ModelSpec
 

@@ -1,6 +1,7 @@
 """The names of indexes, and their files. Cheap to import."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from localchat.config import folder
@@ -32,6 +33,11 @@ def existing(name: str) -> str:
     raise UsageError(
         f"There is no index {name!r}.", f"Choose from: {', '.join(names)}. `localchat index add NAME PATH` makes one."
     )
+
+
+def chosen(names: Iterable[str]) -> tuple[str, ...]:
+    """As they are stored, each once."""
+    return tuple(dict.fromkeys(existing(name) for name in names if name.casefold() != NONE))
 
 
 def for_adding(name: str) -> str:

@@ -66,9 +66,11 @@ class IndexStore:
         with self.transaction(write=True) as sql:
             sql.executemany("DELETE FROM roots WHERE path = ?", [(os.fsencode(path),) for path in paths])
 
-    def stamps(self) -> dict[str, str]:
+    def stamps(self, skipped: bool = True) -> dict[str, str]:
+        """By name. Without `skipped`, that of a document that could not be read is blank."""
+        query = "SELECT name, CASE WHEN ? OR error = '' THEN stamp ELSE '' END FROM documents"
         with self.transaction() as sql:
-            return {os.fsdecode(name): stamp for name, stamp in sql.execute("SELECT name, stamp FROM documents")}
+            return {os.fsdecode(name): stamp for name, stamp in sql.execute(query, (skipped,))}
 
     def counts(self) -> Counts:
         with self.transaction() as sql:
@@ -85,21 +87,20 @@ class IndexStore:
                 _insert(sql, entry, _remove(sql, entry.name))
             _place(sql, with_file_names=self.name != CHATS)
 
-    def segments(self, ids: list[Ids]) -> Iterator[WordIndex]:
-        """One at a time, to spare memory. The ids of each one's passages are appended to `ids`."""
+    def segments(self) -> Iterator[tuple[Ids, WordIndex]]:
+        """Each with the ids of its passages. One at a time, to spare memory."""
         with self.transaction() as sql:
             for _, passages, *parts in sql.execute("SELECT * FROM segments ORDER BY id"):
-                ids.append(np.frombuffer(passages, "<i8"))
-                yield WordIndex(*map(np.frombuffer, parts, _WORD_TYPES))
+                yield np.frombuffer(passages, "<i8"), WordIndex(*map(np.frombuffer, parts, _WORD_TYPES))
 
-    def passage(self, passage_id: int) -> tuple[str, str, str]:
-        """Its document's name, its location and its text."""
+    def passage(self, passage_id: int) -> tuple[str, str, str] | None:
+        """Its document's name, its location and its text. None if another program has just removed it."""
         with self.transaction() as sql:
-            [(name, location, text)] = sql.execute(
+            row = sql.execute(
                 "SELECT name, location, text FROM passages, documents WHERE passages.id = ? AND documents.id = ?",
                 (passage_id, passage_id >> PLACE_BITS),
-            )
-        return os.fsdecode(name), location, text
+            ).fetchone()
+        return (os.fsdecode(row[0]), row[1], row[2]) if row else None
 
     def document_ids(self, names: Iterable[str]) -> list[int]:
         with self.transaction() as sql:
@@ -172,7 +173,9 @@ def _remove(sql: sqlite3.Connection, name: str) -> dict[str, bytes]:
         return {}
     query = f"SELECT text, packed FROM vectors JOIN passages ON id = passage WHERE passage {_OF_DOCUMENT}"
     vectors = dict(sql.execute(query, document))
-    for (segment,) in sql.execute(f"SELECT DISTINCT segment FROM placed WHERE passage {_OF_DOCUMENT}", document).fetchall():
+    for (segment,) in sql.execute(
+        f"SELECT DISTINCT segment FROM placed WHERE passage {_OF_DOCUMENT}", document
+    ).fetchall():
         _dissolve(sql, segment)
     for table, column in (("passages", "id"), ("placed", "passage"), ("vectors", "passage")):
         sql.execute(f"DELETE FROM {table} WHERE {column} {_OF_DOCUMENT}", document)
@@ -186,7 +189,9 @@ def _insert(sql: sqlite3.Connection, entry: Entry, vectors: dict[str, bytes]) ->
     rows = [(passage_id, *passage) for passage_id, passage in enumerate(entry.passages, first)]
     sql.executemany("INSERT INTO passages VALUES (?, ?, ?)", rows)
     sql.executemany("INSERT INTO placed VALUES (?, NULL)", (row[:1] for row in rows))
-    sql.executemany("INSERT INTO vectors VALUES (?, ?)", ((at, vectors[text]) for at, _, text in rows if text in vectors))
+    sql.executemany(
+        "INSERT INTO vectors VALUES (?, ?)", ((at, vectors[text]) for at, _, text in rows if text in vectors)
+    )
 
 
 def _dissolve(sql: sqlite3.Connection, segment: int | None) -> None:
@@ -206,7 +211,9 @@ def _place(sql: sqlite3.Connection, with_file_names: bool) -> None:
         words = WordIndex.of([f"{text} {_stem(name)}" if with_file_names else text for _, name, text in rows])
         parts = [np.array([row[0] for row in rows], "<i8"), *map(np.asarray, words, _WORD_TYPES)]
         added = sql.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?)", [part.tobytes() for part in parts])
-        sql.execute("UPDATE placed SET segment = ? WHERE segment IS NULL AND passage <= ?", (added.lastrowid, rows[-1][0]))
+        sql.execute(
+            "UPDATE placed SET segment = ? WHERE segment IS NULL AND passage <= ?", (added.lastrowid, rows[-1][0])
+        )
 
 
 def _stem(path: bytes) -> str:

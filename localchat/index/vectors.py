@@ -11,7 +11,7 @@ def pack(row: bytes) -> bytes:
     """From a row of `Vectors`."""
     vector = np.frombuffer(row, "<f4")
     scale = max(float(np.abs(vector).max()), 1e-9) / 127
-    return np.array(scale, "<f4").tobytes() + np.rint(vector / scale).astype(np.int8).tobytes()
+    return b"".join(part.tobytes() for part in (np.array(scale, "<f4"), np.rint(vector / scale).astype(np.int8)))
 
 
 def packed_size(row: bytes) -> int:

@@ -55,8 +55,13 @@ def words_suffice(words: WordScores) -> bool:
     return bool(words.coverage.max(initial=0) >= _AMPLE_COVERAGE)
 
 
-def rank(words: WordScores, meaning: Meaning | None, follows: NDArray[np.bool_] | None = None) -> list[Hit]:
-    """The passages worth quoting, the most wanted first. None if nothing is relevant."""
+def rank(
+    words: WordScores, meaning: Meaning | None, follows: NDArray[np.bool_] | None = None, trust_words: bool = False
+) -> list[Hit]:
+    """The passages worth quoting, the most wanted first. None if nothing is relevant.
+
+    With `trust_words`, a passage that has most of the question's words is relevant, whatever they mean.
+    """
     scores, nearest = words.scores * _WORDS_WEIGHT, []
     relevant = words.coverage.max(initial=0) >= _LEAST_COVERAGE
     if meaning and (known := ~np.isnan(meaning.cosines)).any():
@@ -67,7 +72,7 @@ def rank(words: WordScores, meaning: Meaning | None, follows: NDArray[np.bool_] 
         near, is_ample = np.flatnonzero(distances < _MOST_DISTANCE), words_suffice(words)
         nearest = owners[near[_best(cosines[near], 1 if is_ample else _BY_MEANING_ALONE)]].tolist()
         allowed = _MOST_DISTANCE_WITH_WORDS if is_ample else _MOST_DISTANCE
-        relevant = distances.min() < allowed or (relevant and not known.all())
+        relevant = distances.min() < allowed or (relevant and not known.all()) or (is_ample and trust_words)
     if not relevant:
         return []
     scores = with_neighbours(scores, follows)

@@ -12,13 +12,14 @@ _STOP_WORDS = """
 """
 # Those that react to a reply or ask for it in another form. They count in a search, but never start one.
 _SMALL_TALK = """
-    alright amazing another ask asked awesome better bit brief brilliant bye cheers clear clearer concise continue cool correct detail
-    detailed details didn different don elaborate else enough example examples excellent expand fewer fine five formal
-    friendlier go going good goodbye got great haha hello helped helpful helps hey hi hmm informal instead interesting
-    keep less like line lines list little lol long longer lot love make makes many mean morning much never mind next
-    nice night nope oh ok okay once perfect plain put really redo repeat rephrase retry reword rewrite right see sense
-    shorten shorter simple simpler simplify simply sorry sounds stop sure table terms three thx too translate try two
-    understand understood use useful very wait way well word words works wordy wow write wrong yeah yep yes
+    alright amazing another ask asked awesome better bit brief brilliant bye cheers clear clearer concise continue cool
+    correct detail detailed details didn different don elaborate else enough example examples excellent expand fewer
+    fine five formal friendlier go going good goodbye got great haha hello helped helpful helps hey hi hmm informal
+    instead interesting keep less like line lines list little lol long longer lot love make makes many mean morning much
+    never mind next nice night nope oh ok okay once perfect plain put really redo repeat rephrase retry reword rewrite
+    right see sense shorten shorter simple simpler simplify simply sorry sounds stop sure table terms three thx too
+    translate try two understand understood use useful very wait way well word words works wordy wow write wrong yeah
+    yep yes
     english french german spanish italian portuguese russian chinese japanese
     danke dank vielen bitte kürzer weiter ja nein gut merci beaucoup plus court oui non bien gracias muchas por favor
     más corto sí vale obrigado obrigada grazie спасибо большое пожалуйста короче дальше да нет хорошо 谢谢 好的 继续

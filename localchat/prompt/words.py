@@ -129,7 +129,7 @@ def _terms(texts: Sequence[str]) -> tuple[Codes, NDArray[np.uint16], NDArray[np.
 def _fold(text: str) -> Codes:
     """Code points without case or accents, and with a space for all that is not in a word."""
     points = np.frombuffer(unicodedata.normalize("NFKC", text).casefold().encode("utf-32-le", "replace"), "<u4")
-    codes = _FOLDED[points]
+    codes: Codes = _FOLDED[points]
     if not codes.all():
         for point in np.unique(points[codes == 0]).tolist():
             _FOLDED[point] = _folded(chr(point))
@@ -148,6 +148,6 @@ def _folded(character: str) -> int:
     return ord(unicodedata.normalize("NFD", character)[0] if character < "\u0700" else character)
 
 
-def _firsts(ordered: NDArray[np.unsignedinteger]) -> NDArray[np.intp]:
+def _firsts(ordered: NDArray[np.integer]) -> NDArray[np.intp]:
     """Where each run of equal values starts."""
     return np.flatnonzero(np.append(len(ordered) > 0, ordered[1:] != ordered[:-1]))

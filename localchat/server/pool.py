@@ -249,7 +249,7 @@ class Pool:
         for worker in self._workers:
             worker.send(Shutdown(unhurried=True))
             worker.fail(EngineError(STOPPED, _STOPPED_HINT))
-        others = [*self._remotes.values(), *filter(None, [self._recall])]
+        others: list[RemoteEngine | RecallService] = [*self._remotes.values(), *filter(None, [self._recall])]
         await asyncio.gather(*self._workers.values(), *(other.stop() for other in others))
 
 

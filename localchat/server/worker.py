@@ -264,7 +264,9 @@ class Worker:
 
     def _deliver(self, envelope: Envelope) -> None:
         event = envelope.event
-        if self._watchdog and not isinstance(event, Context | Compare | Tokens | Failure):  # which other threads send too
+        if self._watchdog and not isinstance(
+            event, Context | Compare | Tokens | Failure
+        ):  # which other threads send too
             self._watchdog.note_progress()
         if isinstance(event, Done | Tokens | Vectors | Failure):
             self._unanswered.discard(envelope.id)

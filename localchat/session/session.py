@@ -11,6 +11,7 @@ from msgspec import structs
 from localchat.chats.records import Chat, SavedMessage, chat_settings, conversation
 from localchat.chats.store import ChatNotFoundError, ChatStore
 from localchat.config import Preset, Settings
+from localchat.index.names import chosen
 from localchat.messages import LoadOptions, ModelSpec, Notice, Request
 from localchat.session.settings import layered
 from localchat.session.state import SessionState
@@ -65,16 +66,16 @@ class Session:
 
     def use_indexes(self, names: Iterable[str]) -> None:
         """For the questions to come. Raises a UsageError for a name that is no index's."""
-        from localchat.index.names import existing
-
-        self.update(indexes=tuple(dict.fromkeys(map(existing, names))))
+        self.update(indexes=chosen(names))
 
     def forget_model(self) -> None:
         self.update(model=None, engine=None, window=0, error=None)
 
     def find_model(self) -> tuple[ModelSpec, LoadOptions]:
         from localchat.models.drafts import options_for
+        from localchat.models.recall import recall_model
 
+        recall_model(self.settings)  # a wrong setting is refused before the question is saved
         while (model := self.state.model) is None:
             name = self.settings.model
             found = self._resolve(name)
@@ -85,10 +86,14 @@ class Session:
 
     def request(self, messages: list[SavedMessage]) -> Request:
         """Only the KV cache of a saved chat may go to disk."""
+        from localchat.models.recall import usable_recall_model
+
         settings, chat = self.settings, self.state.chat
         saved = settings.saved_chat(chat.id, chat.created) if chat else None
         request = settings.request(conversation(messages, settings.system))
-        return structs.replace(request, chat=saved, stop_loops=settings.stop_loops)
+        return structs.replace(
+            request, chat=saved, stop_loops=settings.stop_loops, recall_model=usable_recall_model(settings)
+        )
 
     def is_news(self, notice: Notice) -> bool:
         """One that comes with every call, or to each call that waits for the same load, is shown once a model."""

@@ -10,9 +10,10 @@ from localchat.chats.recorder import ReplyRecorder
 from localchat.chats.records import SavedMessage
 from localchat.documents.read import Document
 from localchat.errors import LocalchatError, StorageError
-from localchat.messages import Done, Event, LoadOptions, ModelSpec, Notice, Report, Request
+from localchat.messages import Done, Event, LoadOptions, ModelSpec, Notice, Progress, Report, Request
 from localchat.session import questions
 from localchat.session.calls import ServiceCall
+from localchat.session.recall import passages_for, recall_hint
 from localchat.text import plural
 
 # Changes a request before it is sent, and may call the model to do so.
@@ -45,6 +46,10 @@ class Accepted(Struct, frozen=True):
     warnings: list[str]  # about its attachments
 
 
+class _CancelledError(Exception):
+    """Stops the work before a reply, which has no stream to close."""
+
+
 Intent = Send | Retry
 TurnEvent = Event | Accepted
 Emit = Callable[[TurnEvent], None]
@@ -70,7 +75,7 @@ class Turn(ServiceCall):
         model, options = session.find_model()
         if self.cancelled:
             return
-        self._save(question, intent, emit)
+        self._save(structs.replace(question, indexes=session.state.indexes), intent, emit)
         request = structs.replace(session.request(session.state.branch), schema=intent.schema, stop=intent.stop)
         if intent.schema is not None:  # JSON may well repeat itself, and is of no use unless it is whole
             request = structs.replace(request, stop_loops=False)
@@ -103,17 +108,27 @@ class Turn(ServiceCall):
         system_messages, failure = len(request.messages) - len(state.branch), None
         recorder = ReplyRecorder(session.store, state.chat_id, state.branch[-1].id, system_messages)
         session.update(streaming=recorder.reply, error=None)
+
+        def report(event: Progress | Notice) -> None:
+            if self.cancelled:
+                raise _CancelledError
+            self._report(event, emit, model)
+
         try:
-            if rewrite:
-                request = rewrite(model, options, request, lambda event: self._report(event, emit, model))
+            passages = passages_for(session, request, report) if state.indexes else ()
+            request = structs.replace(
+                rewrite(model, options, request, report) if rewrite else request, passages=passages
+            )
             with self._open(client.generate(model, options, request)) as stream:
                 for event in stream:
                     recorder.feed(event)
                     session.update(streaming=recorder.reply)
                     self._report(event, emit, model)
-                    if isinstance(event, Done) and (why := _why_it_ended(event, request)):
-                        emit(Notice(why))
+                    if isinstance(event, Done):
+                        self._explain(event, request, emit)
             remember(model)
+        except _CancelledError:
+            pass
         except LocalchatError as error:
             failure = error
         finally:  # also on Ctrl-C, or when `emit` fails
@@ -124,6 +139,13 @@ class Turn(ServiceCall):
                 failure = error
             if failure:
                 session.update(error=failure)
+
+    def _explain(self, done: Done, request: Request, emit: Emit) -> None:
+        if why := _why_it_ended(done, request):
+            emit(Notice(why))
+        has_searched = self._session.state.indexes or (done.context.cut and request.truncation == "auto")
+        if has_searched and (hint := recall_hint(self._session.settings)):
+            emit(hint)
 
 
 def _why_it_ended(done: Done, request: Request) -> str:

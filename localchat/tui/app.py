@@ -42,7 +42,12 @@ class ChatApp(App[None], inherit_bindings=False):
     ]
 
     def __init__(
-        self, store: ChatStore, settings: Settings, chat: Chat | None = None, flags: Mapping[str, Any] | None = None
+        self,
+        store: ChatStore,
+        settings: Settings,
+        chat: Chat | None = None,
+        flags: Mapping[str, Any] | None = None,
+        indexes: tuple[str, ...] | None = None,
     ) -> None:
         super().__init__()
         self.animation_level = "none"  # frames cost the model CPU time
@@ -52,6 +57,8 @@ class ChatApp(App[None], inherit_bindings=False):
         self._workspace = Workspace(
             store, settings, flags or {}, chat, self._tasks, lambda *change: self.controller.show_events(*change)
         )
+        if indexes is not None:
+            self._workspace.current.session.use_indexes(indexes)
         self._interrupted_at = -_AGAIN_SECONDS
         self.register_theme(DARK)
         self.register_theme(LIGHT)

@@ -79,7 +79,7 @@ class ChatJob:
             return
         data, partial = msgspec.msgpack.encode(self.vectors), self._file.with_suffix(".partial")
         with contextlib.suppress(OSError):
-            with open(partial, "wb", opener=owner_only) as file:  # noqa: PTH123
+            with open(partial, "wb", opener=owner_only) as file:
                 file.writelines((zlib.crc32(data).to_bytes(4), data))
             partial.replace(self._file)
             self._saved = set(self.vectors)
@@ -113,7 +113,8 @@ class IndexJob:
 
     def add(self, rows: list[bytes]) -> None:
         by_passage = groupby(zip(self._owners, rows, strict=True), key=lambda pair: pair[0])
-        made = [(*self._batch[at], b"".join(vectors.pack(row) for _, row in group)) for at, group in by_passage]
+        packed = {at: b"".join(vectors.pack(row) for _, row in group) for at, group in by_passage}
+        made = [(passage, text, packed.get(at, b"")) for at, (passage, text) in enumerate(self._batch)]
         with IndexStore(self._name) as store:
             store.add_vectors(self._model_key, made)
         self._after, self.done = self._batch[-1][0], min(self.done + len(made), self.total)

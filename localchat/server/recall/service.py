@@ -71,7 +71,8 @@ class RecallService:
 
     async def embed_index(self, model: ModelSpec, name: str, seconds: float, report: Report) -> None:
         encoder = self._encoder(model)
-        await self._run(f"index {name}", await in_thread(IndexJob, name, encoder.key), encoder, seconds, report)
+        job = await in_thread(IndexJob, name, encoder.key)
+        await self._run(f"index {name}", job, encoder, seconds, report, behind_replies=True)
 
     async def evict_idle(self, seconds: float) -> None:
         for encoder in [*self._encoders.values()]:
@@ -113,7 +114,9 @@ class RecallService:
         cache = self._caches.setdefault((encoder.key, from_api), VectorCache())
         return name, await in_thread(ChatJob, texts, cache, file)
 
-    async def _run(self, name: str, job: Job, encoder: Encoder, seconds: float, report: Report) -> None:
+    async def _run(
+        self, name: str, job: Job, encoder: Encoder, seconds: float, report: Report, behind_replies: bool = False
+    ) -> None:
         """Embed now, for as long as all of it may be done within `seconds`. It replaces an older job of its name."""
         self._queue.pop(name, None)
         self._queue[name] = queued = _Queued(job, encoder)
@@ -123,7 +126,9 @@ class RecallService:
         while not job.chars_left or job.chars_left < encoder.chars_per_second * (deadline - time.monotonic()):
             if job.chars_left:
                 report(Progress("embedding for recall", job.done, job.total))
-            if not await asyncio.shield(self._step(name, queued)):
+            if job.chars_left and behind_replies and self._is_replying():
+                await asyncio.sleep(_POLL_SECONDS)
+            elif not await asyncio.shield(self._step(name, queued)):
                 break
 
     async def _run_queue(self) -> None:

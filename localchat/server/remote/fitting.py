@@ -56,7 +56,9 @@ class Fitter:
             body = {"content": (await self._post("apply-template", _Rendered, body)).prompt, "add_special": True}
         return (await self._post("tokenize", TokenIds, body)).tokens
 
-    async def fit(self, request: Request, window: int, compare: Callable[[Compare], Comparing]) -> tuple[Request, Context]:
+    async def fit(
+        self, request: Request, window: int, compare: Callable[[Compare], Comparing]
+    ) -> tuple[Request, Context]:
         meter = _RemoteMeter(self, request)
         comparer = (lambda question: self._wait(compare(question))) if request.recall_model else None
         try:
