@@ -1,6 +1,8 @@
 """What a real model finds in long inputs, and what they cost.
 
 python benchmarks/long_inputs.py MODEL [shapes] [follow_ups] [huge] [linear] [resume]
+
+The recall model is used if it is installed. LOCALCHAT_RECALL_MODEL=none measures without it.
 """
 
 import json
@@ -13,8 +15,10 @@ from typing import Any
 
 from localchat import client
 from localchat.backends.loading import open_text
+from localchat.config import load_settings
 from localchat.jobs.bench.work import manual_text
 from localchat.messages import Done, LoadOptions, Message, ModelSpec, Request, Sampling, Text
+from localchat.models.recall import recall_model
 from localchat.models.resolve import resolve
 from localchat.prompt.builder import PromptBuilder
 
@@ -28,7 +32,8 @@ def prose(tokens: int) -> list[str]:
 
 def answer(model: ModelSpec, *texts: str, max_tokens: int = 40) -> tuple[str, Done]:
     messages = tuple(Message("assistant" if at % 2 else "user", text) for at, text in enumerate(texts))
-    request = Request(messages, sampling=Sampling(temperature=0), max_tokens=max_tokens)
+    recall = recall_model(load_settings())
+    request = Request(messages, sampling=Sampling(temperature=0), max_tokens=max_tokens, recall_model=recall)
     events = list(client.generate(model, LoadOptions(window=WINDOW), request))
     assert isinstance(events[-1], Done)
     return "".join(event.text for event in events if isinstance(event, Text)), events[-1]
@@ -54,17 +59,16 @@ def shapes(model: ModelSpec) -> None:
         "other words": (prose(10 * WINDOW), locker, "Which digits open the box at the docks?", "70412"),
         "other language": (prose(10 * WINDOW), locker, "Welche Nummer hat das Schließfach am Hafen?", "70412"),
     }
-    fitter, tokenizer = builder(model), open_text(model).tokenizer
     for name, (filler, fact, question, wanted) in cases.items():
         kept = []
         for tenth in range(1, 11):
             at = int(len(filler) * (tenth - RNG.random()) / 10)
             text = "".join([*filler[:at], fact, *filler[at:]])
             for message in (f"{question}\n\n{text}", f"{text}\n\n{question}"):
-                tokens = fitter.build(Request((Message("user", message),))).tokens
-                kept.append(wanted.encode() in b"".join(map(tokenizer.piece, tokens)))
+                sources = answer(model, message, max_tokens=1)[1].context.sources
+                kept.append(any(wanted in source.text for source in sources))
         reply, _ = answer(model, message)
-        print(f"{name}: fact kept in {sum(kept)} of {len(kept)} prompts; answered {wanted in reply}: {reply[:60]!r}")
+        print(f"{name}: fact quoted in {sum(kept)} of {len(kept)} prompts; answered {wanted in reply}: {reply[:60]!r}")
 
 
 def follow_ups(model: ModelSpec) -> None:
@@ -96,14 +100,18 @@ def huge(model: ModelSpec) -> None:
 def linear(model: ModelSpec) -> None:
     for tokens in (1_250_000, 12_500_000):
         request = Request((Message("user", "".join(prose(tokens)) + "Where is the harbour locker?"),))
+        follow_up = Request((*request.messages, Message("assistant", "No idea."), Message("user", "What is a lambda?")))
         fitter, started = builder(model), time.perf_counter()
         fitter.build(request)
-        seconds, fitter = time.perf_counter() - started, builder(model)
+        seconds = time.perf_counter() - started
+        fitter.build(follow_up)
+        again, fitter = time.perf_counter() - started - seconds, builder(model)
         tracemalloc.start()
         fitter.build(request)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        print(f"{len(request.messages[0].content) / 1e6:.1f} MB: fitted in {seconds:.2f} s and {peak / 1e6:.1f} MB")
+        size = len(request.messages[0].content) / 1e6
+        print(f"{size:.1f} MB: fitted in {seconds:.2f} s and {peak / 1e6:.1f} MB, and a follow-up in {again:.2f} s")
 
 
 def resume(model: ModelSpec) -> None:

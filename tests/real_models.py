@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from localchat.models import catalog
 from localchat.models.weights import examine
 
 ROOT = Path(__file__).parent.parent
@@ -72,6 +73,11 @@ def real_model(request):
 @pytest.fixture(scope="session")
 def embedding_model():
     return _spec(_download("sentence-transformers/all-MiniLM-L6-v2"))
+
+
+@pytest.fixture(scope="session")
+def recall_encoder():
+    return _spec(_download(catalog.recall_entry().repo))
 
 
 @pytest.fixture(scope="session")

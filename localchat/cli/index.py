@@ -126,11 +126,7 @@ def remove(name: str, paths: tuple[str, ...]) -> None:
     name = existing(name)
     if not paths:
         remove_index(name)
-        say(
-            f"Emptied the index {name}. Its next search fills it again."
-            if name == CHATS
-            else f"Removed the index {name}."
-        )
+        say("Emptied the index chats. A search fills it again." if name == CHATS else f"Removed the index {name}.")
         return
     roots = [os.path.realpath(os.path.expanduser(path)) for path in paths]  # noqa: PTH111 (Path's raises)
     with IndexStore(name, create=name == CHATS) as store, StatusLine() as status:

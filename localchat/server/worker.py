@@ -264,9 +264,7 @@ class Worker:
 
     def _deliver(self, envelope: Envelope) -> None:
         event = envelope.event
-        if self._watchdog and not isinstance(
-            event, Context | Compare | Tokens | Failure
-        ):  # which other threads send too
+        if self._watchdog and not isinstance(event, Context | Compare | Tokens | Failure):  # other threads send those
             self._watchdog.note_progress()
         if isinstance(event, Done | Tokens | Vectors | Failure):
             self._unanswered.discard(envelope.id)

@@ -32,10 +32,10 @@ def search_indexes(
         chats = stack.enter_context(ChatStore()) if CHATS in names else None
         hidden: list[str] = []
         for store in stores:
-            is_chats = chats and store.name == CHATS
-            found = (
-                refresh_chats(store, chats, report, open_chat) if chats and is_chats else refresh_folders(store, report)
-            )
+            if chats and store.name == CHATS:
+                found = refresh_chats(store, chats, report, open_chat)
+            else:
+                found = refresh_folders(store, report)
             hidden += found.hidden
             for note in _notes(found):
                 report(Notice(note, once=True))

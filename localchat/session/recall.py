@@ -20,11 +20,7 @@ def passages_for(session: Session, request: Request, report: Report) -> tuple[So
     from localchat.session.indexes import search_indexes  # numpy is slow to import
 
     if not (found := search_indexes(names, query, request.recall_model, report, session.state.chat_id)):
-        report(
-            Notice(
-                f"Nothing in the {'index' if len(names) == 1 else 'indexes'} {', '.join(names)} matches the question."
-            )
-        )
+        report(Notice(f"Nothing in the index{'es' * (len(names) > 1)} {', '.join(names)} matches the question."))
     return tuple(found)
 
 

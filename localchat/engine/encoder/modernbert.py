@@ -98,10 +98,10 @@ class ModernBert:
         return mixed.transpose(1, 0, 2).reshape(tokens, -1)
 
     def _norm(self, x: Floats, weight: Floats) -> Floats:
-        x = x - x.mean(1, keepdims=True)
-        x *= (np.einsum("ij,ij->i", x, x) / x.shape[1] + self._config.norm_eps)[:, None] ** -0.5
-        x *= weight
-        return x
+        out: Floats = x - x.mean(1, keepdims=True)
+        out *= (np.einsum("ij,ij->i", out, out) / out.shape[1] + self._config.norm_eps)[:, None] ** -0.5
+        out *= weight
+        return out
 
 
 def _positions(size: int, theta: float, reach: int) -> _Positions:
