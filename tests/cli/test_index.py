@@ -54,7 +54,9 @@ def test_ask_names_its_sources_and_a_chat_keeps_its_indexes(notes):
     run("index", "add", "notes", "notes")
     done = run("ask", "--index", "notes", "When is the boiler serviced?")
     assert "every October" in done.stdout and done.stderr.endswith("Sources:\n  notes/house.txt: line 1\n")
-    assert sources("-c", "And the boiler?") == [{"name": str(notes / "house.txt"), "location": "line 1", "text": BOILER}]
+    assert sources("-c", "And the boiler?") == [
+        {"name": str(notes / "house.txt"), "location": "line 1", "text": BOILER}
+    ]
     assert sources("-c", "thanks") == sources("-c", "--index", "none", "And the boiler?") == []
 
 

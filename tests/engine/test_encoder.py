@@ -13,7 +13,12 @@ from localchat.engine.encoder.loading import open_encoder
 
 pytestmark = pytest.mark.real
 
-TEXTS = ["Wo liegt der Schlüssel?", "船屋的门锁密码是48213。", "def f(x):\n\treturn x  # 🚆", "A long line, again. " * 35]
+TEXTS = [
+    "Wo liegt der Schlüssel?",
+    "船屋的门锁密码是48213。",
+    "def f(x):\n\treturn x  # 🚆",
+    "A long line, again. " * 35,
+]
 
 
 @pytest.fixture(scope="module")

@@ -63,7 +63,10 @@ def test_nothing_is_quoted_if_nothing_is_relevant(message):
 
 
 def test_the_answer_that_follows_the_words_of_its_question_comes_too():
-    told = [Message("user", "Remind me, which pharmacy opens on Sundays?"), Message("assistant", "The one by the dock.")]
+    told = [
+        Message("user", "Remind me, which pharmacy opens on Sundays?"),
+        Message("assistant", "The one by the dock."),
+    ]
     assert "by the dock" in asked("Which pharmacy opens on Sundays?", *told, *turns(60)).messages[-1].content
 
 
