@@ -174,9 +174,6 @@ class _Fitter:
         if asking.role != "user":
             return Quotes()
         query = search_query(self._messages[asking.index].content) if policy.is_asked else ""
-        found: list[Passage] = []
-        if is_cut and policy.mode == "auto" and (query or not policy.is_asked):
-            found = find_passages(query, self._messages, asking.index, self._search)
         visible = self._visible(kept)
 
         def is_visible(passage: Passage) -> bool:
@@ -184,6 +181,9 @@ class _Fitter:
             excerpt = visible.get(passage.message)
             return excerpt is not None and not any(a < end and start < b for a, b in excerpt.gaps)
 
+        found: list[Passage] = []
+        if is_cut and policy.mode == "auto" and (query or not policy.is_asked):
+            found = find_passages(query, self._messages, asking.index, self._search, is_visible)
         # A text that comes with the question is all that it is about, so more of the prompt may go to its matches.
         share = self._quote_room * 3 // 2 if visible[asking.index].gaps else self._quote_room
         quoter = Quoter(query, self._messages, asking.index, is_visible, self._sizer.count)

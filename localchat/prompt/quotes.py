@@ -1,6 +1,6 @@
 """Putting the passages that were found before the question, as far as there is room, and naming their sources."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ from msgspec import structs
 from localchat.messages import Message, Source
 from localchat.prompt.excerpt import Count, narrowed
 from localchat.prompt.locations import file_at, locations, without_marks
-from localchat.prompt.question import LONG, without_questions
-from localchat.prompt.recall import Passage
+from localchat.prompt.question import LONG
+from localchat.prompt.recall import InView, Passage
 
 _FROM_THE_CHAT, _FROM_ELSEWHERE = "Quotes from earlier in this chat:\n", "Quotes from the user's files and chats:\n"
 _RIVAL = 0.8  # of the best score. When the model sees the best passage already, no weaker one is worth its time
@@ -35,7 +35,7 @@ class Quoter(NamedTuple):
     question: str
     messages: Sequence[Message]
     asking: int  # the index of the question's message
-    is_visible: Callable[[Passage], bool]
+    is_visible: InView
     count: Count
 
     def quote(self, found: Sequence[Passage], indexed: Sequence[Source], room: int, share: int) -> Quotes:
@@ -68,12 +68,9 @@ class Quoter(NamedTuple):
                     span = narrowed(message.content, passage.span, longest, self.count, self.question)
                     yield self._quote(passage._replace(span=span))
                 continue
-            # Neither the same question asked before nor the model's own words stand in for the answer.
-            text = message.content[slice(*passage.span)]
-            is_told = message.role != "assistant" and len(without_questions(text).strip()) > len(text) // 2
-            if is_told and passage.score == 1 and passage.message != self.asking:
+            if passage.score == 1 and passage.message != self.asking:
                 weakest = _RIVAL
-            if is_told and len(message.content) >= LONG:
+            if len(message.content) >= LONG:
                 yield self._quote(passage)._replace(in_view=True)
 
     def _quote(self, passage: Passage) -> _Quote:

@@ -53,7 +53,7 @@ def test_bad_input_is_refused_and_leaves_nothing(notes, home, arguments, said): 
 def test_ask_names_its_sources_and_a_chat_keeps_its_indexes(notes):
     run("index", "add", "notes", "notes")
     done = run("ask", "--index", "notes", "When is the boiler serviced?")
-    assert "every October" in done.stdout and done.stderr.endswith("Sources:\n  notes/house.txt: line 1\n")
+    assert "every October" in done.stdout and "Sources:\n  notes/house.txt: line 1\n" in done.stderr
     assert sources("-c", "And the boiler?") == [
         {"name": str(notes / "house.txt"), "location": "line 1", "text": BOILER}
     ]

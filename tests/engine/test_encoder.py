@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tokenizers
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from localchat.engine.encoder.bpe import RankedBpe
@@ -39,6 +39,7 @@ def expected(recall_encoder, both_tokenizers):
 
 
 @given(st.sampled_from(TEXTS) | st.text(st.characters(exclude_categories=["Cs"]), max_size=60))
+@example("¬\U0006c000")  # a byte that the vocabulary lacks
 def test_tokens_are_the_librarys(both_tokenizers, text):
     ours, theirs = both_tokenizers
     assert ours.encode(text) == theirs.encode(text, add_special_tokens=False).ids

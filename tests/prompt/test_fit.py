@@ -129,7 +129,7 @@ def test_a_pinned_turn_is_never_dropped():
 
 
 @pytest.mark.parametrize(
-    ("mode", "question", "recalled"), [("auto", QUESTION, (10,)), ("auto", "Thanks!", ()), ("middle", QUESTION, ())]
+    ("mode", "question", "recalled"), [("auto", QUESTION, (10, 11)), ("auto", "Thanks!", ()), ("middle", QUESTION, ())]
 )
 def test_a_dropped_turn_comes_back_when_asked_about(mode, question, recalled):
     chat = [*turns(5), Message("user", FACT), Message("assistant", "Noted."), *turns(40, 5), Message("user", question)]
@@ -138,12 +138,23 @@ def test_a_dropped_turn_comes_back_when_asked_about(mode, question, recalled):
     assert (FACT in kept[-1].content) == bool(recalled)
 
 
-def test_where_one_quote_fits_it_is_what_the_user_said_not_the_models_echo():
+@pytest.mark.parametrize("window", [256, 384])
+def test_the_models_echo_does_not_crowd_out_what_the_user_said(window):
     told = "My landlady is called Dona Filipa, she lives upstairs, and the code of the safe is 7314."
     echo = "As a language model I am not able to keep personal details, such as the code of a safe."
     chat = [Message("user", told), Message("assistant", echo), *turns(40), Message("user", "What is the safe's code?")]
-    kept, context = fitted(*chat, window=384)
-    assert context.recalled == (0,) and "7314" in kept[-1].content
+    kept, context = fitted(*chat, window=window)
+    assert 0 in context.recalled and "7314" in kept[-1].content
+
+
+def test_a_question_that_is_asked_again_still_finds_its_answer():
+    question = "What is the door code of the boathouse by the lake?"
+    again = [
+        Message("user", question),
+        Message("assistant", "I do not know the door code of the boathouse by the lake."),
+    ]
+    kept, _ = fitted(Message("user", FACT), Message("assistant", "Noted."), *turns(40), *again * 2, again[0])
+    assert FACT in kept[-1].content
 
 
 def _log(seed, lines):

@@ -48,7 +48,7 @@ def vector_files():
 
 
 def recall_worker():
-    return next(model.pid for model in client.status().models if model.backend == "numpy")
+    return next(model.pid for model in client.status().models if model.ready and model.ready.engine.backend == "numpy")
 
 
 def test_a_chats_vectors_answer_in_another_language_and_go_with_the_chat(session):
@@ -71,7 +71,7 @@ def test_an_unsaved_chat_on_a_remote_model_has_meaning_and_leaves_nothing(start_
     remote, before = start_remote(window=1024), vector_files()
     monkeypatch.setenv("LOCALCHAT_MODEL", "@box")
     session = Session(None, load_settings(), Preset())
-    ask(session, f"{TEXT}\n\n{GERMAN}")
+    ask(session, f"{TEXT}\n\nHow many lorries came?")
     ask(session, GERMAN)
     assert FACT in remote.generations[-1]["messages"][-1]["content"] and vector_files() == before
 

@@ -41,10 +41,10 @@ class RankedBpe:
 
     def encode(self, text: str) -> list[int]:
         words = (word[at : at + _MAX_WORD] for word, _ in self._words(text) for at in range(0, len(word), _MAX_WORD))
-        return [self._ranks[part] for word in words for part in self._merged(word) if part in self._ranks]
+        return [self._ranks[part] for word in words for part in self._merged(word)]
 
     def _merged(self, word: str) -> list[str]:
-        parts = [word] if word in self._ranks else list(word)
+        parts = [word] if word in self._ranks else [byte for byte in word if byte in self._ranks]  # some are missing
         while len(parts) > 1:
             rank, at = min((self._ranks.get(parts[i] + parts[i + 1], math.inf), i) for i in range(len(parts) - 1))
             if rank == math.inf:
