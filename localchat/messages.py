@@ -99,8 +99,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
     location: str  # "page 3", "lines 10-14", "sheet Budget", "chat 4f2a9c01de"
     text: str
     message: int | None = None  # the index of the request's message that holds it, if one does
-    chat_id: str = ""  # of another chat that holds it, and of its message there
-    message_id: int = 0
+    chat_id: str = ""  # of another chat that holds it
+    position: int = 0  # of its message among all of that chat's. Unlike an id, it survives an export and an import
 
     def summary(self) -> dict[str, str]:
         """An item of `sources` in `ask --json`."""

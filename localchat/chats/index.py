@@ -16,10 +16,8 @@ def refresh_chats(index: IndexStore, chats: ChatStore, report: Report, open_chat
 
     def entries() -> Iterator[Entry]:
         for done, chat_id in enumerate(changed, 1):
-            messages = [message for message in chats.messages(chat_id) if message.role != "system"]
-            passages = [
-                (str(each.id), each.content[slice(*span)]) for each in messages for span in spans_of(each.content)
-            ]
+            texts = ["" if each.role == "system" else each.content for each in chats.messages(chat_id)]
+            passages = [(str(at), text[slice(*span)]) for at, text in enumerate(texts) for span in spans_of(text)]
             yield Entry(chat_id, stamps[chat_id], passages)
             report(Progress("reading saved chats", done, len(changed), "chats"))
 

@@ -28,6 +28,10 @@ _ChatRow = tuple[str, str, Time, Time, str, int | None]
 _MESSAGES = "SELECT id, parent, created, pinned, details, content FROM messages"
 _MessageRow = tuple[int, int | None, Time, int, str, str]
 _NUMBER = "(SELECT number FROM chats WHERE id = ?)"
+# Each chat, with each other chat that one of its prompts quoted.
+_QUOTED_CHATS = """SELECT DISTINCT chats.id, json_extract(source.value, '$.chat_id')
+    FROM messages JOIN chats ON number = chat, json_each(details, '$.stats.fit.sources') AS source
+    WHERE instr(details, '"chat_id"') AND json_valid(details)"""
 
 
 class ChatNotFoundError(LocalchatError):
@@ -120,7 +124,8 @@ class ChatStore:
 
         with self.transaction(write=True) as sql:
             sql.executemany("DELETE FROM chats WHERE id = ?", [(chat_id,) for chat_id in chat_ids])
-        for chat_id in filter(None, chat_ids):
+            quoting = [chat_id for chat_id, quoted in sql.execute(_QUOTED_CHATS) if quoted in chat_ids]
+        for chat_id in filter(None, (*chat_ids, *quoting)):  # a KV cache holds its prompt's tokens, quotes included
             shutil.rmtree(config.disk_cache_folder(chat_id), ignore_errors=True)
         self._database.purge_deleted()
         if index_path(CHATS).exists():

@@ -128,8 +128,9 @@ def remove(name: str, paths: tuple[str, ...]) -> None:
         remove_index(name)
         say("Emptied the index chats. A search fills it again." if name == CHATS else f"Removed the index {name}.")
         return
-    roots = [os.path.realpath(os.path.expanduser(path)) for path in paths]  # noqa: PTH111 (Path's raises)
+    typed = [os.path.abspath(os.path.expanduser(path)) for path in paths]  # noqa: PTH100, PTH111 (Path's raises)
     with IndexStore(name, create=name == CHATS) as store, StatusLine() as status:
+        roots = [path if path in store.roots() else os.path.realpath(path) for path in typed]  # it may be a link by now
         if unknown := [root for root in roots if root not in store.roots()]:
             raise UsageError(
                 f"{unknown[0]} was not added to the index {name}.", "`localchat index list` shows what was."
@@ -144,7 +145,7 @@ def _skipped(found: "Refreshed") -> Iterator[str]:
     for path, cause in found.skipped:
         counts[cause] += 1
         if counts[cause] <= _NAMED_SKIPS:
-            yield f"Skipped {short_path(path)}: {cause}."
+            yield f"Skipped {' '.join(short_path(path).splitlines())}: {cause}."
     if more := sum(max(count - _NAMED_SKIPS, 0) for count in counts.values()):
         yield f"Skipped {plural(more, 'more file')} for the same reasons. --json names them all."
 

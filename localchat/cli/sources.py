@@ -8,8 +8,10 @@ from localchat.messages import Source
 
 def short_path(name: str) -> str:
     """From the current folder, if it is in there."""
-    path, here = Path(name), Path.cwd()
-    return str(path.relative_to(here)) if path.is_relative_to(here) else name
+    try:
+        return str(Path(name).relative_to(Path.cwd()))
+    except (ValueError, OSError):  # it is elsewhere, or the current folder is gone
+        return name
 
 
 def label(source: Source) -> str:

@@ -26,10 +26,11 @@ def files_in(root: Path) -> tuple[list[Path], list[Path]]:
 
 
 def walk(root: Path, limit: int, left_out: Container[str] = ()) -> Listing:
-    """`root` is resolved already. The folders in `left_out` are not entered."""
-    found, pending = Listing([], []), [(root, inherited_rules(root))]
+    """`root` is absolute, and may be a link. The folders in `left_out`, by their real paths, are not entered."""
+    real_root = root.resolve()
+    found, pending = Listing([], []), [(root, real_root, inherited_rules(root))]
     while pending:
-        folder, rules = pending.pop()
+        folder, real_folder, rules = pending.pop()
         try:
             entries = list(os.scandir(folder))
         except OSError:
@@ -41,11 +42,13 @@ def walk(root: Path, limit: int, left_out: Container[str] = ()) -> Listing:
         rules = [*rules, *rules_in(folder, [name for name in IGNORE_FILES if name in names])]
         for entry in entries:
             path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
-            if entry.name.startswith(".") or path in left_out or is_ignored(path, is_folder, rules):
+            if entry.name.startswith(".") or is_ignored(path, is_folder, rules):
                 continue
-            if is_folder and os.path.realpath(path) == path:  # a junction on Windows passes for a plain folder
-                pending.append((Path(path), rules))
-            elif entry.is_file(follow_symlinks=False) or _links_to_file_in(root, path):  # a pipe would never end
+            if is_folder:
+                real = real_folder / entry.name
+                if real.resolve() == real and str(real) not in left_out:  # a junction on Windows passes for a folder
+                    pending.append((Path(path), real, rules))
+            elif entry.is_file(follow_symlinks=False) or _links_to_file_in(real_root, path):  # a pipe would never end
                 found.files.append(path)
         if len(found.files) > limit:
             raise UnreadableError(f"it holds more than the limit of {limit:,} files", "Name a smaller folder.")

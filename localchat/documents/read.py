@@ -71,7 +71,8 @@ def _check_total(size: int) -> None:
 
 def _framed(document: Document) -> str:
     text = document.text.rstrip("\n")  # blank lines at the start stay, as a source's lines count them
-    return f'<file name="{document.name}">\n{text}\n</file>' if document.name else text
+    name = document.name.replace("\n", " ")
+    return f'<file name="{name}">\n{text}\n</file>' if name else text
 
 
 def _size(texts: Iterable[str]) -> int:

@@ -14,7 +14,7 @@ _TABLES = (
     "CREATE TABLE IF NOT EXISTS roots (path BLOB PRIMARY KEY)",
     # A file by its path, or a chat by its id. It is read again when its stamp changes.
     "CREATE TABLE IF NOT EXISTS documents (id INTEGER PRIMARY KEY, name BLOB UNIQUE, stamp TEXT, error TEXT)",
-    # The id is the document's, times 2^24, plus the passage's place in it. A chat's location is a message's id.
+    # The id is the document's, times 2^24, plus the passage's place in it. A chat's location is a Source's position.
     "CREATE TABLE IF NOT EXISTS passages (id INTEGER PRIMARY KEY, location TEXT, text TEXT)",
     # Which segment has each passage's words. NULL for none yet.
     "CREATE TABLE IF NOT EXISTS placed (passage INTEGER PRIMARY KEY, segment INTEGER)",
@@ -94,6 +94,8 @@ class IndexDatabase:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code == sqlite3.SQLITE_BUSY:
                 raise StorageError(f"The index {self._name} is in use by another program.", "Try again.") from None
+            if not self._path.exists():
+                raise StorageError(f"The index {self._name} has been removed.", "Add its folders again.") from None
             if code not in (0, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
                 raise self._unusable(error) from None
             raise self.damaged() from None

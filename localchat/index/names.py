@@ -47,6 +47,6 @@ def for_adding(name: str) -> str:
     if not _NAME.fullmatch(name):
         raise UsageError(
             f"{name!r} cannot be the name of an index.",
-            "Give a name of up to 60 letters, digits, dots and dashes, and then the paths: index add notes ~/Notes",
+            "Give up to 60 letters, digits, dots, dashes and underscores, and then the paths: index add notes ~/Notes",
         )
     return next((known for known in index_names() if known.casefold() == name.casefold()), name)

@@ -6,15 +6,20 @@ from localchat.messages import Notice, Report, Request, Source
 from localchat.session.session import Session
 
 
+def remaining_indexes(session: Session) -> tuple[str, ...]:
+    """The session's indexes, less those that have been removed."""
+    return tuple(name for name in session.state.indexes if name in index_names())
+
+
 def passages_for(session: Session, request: Request, report: Report) -> tuple[Source, ...]:
     """From the session's indexes, for the request's last message. `report` may raise, to stop the work."""
     from localchat.prompt.question import search_query
 
-    known = index_names()
+    names = remaining_indexes(session)
     for name in session.state.indexes:
-        if name not in known:
+        if name not in names:
             report(Notice(f"The index {name} has been removed, so it is no longer searched."))
-    session.update(indexes=(names := tuple(name for name in session.state.indexes if name in known)))
+    session.update(indexes=names)
     if not (names and (query := search_query(request.messages[-1].content))):
         return ()
     from localchat.session.indexes import search_indexes  # numpy is slow to import

@@ -13,7 +13,7 @@ from localchat.errors import LocalchatError, StorageError
 from localchat.messages import Done, Event, LoadOptions, ModelSpec, Notice, Progress, Report, Request
 from localchat.session import questions
 from localchat.session.calls import ServiceCall
-from localchat.session.recall import passages_for, recall_hint
+from localchat.session.recall import passages_for, recall_hint, remaining_indexes
 from localchat.text import plural
 
 # Changes a request before it is sent, and may call the model to do so.
@@ -75,7 +75,7 @@ class Turn(ServiceCall):
         model, options = session.find_model()
         if self.cancelled:
             return
-        self._save(structs.replace(question, indexes=session.state.indexes), intent, emit)
+        self._save(structs.replace(question, indexes=remaining_indexes(session)), intent, emit)
         request = structs.replace(session.request(session.state.branch), schema=intent.schema, stop=intent.stop)
         if intent.schema is not None:  # JSON may well repeat itself, and is of no use unless it is whole
             request = structs.replace(request, stop_loops=False)
@@ -143,6 +143,8 @@ class Turn(ServiceCall):
     def _explain(self, done: Done, request: Request, emit: Emit) -> None:
         if why := _why_it_ended(done, request):
             emit(Notice(why))
+        if request.passages and not done.context.sources:
+            emit(Notice("The passages from the index did not fit. Shorten the question, or use a larger window."))
         has_searched = self._session.state.indexes or (done.context.cut and request.truncation == "auto")
         if has_searched and (hint := recall_hint(self._session.settings)):
             emit(hint)

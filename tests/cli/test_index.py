@@ -65,3 +65,19 @@ def test_chats_are_searched_only_when_asked_for(home):  # noqa: F811
     assert sources("--no-save", "When is the boiler serviced?") == [] and not (home / "data/indexes").exists()
     source = sources("--index", "chats", "When is the boiler serviced?")[0]
     assert source["location"].startswith("chat ") and BOILER in source["text"]
+
+
+def test_a_folder_that_became_a_link_is_searched_and_can_be_removed(notes):
+    (notes / "car").mkdir()
+    (notes / "car/tyres.txt").write_text("The winter tyres are in the cellar.")
+    run("index", "add", "notes", "notes")
+    notes.symlink_to(notes.rename(notes.with_name("moved")))
+    assert "notes/car/tyres.txt" in run("index", "search", "notes", "winter tyres").stdout
+    assert "Removed 2 files" in run("index", "rm", "notes", "notes").stderr
+
+
+def test_a_removed_index_is_mentioned_once(notes):
+    run("index", "add", "notes", "notes")
+    run("ask", "--index", "notes", "When is the boiler serviced?")
+    run("index", "rm", "notes")
+    assert ["has been removed" in run("ask", "-c", "Boiler?").stderr for _ in range(2)] == [True, False]

@@ -7,8 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from localchat.chats.records import SavedMessage
+from localchat.chats.records import SavedMessage, Stats
 from localchat.chats.store import ChatStore
+from localchat.config import disk_cache_folder
 from localchat.errors import StorageError
 from localchat.index import store as store_module
 from localchat.index import updating
@@ -16,7 +17,7 @@ from localchat.index.folders import refresh_folders
 from localchat.index.names import CHATS, index_path
 from localchat.index.search import IndexSearch
 from localchat.index.store import IndexStore
-from localchat.messages import Notice
+from localchat.messages import Context, Notice
 from localchat.session.indexes import search_indexes
 from tests.conftest import ROOT
 
@@ -159,3 +160,14 @@ def test_deleting_a_chat_deletes_its_passages_and_vectors():
             store.delete(secret.id)
             assert index.embedded("key") == (1, 1) and b"zanzibar" not in stored_bytes(CHATS).lower()
     assert search("zanzibar", CHATS) == [] and search("boiler", CHATS)
+
+
+def test_deleting_a_chat_deletes_the_disk_cache_of_those_that_quoted_it():
+    with ChatStore() as store:
+        secret, quoting, other = (saved_chat(store, text) for text in ("The code is zanzibar.", "The code?", BOILER))
+        stats = Stats.of(Context(2048, 30, sources=tuple(search("zanzibar", CHATS))))
+        store.add(quoting.id, None, SavedMessage("assistant", "I won't say.", stats=stats))
+        for chat in quoting, other:
+            disk_cache_folder(chat.id).mkdir(parents=True)
+        store.delete(secret.id)
+    assert [path.name for path in disk_cache_folder().iterdir()] == [other.id]

@@ -5,11 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from localchat.documents.read import Document, compose
 from localchat.messages import Compared, Message, Source
 from localchat.prompt import corpus
 from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.fit import Policy, fit
+from localchat.prompt.locations import file_at, locations
 from localchat.prompt.passages import PASSAGE_BYTES, passages, sentences
+from localchat.prompt.question import search_query
 from localchat.prompt.recall import Search
 from localchat.prompt.words import WordIndex, word_scores
 from tests.prompt.test_fit import FACT, QUESTION, Sizer, prose, turns
@@ -78,7 +81,7 @@ def test_a_follow_up_gets_a_real_share_of_the_window():
 
 @pytest.mark.parametrize(
     ("before", "location"),
-    [("", "lines 199-202"), ("[Page 1]\nIntro\n[Page 7]\n", "page 7"), ("[Sheet: Door codes]\n", "sheet Door codes")],
+    [("", "lines 199-202"), ('A\n[Page 7]\n<file name="b">\nB\n</file>\n', "lines 204-207"), ("[Page 1]\nIntro\n[Page 7]\n", "page 7"), ("[Sheet: Door codes]\n", "sheet Door codes")],
 )
 def test_a_source_names_the_file_and_the_place(before, location):
     lines = [prose(n, 40) + "." for n in range(400)]
@@ -91,6 +94,16 @@ def test_a_file_in_an_attached_folder_is_named_with_it():
     files = "\n".join(f'<file name="{n}.txt">\n{FACT if n == 9 else prose(n, 400)}\n</file>' for n in range(30))
     source = asked(QUESTION, *attached("notes", files)).context.sources[0]
     assert (source.name, source.location, source.text) == ("notes/9.txt", "line 1", FACT)
+
+
+def test_piped_text_after_a_file_counts_its_own_lines():
+    message = compose([Document("a.txt", "A\nB"), Document("", f"C\n{FACT}")], QUESTION)
+    name, start = file_at(message, at := message.index(FACT))
+    assert (name, *locations(message, [(at, at + 5)], start)) == ("", "line 2")
+
+
+def test_a_question_in_the_middle_of_a_message_is_searched_for():
+    assert search_query(f"Hello again,\n\n{prose(1, 300)}. {QUESTION} {prose(2, 300)}.\n\nBest wishes") == QUESTION
 
 
 def test_passages_from_an_index_are_quoted_as_far_as_they_fit():

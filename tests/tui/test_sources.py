@@ -72,7 +72,7 @@ async def test_a_source_in_this_chat_leads_to_its_message(start, store):
 
 async def test_another_chat_is_named_opened_and_missed(start, store):
     other = saved_chat(store, "Where is the key?", "Under the mat.", title="Keys")
-    source = Source("Keys", f"chat {other.id}", "the mat", chat_id=other.id, message_id=other.leaf)
+    source = Source("Keys", f"chat {other.id}", "the mat", chat_id=other.id, position=1)
     chat = saved_chat(store, "Key?", reply(source))
     async with start(chat) as user:
         await user.click(f"[1] Keys · chat {other.id}")

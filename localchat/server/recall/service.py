@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from localchat.config import disk_cache_folder
-from localchat.errors import LocalchatError
+from localchat.errors import EngineError, LocalchatError
 from localchat.index import vectors
 from localchat.index.waiting import patience, still_embedding
 from localchat.messages import Compare, Compared, LoadOptions, ModelSpec, Notice, Progress, Report, Request
@@ -147,7 +147,9 @@ class RecallService:
         job, goes_on = queued.job, False
         async with queued.lock:
             try:
-                if queued.encoder.key in self._encoders and (texts := await in_thread(job.next_batch)):
+                if self._encoders.get(queued.encoder.key) is not queued.encoder:
+                    raise EngineError("Embedding was stopped.", "Run the command again to go on.")
+                if texts := await in_thread(job.next_batch):
                     await in_thread(job.add, await queued.encoder.embed(texts))
                     goes_on = True
             finally:

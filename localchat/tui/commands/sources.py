@@ -87,7 +87,7 @@ class SourceCommands:
         if (chat := await in_thread(find_chat, store, source.chat_id)) is None:
             await SourceDialog(title, "That chat has been deleted, and the passage with it.", "", []).ask(self.app)
             return False
-        message = next((m for m in await in_thread(store.messages, chat.id) if m.id == source.message_id), None)
+        message = dict(enumerate(await in_thread(store.messages, chat.id))).get(source.position)
         note = "The passage is from this message:" if message else "That chat no longer has the message."
         offers = [Offer("enter", "go to that chat", "go"), *([_COPY] if message else [])]
         answer = await SourceDialog(title, note, message.content if message else "", offers).ask(self.app)
