@@ -39,4 +39,6 @@ def find_file(source: Source) -> SourceFile | None:
     is_document = signature is not None and start.startswith(signature)
     lines = re.match(r"lines? ([0-9]{1,9})", source.location)
     is_text = not is_document and (b"\0" not in start or lines is not None)  # UTF-16 is full of zeros
-    return SourceFile(path, is_document, is_text, int(lines[1]) if lines and path.suffix.lower() not in _CONVERTED else None)
+    return SourceFile(
+        path, is_document, is_text, int(lines[1]) if lines and path.suffix.lower() not in _CONVERTED else None
+    )

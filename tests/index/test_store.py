@@ -170,4 +170,4 @@ def test_deleting_a_chat_deletes_the_disk_cache_of_those_that_quoted_it():
         for chat in quoting, other:
             disk_cache_folder(chat.id).mkdir(parents=True)
         store.delete(secret.id)
-    assert [path.name for path in disk_cache_folder().iterdir()] == [other.id]
+    assert list(disk_cache_folder().iterdir()) == [disk_cache_folder(other.id)]

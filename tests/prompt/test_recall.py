@@ -81,7 +81,12 @@ def test_a_follow_up_gets_a_real_share_of_the_window():
 
 @pytest.mark.parametrize(
     ("before", "location"),
-    [("", "lines 199-202"), ('A\n[Page 7]\n<file name="b">\nB\n</file>\n', "lines 204-207"), ("[Page 1]\nIntro\n[Page 7]\n", "page 7"), ("[Sheet: Door codes]\n", "sheet Door codes")],
+    [
+        ("", "lines 199-202"),
+        ('A\n[Page 7]\n<file name="b">\nB\n</file>\n', "lines 204-207"),
+        ("[Page 1]\nIntro\n[Page 7]\n", "page 7"),
+        ("[Sheet: Door codes]\n", "sheet Door codes"),
+    ],
 )
 def test_a_source_names_the_file_and_the_place(before, location):
     lines = [prose(n, 40) + "." for n in range(400)]
