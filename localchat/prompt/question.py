@@ -69,8 +69,9 @@ def search_query(message: str) -> str:
     if any(_POINTS_AT_ITS_TEXT.search(part) and _is_small_talk(part) for part in asked):
         return ""
     query = message if len(message) < _SHORT else "\n".join(asked)
-    if len(message) < LONG and not _QUESTION_MARK.search(query):  # it may be in the middle, as in a letter
-        query = " ".join(filter(_QUESTION_MARK.search, _ASKED_SENTENCE.findall(message))) or query
+    if len(message) < LONG:  # a question may be in the middle, as in a letter
+        questions = filter(_QUESTION_MARK.search, _ASKED_SENTENCE.findall(message))
+        query = "\n".join([*(each for each in map(str.strip, questions) if each not in query), query])
     return "" if _is_small_talk(query) else query.strip()
 
 

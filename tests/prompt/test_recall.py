@@ -108,7 +108,8 @@ def test_piped_text_after_a_file_counts_its_own_lines():
 
 
 def test_a_question_in_the_middle_of_a_message_is_searched_for():
-    assert search_query(f"Hello again,\n\n{prose(1, 60)}. {QUESTION} {prose(2, 60)}.\n\nBest wishes") == QUESTION
+    for tokens in 60, 150:
+        assert QUESTION in search_query(f"Hello,\n\n{prose(1, 60)}. {QUESTION} {prose(2, tokens)}.\n\nBest wishes")
 
 
 def test_passages_from_an_index_are_quoted_as_far_as_they_fit():
