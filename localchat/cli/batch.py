@@ -28,10 +28,10 @@ def batch(source: str, out: Path, preset: str | None, concurrency: int, as_json:
     """
     from localchat.cli.first_model import model_to_use
     from localchat.jobs.batch import BatchJob, model_named_in
-    from localchat.jobs.rows import Source
+    from localchat.jobs.rows import InputFiles
 
     settings, status = load_settings().with_preset(preset).updated(**flags), StatusLine()
-    with Source([source]) as rows:
+    with InputFiles([source]) as rows:
         named = model_named_in(rows)
         model = named if named and not flags["model"] else model_to_use(settings.model)
         job = BatchJob(rows, model, settings, concurrency, status.show)

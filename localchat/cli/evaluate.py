@@ -115,10 +115,10 @@ def longbench(
 ) -> None:
     """Score a model on a JSON or JSONL file in LongBench v2's format."""
     from localchat.jobs.longbench import LongBench
-    from localchat.jobs.rows import Source
+    from localchat.jobs.rows import InputFiles
 
     settings, status = load_settings().with_preset(preset).updated(**flags), StatusLine()
-    with Source([file]) as rows:
+    with InputFiles([file]) as rows:
         first = next(iter(rows), None)
         job = LongBench(
             rows, model_to_use(settings.model), settings, concurrency, status.show, cot=cot, with_context=not no_context

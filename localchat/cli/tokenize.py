@@ -41,7 +41,7 @@ def tokenize(files: tuple[str, ...], out: Path | None, field: str | None, as_jso
     """
     from localchat import hardware
     from localchat.jobs.encoder import find_encoder
-    from localchat.jobs.rows import Source
+    from localchat.jobs.rows import InputFiles
     from localchat.jobs.tokenize import TokenizeJob
 
     if field is not None and out is None:
@@ -53,7 +53,7 @@ def tokenize(files: tuple[str, ...], out: Path | None, field: str | None, as_jso
     if out is None:
         _count(files, encoder, workers, as_json)
         return
-    with Source(files) as rows:
+    with InputFiles(files) as rows:
         job = TokenizeJob(rows, encoder, field or "text", workers)
         with run_job(job, out, rows.paths, status) as (runner, journal):
             totals = job.totals(journal)

@@ -11,7 +11,7 @@ from localchat.documents.ignoring import IGNORE_FILES, inherited_rules, is_ignor
 MAX_FILES = 10_000
 
 
-class Listing(NamedTuple):
+class FolderListing(NamedTuple):
     """In strings, as a Path for each file would take most of the time."""
 
     files: list[str]
@@ -25,10 +25,10 @@ def files_in(root: Path) -> tuple[list[Path], list[Path]]:
     return sorted(files), unreadable
 
 
-def walk(root: Path, limit: int, left_out: Container[str] = ()) -> Listing:
+def walk(root: Path, limit: int, left_out: Container[str] = ()) -> FolderListing:
     """`root` is absolute, and may be a link. The folders in `left_out`, by their real paths, are not entered."""
     real_root = root.resolve()
-    found, pending = Listing([], []), [(root, real_root, inherited_rules(root))]
+    found, pending = FolderListing([], []), [(root, real_root, inherited_rules(root))]
     while pending:
         folder, real_folder, rules = pending.pop()
         try:

@@ -23,7 +23,7 @@ class Embedded(NamedTuple):
     small_talk: list[bytes]
 
 
-class Found(NamedTuple):
+class IndexHit(NamedTuple):
     index_name: str
     document: str  # a file's path or a chat's id
     location: str
@@ -58,7 +58,7 @@ class IndexSearch:
         order = np.flatnonzero(wanted)[keys[wanted].argsort()]
         self._keys, self.words = keys[order], WordScores(words.scores[order], words.coverage[order])
 
-    def ranked(self, embedded: Embedded | None) -> list[Found]:
+    def ranked(self, embedded: Embedded | None) -> list[IndexHit]:
         """The best first. None if nothing is relevant."""
         if not len(self._keys):
             return []
@@ -67,10 +67,10 @@ class IndexSearch:
         found = filter(None, (self._passage(int(self._keys[hit.passage])) for hit in hits))
         return list({each[1:]: each for each in found}.values())  # a file may be in two indexes
 
-    def _passage(self, key: int) -> Found | None:
+    def _passage(self, key: int) -> IndexHit | None:
         store = self._stores[key >> _INDEX_BITS]
         passage = store.passage(key & (1 << _INDEX_BITS) - 1)
-        return passage and Found(store.name, *passage)
+        return passage and IndexHit(store.name, *passage)
 
     def _meaning(self, embedded: Embedded) -> Meaning:
         size = vectors.packed_size(embedded.question)

@@ -61,7 +61,7 @@ class Row(NamedTuple):
             raise InputError("Its JSON nests too deeply, or has a number too large to read.", "Fix it.") from None
 
 
-class Source:
+class InputFiles:
     """Input files that can be read again and again. What can be read only once, such as stdin, is copied first."""
 
     def __init__(self, names: Sequence[str]) -> None:

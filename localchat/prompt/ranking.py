@@ -37,7 +37,7 @@ class Meaning(NamedTuple):
     small_talk: float  # the question's highest cosine with SMALL_TALK
 
 
-class Hit(NamedTuple):
+class RankedPassage(NamedTuple):
     passage: int
     score: float  # the best has 1
 
@@ -57,7 +57,7 @@ def words_suffice(words: WordScores) -> bool:
 
 def rank(
     words: WordScores, meaning: Meaning | None, follows: NDArray[np.bool_] | None = None, trust_words: bool = False
-) -> list[Hit]:
+) -> list[RankedPassage]:
     """The passages worth quoting, the most wanted first. None if nothing is relevant.
 
     With `trust_words`, a passage that has most of the question's words is relevant, whatever they mean.
@@ -78,7 +78,7 @@ def rank(
     scores = with_neighbours(scores, follows)
     scores /= max(scores.max(), 1e-6)
     ranked = [at for at in _best(scores, MAX_HITS).tolist() if scores[at] >= _WEAKEST]
-    return [Hit(at, float(scores[at])) for at in dict.fromkeys([*ranked[:3], *nearest, *ranked[3:]])]
+    return [RankedPassage(at, float(scores[at])) for at in dict.fromkeys([*ranked[:3], *nearest, *ranked[3:]])]
 
 
 def _z_scores(cosines: Scores, owners: NDArray[np.integer], count: int) -> Scores:

@@ -10,7 +10,7 @@ from localchat.chats.store import ChatNotFoundError, ChatStore
 from localchat.errors import LocalchatError
 from localchat.index.folders import refresh_folders
 from localchat.index.names import CHATS
-from localchat.index.search import Embedded, Found, IndexSearch
+from localchat.index.search import Embedded, IndexHit, IndexSearch
 from localchat.index.store import IndexStore
 from localchat.index.updating import Refreshed
 from localchat.index.waiting import patience, still_embedding
@@ -76,7 +76,7 @@ def _notes(found: Refreshed) -> list[str]:
     return [*named, *[f"Skipped {plural(more, 'more file')}."] * bool(more), *found.notes[:_NAMED_SKIPS]]
 
 
-def _source(found: Found, chats: ChatStore | None) -> Source | None:
+def _source(found: IndexHit, chats: ChatStore | None) -> Source | None:
     if chats is None or found.index_name != CHATS:
         return Source(well_formed(found.document), found.location, found.text)
     with suppress(ChatNotFoundError):

@@ -7,6 +7,7 @@ import pytest
 
 from localchat.jobs.longbench import chosen_letter
 from localchat.jobs.needle import haystack
+from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.excerpt import best_parts
 from tests.conftest import run
 from tests.jobs.files import question, read_rows
@@ -107,4 +108,4 @@ def test_longbench_reasons_and_then_concludes_without_the_context(start_remote, 
 @pytest.mark.parametrize("limit", [120, 200])
 def test_an_excerpt_keeps_a_first_sentence_whole(limit):
     text, code = haystack(20_000, 0, "seed")
-    assert code in best_parts(text, limit, lambda part: len(tokens_of(part))).text
+    assert code in best_parts(text, limit, lambda part: len(tokens_of(part)), CorpusCache()).text

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from localchat.errors import InputError
 from localchat.jobs import rows
-from localchat.jobs.rows import Source
+from localchat.jobs.rows import InputFiles
 
 VALUES = [{"prompt": "Café “déjà vu”"}, {"prompt": "two\nlines", "id": 2}]
 LINES = "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in VALUES)
@@ -18,7 +18,7 @@ LINES = "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in VALUES
 def read(tmp_path, data):
     path = tmp_path / "in.jsonl"
     path.write_bytes(data if isinstance(data, bytes) else data.encode())
-    return list(Source([str(path)]))
+    return list(InputFiles([str(path)]))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
@@ -87,7 +87,7 @@ def test_memory_does_not_grow_with_an_array(tmp_path):
     path = tmp_path / "data.json"
     path.write_text(json.dumps([{"context": "word " * 20_000}] * 400))
     tracemalloc.start()
-    count = sum(1 for _ in Source([str(path)]))
+    count = sum(1 for _ in InputFiles([str(path)]))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 400 and peak < path.stat().st_size / 5
@@ -97,4 +97,4 @@ def test_what_is_not_text_or_not_there_is_named(tmp_path):
     with pytest.raises(InputError, match="compressed"):
         read(tmp_path, b"\x1f\x8b\x08\x00")
     with pytest.raises(InputError, match=r"absent.jsonl"):
-        list(Source([str(tmp_path / "absent.jsonl")]))
+        list(InputFiles([str(tmp_path / "absent.jsonl")]))

@@ -6,7 +6,7 @@ import pytest
 
 from localchat.errors import BusyError, EngineError, InputError, StorageError, UsageError
 from localchat.jobs.journal import Journal
-from localchat.jobs.rows import Source
+from localchat.jobs.rows import InputFiles
 from localchat.jobs.runner import Job, JobAborted, Runner
 from tests.conftest import ROOT
 from tests.jobs.files import read_rows, write_rows
@@ -49,7 +49,7 @@ def out(tmp_path):
 
 
 def go(source, out, **options):
-    rows = Source([str(source)])
+    rows = InputFiles([str(source)])
     job = Shout(rows, **options)
     with Journal(out, rows.paths) as journal:
         runner = Runner(job, journal, lambda event: None)

@@ -10,9 +10,10 @@ from tests.fake_weights import gguf_bytes
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """The catalog is two models. Only the second is on the hub."""
+    """The catalog has two chat models. Only the second is on the hub."""
     entries = [catalog.CatalogEntry(name, "A model", f"acme/{name}", 0.001) for name in ("best", "next")]
     variants = [catalog.CatalogVariant(entry, f"{entry.repo}:q8_0", 10**6, 10**6, True) for entry in entries]
+    entries.append(catalog.recall_entry())
     monkeypatch.setattr(catalog, "entries", lambda: entries)
     monkeypatch.setattr(catalog, "variants", lambda *_: variants)
     for hub in mock_hub.serve(tmp_path, monkeypatch):

@@ -31,14 +31,14 @@ _PEEK_BYTES = 2**14
 _UNPACK_HINT = "Unpack it, and import the folder."
 
 
-class Source(Struct, frozen=True):
+class ExportFile(Struct, frozen=True):
     name: str
     text: str
     # "given" by the user; or in a zip or a folder, where it is "named" as exports are, or "guessed" from its first keys
     found: Literal["given", "named", "guessed"] = "given"
 
 
-def sources(path: str, report: ImportReport) -> Iterator[Source]:
+def sources(path: str, report: ImportReport) -> Iterator[ExportFile]:
     """`-` is stdin. One file's text is held at a time."""
     name = well_formed(path)
     with reading(name):
@@ -51,15 +51,15 @@ def sources(path: str, report: ImportReport) -> Iterator[Source]:
                 yield from _in_file(file, name, report)
 
 
-def _in_file(file: IO[bytes], name: str, report: ImportReport) -> Iterator[Source]:
+def _in_file(file: IO[bytes], name: str, report: ImportReport) -> Iterator[ExportFile]:
     start = file.read(4)
     if start not in _ZIP_SIGNATURES:
-        yield Source(name, _decoded(_read_all(file, start, _size(file))))
+        yield ExportFile(name, _decoded(_read_all(file, start, _size(file))))
     else:  # the pictures in a zip may take it far past the limit, and are never read
         yield from _in_zip(file if file.seekable() else io.BytesIO(_read_all(file, start)), name, report)
 
 
-def _in_folder(root: Path, report: ImportReport) -> Iterator[Source]:
+def _in_folder(root: Path, report: ImportReport) -> Iterator[ExportFile]:
     for folder, folders, files in os.walk(root, onerror=_raise):
         folders[:] = sorted(name for name in folders if not _is_litter(name))
         for path in sorted(Path(folder, name) for name in files if not _is_litter(name)):
@@ -79,7 +79,7 @@ def _in_folder(root: Path, report: ImportReport) -> Iterator[Source]:
 
 def _in_zip(
     file: IO[bytes], name: str, report: ImportReport, unpacked: int = 0, outer: bool = True
-) -> Generator[Source, None, int]:
+) -> Generator[ExportFile, None, int]:
     """Returns the bytes `unpacked` so far, as the zips inside a zip share its limit."""
     with _zip_errors(), zipfile.ZipFile(file) as archive:
         chosen = _chosen_entries(archive, report, with_zips=outer)
@@ -137,8 +137,8 @@ def _may_be_export(file_name: str, file: IO[bytes]) -> bool:
     return bool(_EXPORT_NAME.fullmatch(file_name) or _EXPORT_KEYS.search(file.read(_PEEK_BYTES).replace(b"\0", b"")))
 
 
-def _member(name: str, file_name: str, data: bytes) -> Source:
-    return Source(name, _decoded(data), "named" if _EXPORT_NAME.fullmatch(file_name) else "guessed")
+def _member(name: str, file_name: str, data: bytes) -> ExportFile:
+    return ExportFile(name, _decoded(data), "named" if _EXPORT_NAME.fullmatch(file_name) else "guessed")
 
 
 def _is_json(file_name: str) -> bool:

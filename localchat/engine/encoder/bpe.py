@@ -19,7 +19,7 @@ class _Model(Struct):
     ignore_merges: bool = False
 
 
-class _File(Struct):
+class _TokenizerFile(Struct):
     model: _Model
     normalizer: Any = None
     pre_tokenizer: Any = None
@@ -34,7 +34,7 @@ class RankedBpe:
     @classmethod
     def read(cls, path: Path) -> "RankedBpe | None":
         """None for another kind of tokenizer. Those converted from tiktoken are the ones that ignore merges."""
-        file = msgspec.json.decode(path.read_bytes(), type=_File)
+        file = msgspec.json.decode(path.read_bytes(), type=_TokenizerFile)
         if file.model.ignore_merges and isinstance(file.model.vocab, dict) and not file.normalizer:
             return cls(file.model.vocab, file.pre_tokenizer)
         return None

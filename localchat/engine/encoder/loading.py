@@ -19,7 +19,7 @@ class _Pooling(msgspec.Struct):
     pooling_mode: str = ""
 
 
-class Encoder:
+class SentenceEncoder:
     window = MAX_TOKENS
 
     def __init__(self, tokenizer: RankedBpe, model: ModernBert, kernels: Kernels | None) -> None:
@@ -30,7 +30,7 @@ class Encoder:
         return Vectors([row.astype("<f4").tobytes() for row in self._model.embed(texts)], sum(map(len, texts)))
 
 
-def open_encoder(folder: Path, threads: int, own_kernels: bool) -> Encoder | None:
+def open_encoder(folder: Path, threads: int, own_kernels: bool) -> SentenceEncoder | None:
     try:
         config = msgspec.json.decode((folder / "config.json").read_bytes(), type=Config)
         pooling = msgspec.json.decode((folder / "1_Pooling" / "config.json").read_bytes(), type=_Pooling)
@@ -45,4 +45,4 @@ def open_encoder(folder: Path, threads: int, own_kernels: bool) -> Encoder | Non
     with suppress(UnavailableError):
         if kernels := find_kernels() if own_kernels else None:
             kernels.set_threads(threads)
-    return Encoder(tokenizer, ModernBert(config, tensors, partial(linear, kernels=kernels)), kernels)
+    return SentenceEncoder(tokenizer, ModernBert(config, tensors, partial(linear, kernels=kernels)), kernels)

@@ -16,7 +16,7 @@ _RETRY_SECONDS = 60.0  # after a failure, so that not every question waits for t
 _MEASURED_CHARS = 500  # a shorter batch says little of the speed
 
 
-class Encoder:
+class EncoderClient:
     def __init__(self, model: ModelSpec, options: LoadOptions) -> None:
         self.model, self.key = model, key_of(model)
         self.chars_per_second = 50_000.0  # hopeful, until it has been measured

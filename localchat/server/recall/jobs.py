@@ -19,7 +19,7 @@ _BATCH_CHARS = 1500  # a reply or a question that comes meanwhile meets at most 
 _MAX_CACHED = 150_000  # vectors: 80 MB
 
 
-class Job(Protocol):
+class EmbeddingWork(Protocol):
     done: int
     total: int
 

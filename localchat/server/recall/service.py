@@ -14,8 +14,8 @@ from localchat.errors import EngineError, LocalchatError
 from localchat.index import vectors
 from localchat.index.waiting import patience, still_embedding
 from localchat.messages import Compare, Compared, LoadOptions, ModelSpec, Notice, Progress, Report, Request
-from localchat.server.recall.encoder import Encoder, key_of
-from localchat.server.recall.jobs import ChatJob, IndexJob, Job, VectorCache
+from localchat.server.recall.encoder import EncoderClient, key_of
+from localchat.server.recall.jobs import ChatJob, EmbeddingWork, IndexJob, VectorCache
 from localchat.server.rpc import EmbeddingJob
 from localchat.server.worker import Worker
 from localchat.threads import in_thread
@@ -28,8 +28,8 @@ log = logging.getLogger("localchat")
 
 @dataclass(eq=False)
 class _Queued:
-    job: Job
-    encoder: Encoder
+    job: EmbeddingWork
+    encoder: EncoderClient
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     saved_at: float = field(default_factory=time.monotonic)
 
@@ -37,7 +37,7 @@ class _Queued:
 class RecallService:
     def __init__(self, options: LoadOptions, is_replying: Callable[[], bool]) -> None:
         self._options, self._is_replying = LoadOptions(threads=options.threads, kernels=options.kernels), is_replying
-        self._encoders: dict[str, Encoder] = {}  # by key
+        self._encoders: dict[str, EncoderClient] = {}  # by key
         self._caches: dict[tuple[str, bool], VectorCache] = {}  # by key, and apart for the API server
         self._queue: dict[str, _Queued] = {}  # by name, the newest last
         self._background: asyncio.Task[None] | None = None
@@ -89,7 +89,7 @@ class RecallService:
         for encoder in [*self._encoders.values()]:
             await self._drop(encoder)
 
-    async def _drop(self, encoder: Encoder) -> None:
+    async def _drop(self, encoder: EncoderClient) -> None:
         self._encoders.pop(encoder.key, None)
         self._caches = {key: cache for key, cache in self._caches.items() if key[0] != encoder.key}
         ended = [self._queue.pop(name) for name, each in [*self._queue.items()] if each.encoder is encoder]
@@ -98,12 +98,12 @@ class RecallService:
             async with each.lock:
                 await in_thread(each.job.save)
 
-    def _encoder(self, model: ModelSpec) -> Encoder:
+    def _encoder(self, model: ModelSpec) -> EncoderClient:
         if (key := key_of(model)) not in self._encoders:
-            self._encoders[key] = Encoder(model, self._options)
+            self._encoders[key] = EncoderClient(model, self._options)
         return self._encoders[key]
 
-    async def _chat_job(self, request: Request, texts: list[str], encoder: Encoder) -> tuple[str, ChatJob]:
+    async def _chat_job(self, request: Request, texts: list[str], encoder: EncoderClient) -> tuple[str, ChatJob]:
         from_api, file = request.origin == "api", None
         name = "API requests" if from_api else f"chat {request.chat.id}" if request.chat else "unsaved chat"
         if request.chat and not from_api:
@@ -115,7 +115,13 @@ class RecallService:
         return name, await in_thread(ChatJob, texts, cache, file)
 
     async def _run(
-        self, name: str, job: Job, encoder: Encoder, seconds: float, report: Report, behind_replies: bool = False
+        self,
+        name: str,
+        job: EmbeddingWork,
+        encoder: EncoderClient,
+        seconds: float,
+        report: Report,
+        behind_replies: bool = False,
     ) -> None:
         """Embed now, for as long as all of it may be done within `seconds`. It replaces an older job of its name."""
         self._queue.pop(name, None)
