@@ -45,11 +45,11 @@ def held_refit(scripted_engine, monkeypatch):
     engine, build = scripted_engine(window=1024, replies={"story": words(99, 80)}), PromptBuilder.build
     started, go_on = threading.Event(), threading.Event()
 
-    def held(builder, request, generated=0, **options):
+    def held(builder, request, generated=0, compare=None):
         if generated:
             started.set()
             assert go_on.wait(20)
-        return build(builder, request, generated, **options)
+        return build(builder, request, generated, compare)
 
     monkeypatch.setattr(PromptBuilder, "build", held)
     story = engine.submit(chat(*(words(n, 11) for n in range(8)), "story"))
