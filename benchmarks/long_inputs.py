@@ -65,6 +65,7 @@ def shapes(model: ModelSpec) -> None:
             at = int(len(filler) * (tenth - RNG.random()) / 10)
             text = "".join([*filler[:at], fact, *filler[at:]])
             for message in (f"{question}\n\n{text}", f"{text}\n\n{question}"):
+                client.stop()  # else the service would still have the filler's vectors from the last prompt
                 sources = answer(model, message, max_tokens=1)[1].context.sources
                 kept.append(any(wanted in source.text for source in sources))
         reply, _ = answer(model, message)
