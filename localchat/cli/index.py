@@ -130,8 +130,9 @@ def remove(name: str, paths: tuple[str, ...]) -> None:
         return
     typed = [os.path.abspath(os.path.expanduser(path)) for path in paths]  # noqa: PTH100, PTH111 (Path's raises)
     with IndexStore(name, create=name == CHATS) as store, StatusLine() as status:
-        roots = [path if path in store.roots() else os.path.realpath(path) for path in typed]  # it may be a link by now
-        if unknown := [root for root in roots if root not in store.roots()]:
+        added = store.roots()
+        roots = [path if path in added else os.path.realpath(path) for path in typed]  # it may be a link by now
+        if unknown := [root for root in roots if root not in added]:
             raise UsageError(
                 f"{unknown[0]} was not added to the index {name}.", "`localchat index list` shows what was."
             )

@@ -8,7 +8,7 @@ Parsed = tuple[str, list[str]]  # the text, and notes on what could not be read
 HTML = "localchat.documents.html:parse_html"
 _PDF = "localchat.documents.pdf.pages:parse_pdf"
 _OFFICE = "localchat.documents.office.convert:parse_office"
-_BY_SUFFIX = {
+PARSERS_BY_SUFFIX = {
     **dict.fromkeys(("html", "htm", "xhtml"), HTML),
     "eml": "localchat.documents.mail:parse_mail",
     "ipynb": "localchat.documents.notebook:parse_notebook",
@@ -34,7 +34,7 @@ def parser_for(data: bytes, name: str) -> str | None:
     if not data and dot and suffix in ("pdf", "docx", "xlsx", "pptx"):
         raise UnreadableError("it is empty", "Save or download it again.")
     refuse_by_signature(data)
-    return _BY_SUFFIX.get(suffix) if dot else None
+    return PARSERS_BY_SUFFIX.get(suffix) if dot else None
 
 
 def refuse_by_signature(data: bytes) -> None:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from localchat.documents.formats import PARSERS_BY_SUFFIX
 from localchat.messages import Source
 from localchat.session.mentions import expanded
 
@@ -14,7 +15,6 @@ _DOCUMENTS = {
     ".rtf": b"{\\rtf",
     **dict.fromkeys((".docx", ".xlsx", ".pptx", ".odt", ".ods", ".odp", ".epub"), b"PK\x03\x04"),
 }
-_CONVERTED = (".html", ".htm", ".xhtml", ".eml")  # their sources count the lines of the text, not of the file
 _START_BYTES = 1024
 
 
@@ -39,6 +39,5 @@ def find_file(source: Source) -> SourceFile | None:
     is_document = signature is not None and start.startswith(signature)
     lines = re.match(r"lines? ([0-9]{1,9})", source.location)
     is_text = not is_document and (b"\0" not in start or lines is not None)  # UTF-16 is full of zeros
-    return SourceFile(
-        path, is_document, is_text, int(lines[1]) if lines and path.suffix.lower() not in _CONVERTED else None
-    )
+    is_converted = path.suffix.lower()[1:] in PARSERS_BY_SUFFIX  # then the lines are the text's, not the file's
+    return SourceFile(path, is_document, is_text, int(lines[1]) if lines and not is_converted else None)

@@ -20,6 +20,7 @@ from localchat.index.store import IndexStore
 from localchat.messages import Context, Notice
 from localchat.session.indexes import search_indexes
 from tests.conftest import ROOT
+from tests.tui.user import saved_chat
 
 BOILER = "The boiler is serviced every October."
 
@@ -45,13 +46,6 @@ def refresh(report=lambda _: None):
 
 def stored_bytes(name):
     return b"".join(path.read_bytes() for path in index_path(name).parent.glob(f"*{name}*"))
-
-
-def saved_chat(store, *texts):
-    chat, parent = store.create(title=texts[0][:12]), None
-    for at, text in enumerate(texts):
-        parent = store.add(chat.id, parent, SavedMessage("assistant" if at % 2 else "user", text)).id
-    return chat
 
 
 def test_a_question_notices_edited_new_and_deleted_files(notes):
@@ -142,7 +136,9 @@ def test_an_index_of_version_1_opens_and_its_words_still_match():
 
 def test_chats_are_searched_but_not_the_open_one_or_the_same_question():
     with ChatStore() as store:
-        chat = saved_chat(store, "Choose a font for the poster.", "Use Garamond as the poster's font.")
+        chat = saved_chat(
+            store, "Choose a font for the poster.", "Use Garamond as the poster's font.", title="Choose a fon"
+        )
         saved_chat(store, "Which font for the poster?")
     found = search("Which font for the poster?", CHATS)
     assert {(source.name, source.location) for source in found} == {("Choose a fon", f"chat {chat.id}")}
