@@ -142,11 +142,13 @@ def remove(name: str, paths: tuple[str, ...]) -> None:
 
 
 def _skipped(found: "Refreshed") -> Iterator[str]:
+    from localchat.index.updating import skipped_line
+
     counts: Counter[str] = Counter()
     for path, cause in found.skipped:
         counts[cause] += 1
         if counts[cause] <= _NAMED_SKIPS:
-            yield f"Skipped {' '.join(short_path(path).splitlines())}: {cause}."
+            yield skipped_line(short_path(path), cause)
     if more := sum(max(count - _NAMED_SKIPS, 0) for count in counts.values()):
         yield f"Skipped {plural(more, 'more file')} for the same reasons. --json names them all."
 

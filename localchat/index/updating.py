@@ -25,6 +25,10 @@ class Refreshed(NamedTuple):
     hidden: Sequence[str] = ()  # the names of documents that are kept, but must not be found now
 
 
+def skipped_line(name: str, cause: str) -> str:
+    return f"Skipped {' '.join(name.splitlines())}: {cause}."
+
+
 def spans_of(text: str) -> list[Span]:
     return [(start, end) for start, end in (without_marks(text, span) for span in passages(text)) if start < end]
 

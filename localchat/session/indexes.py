@@ -12,7 +12,7 @@ from localchat.index.folders import refresh_folders
 from localchat.index.names import CHATS
 from localchat.index.search import Embedded, IndexHit, IndexSearch
 from localchat.index.store import IndexStore
-from localchat.index.updating import Refreshed
+from localchat.index.updating import Refreshed, skipped_line
 from localchat.index.waiting import patience, still_embedding
 from localchat.messages import ModelSpec, Notice, Progress, Report, Source, Vectors
 from localchat.prompt.ranking import words_suffice
@@ -71,7 +71,7 @@ def _catch_up(store: IndexStore, model: ModelSpec, model_key: str, is_needed: bo
 
 
 def _notes(found: Refreshed) -> list[str]:
-    named = [f"Skipped {name}: {cause}." for name, cause in found.skipped[:_NAMED_SKIPS]]
+    named = [skipped_line(name, cause) for name, cause in found.skipped[:_NAMED_SKIPS]]
     more = len(found.skipped) - len(named)
     return [*named, *[f"Skipped {plural(more, 'more file')}."] * bool(more), *found.notes[:_NAMED_SKIPS]]
 

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -6,6 +7,7 @@ from tests.conftest import run
 from tests.shared_service import home, scripted, shared  # noqa: F401
 
 BOILER = "The boiler is serviced every October."
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(100)
 pytestmark = pytest.mark.usefixtures("scripted")
 
 
@@ -22,7 +24,7 @@ def sources(*arguments):
 
 
 def test_add_list_search_and_remove(notes):
-    (notes / "photo.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(100))
+    (notes / "photo.png").write_bytes(PNG)
     (notes.parent / "odd.txt").write_text("A \x1b[31mred\x1b[0m herring")
     added = run("index", "add", "Notes", "notes", "odd.txt").stderr
     assert "Skipped notes/photo.png" in added and "has 2 files" in added and "localchat pull recall" in added
@@ -48,6 +50,14 @@ def test_add_list_search_and_remove(notes):
 def test_bad_input_is_refused_and_leaves_nothing(notes, home, arguments, said):  # noqa: F811
     done = run(*arguments)
     assert done.returncode and said in done.stderr and not (home / "data").exists()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a name cannot have a line break there")
+def test_a_skipped_files_name_stays_on_one_line(notes):
+    (notes / "old\nphoto.png").write_bytes(PNG)
+    assert "old photo.png: " in run("index", "add", "notes", "notes").stderr
+    (notes / "new\nphoto.png").write_bytes(PNG)
+    assert "new photo.png: " in run("ask", "--index", "notes", "When is the boiler serviced?").stderr
 
 
 def test_ask_names_its_sources_and_a_chat_keeps_its_indexes(notes):
