@@ -6,8 +6,11 @@ _NOTABLE_SHARE = 0.1  # of the vectors, missing
 
 
 def patience(is_needed: bool) -> float:
-    """In seconds. There is no wait at all if the work would take longer."""
-    return 5.0 if is_needed else 0.4
+    """In seconds. There is no wait at all if the work would take longer.
+
+    Where vectors are needed, going on without them means a wrong answer, which costs more than the wait.
+    """
+    return 20.0 if is_needed else 0.4
 
 
 def still_embedding(what: str, done: int, total: int, is_needed: bool) -> Notice | None:

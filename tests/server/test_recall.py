@@ -82,8 +82,6 @@ def test_the_api_server_has_meaning_and_leaves_nothing(start_remote, tmp_path, m
     with Server(tmp_path, "-m", "@box") as server:
         server.ready()
         server.chat(f"{TEXT}\n\n{GERMAN}")
-        wait_for(lambda: not client.status().embedding)
-        server.chat(f"{TEXT}\n\n{GERMAN}")
     assert FACT in remote.generations[-1]["messages"][-1]["content"] and not vector_files()
 
 

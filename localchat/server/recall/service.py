@@ -1,4 +1,4 @@
-"""Compares questions with texts. A question waits for vectors only briefly, and the rest are made behind replies."""
+"""Compares questions with texts. A question waits only for vectors that are soon made. The rest come later."""
 
 import asyncio
 import contextlib
