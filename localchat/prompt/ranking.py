@@ -26,9 +26,10 @@ _WORDS_WEIGHT = 10  # against the z-score of the cosine
 _FROM_PREVIOUS, _FROM_NEXT = 0.4, 0.2  # of a neighbour's score, as an answer often follows the words of its question
 _WEAKEST = 0.35  # of the best score
 _LEAST_COVERAGE, _AMPLE_COVERAGE = 0.28, 0.5
+_SUFFICIENT_COVERAGE = 0.6  # in a long text, half of a short question's words often meet by chance
 # The distance to the nearest passage, over that to the nearest small talk. More is allowed with ample coverage.
 _MOST_DISTANCE, _MOST_DISTANCE_WITH_WORDS = 0.87, 1.1
-_BY_MEANING_ALONE = 3  # passages, without ample coverage, as chance words would bury a paraphrase
+_BY_MEANING_ALONE = 3  # passages, unless the words suffice, as chance words would bury a paraphrase
 
 
 class Meaning(NamedTuple):
@@ -52,7 +53,7 @@ def with_neighbours(scores: Scores, follows: NDArray[np.bool_] | None = None) ->
 
 def words_suffice(words: WordScores) -> bool:
     """Whether a passage has so much of the question that meaning would add little."""
-    return bool(words.coverage.max(initial=0) >= _AMPLE_COVERAGE)
+    return bool(words.coverage.max(initial=0) >= _SUFFICIENT_COVERAGE)
 
 
 def rank(
@@ -63,14 +64,15 @@ def rank(
     With `trust_words`, a passage that has most of the question's words is relevant, whatever they mean.
     """
     scores, nearest = words.scores * _WORDS_WEIGHT, []
-    relevant = words.coverage.max(initial=0) >= _LEAST_COVERAGE
+    coverage = words.coverage.max(initial=0)
+    relevant = coverage >= _LEAST_COVERAGE
     if meaning and (known := ~np.isnan(meaning.cosines)).any():
         cosines, owners = meaning.cosines[known], np.asarray(meaning.owners)[known]
         # While vectors are missing, the best of those at hand is often not the best.
         scores += np.float32(known.mean()) * _z_scores(cosines, owners, len(scores))
         distances = (1 - cosines) / max(1 - meaning.small_talk, 1e-6)
-        near, is_ample = np.flatnonzero(distances < _MOST_DISTANCE), words_suffice(words)
-        nearest = owners[near[_best(cosines[near], 1 if is_ample else _BY_MEANING_ALONE)]].tolist()
+        near, is_ample = np.flatnonzero(distances < _MOST_DISTANCE), coverage >= _AMPLE_COVERAGE
+        nearest = owners[near[_best_distinct(cosines[near], 1 if words_suffice(words) else _BY_MEANING_ALONE)]].tolist()
         allowed = _MOST_DISTANCE_WITH_WORDS if is_ample else _MOST_DISTANCE
         relevant = distances.min() < allowed or (relevant and not known.all()) or (is_ample and trust_words)
     if not relevant:
@@ -94,3 +96,9 @@ def _z_scores(cosines: Scores, owners: NDArray[np.integer], count: int) -> Score
 def _best(scores: Scores, number: int) -> NDArray[np.intp]:
     """Of equal scores the later wins, as it may correct the earlier."""
     return np.argsort(scores, kind="stable")[: -number - 1 : -1]
+
+
+def _best_distinct(cosines: Scores, number: int) -> NDArray[np.intp]:
+    """Copies of a sentence, such as a page header, have one cosine. Only the last counts."""
+    from_end = np.unique(cosines[::-1], return_index=True)[1]
+    return len(cosines) - 1 - from_end[: -number - 1 : -1]

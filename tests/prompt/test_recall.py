@@ -13,8 +13,9 @@ from localchat.prompt.fit import Policy, fit
 from localchat.prompt.locations import file_at, locations
 from localchat.prompt.passages import PASSAGE_BYTES, passages, sentences
 from localchat.prompt.question import search_query
+from localchat.prompt.ranking import Meaning, rank, words_suffice
 from localchat.prompt.recall import Search
-from localchat.prompt.words import WordIndex, word_scores
+from localchat.prompt.words import WordIndex, WordScores, word_scores
 from tests.prompt.test_fit import FACT, QUESTION, Sizer, prose, turns
 
 PIECES = ["word ", "Ein Satz. ", "\n", "\n\n", "船屋的门锁。", "x" * 300, "\n[Page 2]\n", "Привет! ", "\n</file>", "\0"]
@@ -138,3 +139,17 @@ def test_meaning_finds_a_passage_unless_the_message_is_nearer_to_small_talk(othe
     told = [Message("user", FACT), Message("assistant", "Noted.")]
     kept, _ = asked("Which digits open my shed?", *told, *turns(60), search=Search(CorpusCache(), compare))
     assert (FACT in kept[-1].content) == found
+
+
+@pytest.mark.parametrize(("coverage", "suffices"), [(0.51, False), (0.75, True)])
+def test_half_of_a_questions_words_are_no_reason_to_go_without_meaning(coverage, suffices):
+    scores = np.array([0, coverage], np.float32)
+    assert words_suffice(WordScores(scores, scores)) == suffices
+
+
+def test_chance_words_and_copies_of_a_sentence_do_not_bury_a_paraphrase():
+    scores, cosines = np.zeros(400, np.float32), np.random.default_rng(0).normal(0.7, 0.02, 400).astype(np.float32)
+    scores[10:200:10], cosines[10:200:10] = 0.51, 0.76
+    cosines[[250, 270, 290]], cosines[333] = 0.85, 0.83
+    hits = rank(WordScores(scores, scores), Meaning(cosines, np.arange(400), small_talk=0.78))
+    assert [hit.passage for hit in hits[3:5]] == [290, 333]
