@@ -23,6 +23,7 @@ from localchat.jobs.bench.work import manual_text
 LOCALCHAT = [sys.executable, "-m", "localchat"]
 NAME, ROUNDS, FILE_TOKENS = "benchmark", 7, 400
 QUESTION = "What is the number of the harbour locker?"
+SUBJECTS = "lambda", "decorator", "metaclass", "generator", "slice", "traceback", "docstring"
 
 
 def write_files(root: Path, count: int) -> int:
@@ -56,8 +57,13 @@ def peak_memory(*arguments: str) -> int:
     return peak
 
 
-def questions(model: str, root: Path) -> None:
-    ask = "ask", "-m", model, "--window", "2048", "--no-save", "--json", "--max-tokens", "1", QUESTION
+def asking(model: str, question: str) -> tuple[str, ...]:
+    return "ask", "-m", model, "--window", "2048", "--no-save", "--json", "--max-tokens", "1", question
+
+
+def repeated_question(model: str, root: Path) -> None:
+    """Its quotes come from the KV cache, which leaves the cost of the index itself."""
+    ask = asking(model, QUESTION)
     indexed = *ask, "--index", NAME
     print(f"  a question adds {(peak_memory(*indexed) - peak_memory(*ask)) / 1e6:.0f} MB")
     for edits in (False, True):
@@ -71,6 +77,21 @@ def questions(model: str, root: Path) -> None:
         print(f"  and {median(added[1:]):.2f} s{' after an edit' * edits}")
 
 
+def new_questions(model: str) -> None:
+    added, quoting, tokens = [], [], []
+    for subject in SUBJECTS:
+        ask = asking(model, f"What is a {subject}?")
+        (without, plain), (seconds, output) = timed(*ask), timed(*ask, "--index", NAME)
+        before, after = json.loads(plain), json.loads(output)
+        assert after["sources"]
+        added.append(seconds - without)
+        quoting.append(after["timings"]["prompt_s"] - before["timings"]["prompt_s"])
+        tokens.append(after["usage"]["prompt_tokens"] - before["usage"]["prompt_tokens"])
+    print(
+        f"  a new one adds {median(added):.2f} s: the model needs {median(quoting):.2f} s for {median(tokens)} tokens"
+    )
+
+
 if __name__ == "__main__":
     for count in (1_000, 10_000):
         with tempfile.TemporaryDirectory() as folder:
@@ -82,6 +103,7 @@ if __name__ == "__main__":
                     f"{count:,} files, {size / 1e6:.1f} MB: searchable after {read:.1f} s, complete after "
                     f"{read + rest:.1f} s, {json.loads(output)['bytes'] / 1e6:.0f} MB on disk"
                 )
-                questions(sys.argv[1], Path(folder))
+                repeated_question(sys.argv[1], Path(folder))
+                new_questions(sys.argv[1])
             finally:
                 timed("index", "rm", NAME)

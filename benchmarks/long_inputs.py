@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from statistics import median
 from typing import Any
 
 from localchat import client
@@ -60,16 +61,21 @@ def shapes(model: ModelSpec) -> None:
         "other language": (prose(10 * WINDOW), locker, "Welche Nummer hat das Schließfach am Hafen?", "70412"),
     }
     for name, (filler, fact, question, wanted) in cases.items():
-        kept = []
+        kept, seconds = [], []
         for tenth in range(1, 11):
             at = int(len(filler) * (tenth - RNG.random()) / 10)
             text = "".join([*filler[:at], fact, *filler[at:]])
             for message in (f"{question}\n\n{text}", f"{text}\n\n{question}"):
                 client.stop()  # else the service would still have the filler's vectors from the last prompt
+                started = time.perf_counter()
                 sources = answer(model, message, max_tokens=1)[1].context.sources
+                seconds.append(time.perf_counter() - started)
                 kept.append(any(wanted in source.text for source in sources))
         reply, _ = answer(model, message)
-        print(f"{name}: fact quoted in {sum(kept)} of {len(kept)} prompts; answered {wanted in reply}: {reply[:60]!r}")
+        print(
+            f"{name}: fact quoted in {sum(kept)} of {len(kept)} prompts, in {median(seconds):.1f} s; "
+            f"answered {wanted in reply}: {reply[:60]!r}"
+        )
 
 
 def follow_ups(model: ModelSpec) -> None:
