@@ -29,12 +29,19 @@ class ToolCall(Struct, frozen=True, tag=True):
     arguments: str  # a JSON object
 
 
+class ToolCallText(Struct, frozen=True, tag=True):
+    """More of a call that is still being written, as the model spells it. Only to be shown."""
+
+    text: str
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
     role: Role
     content: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
     pinned: bool = False  # the turn that holds this message is never dropped
+    reasoning: str = ""  # a prompt has it only between tool steps, and in a message that is continued
 
 
 class Tool(Struct, frozen=True):
@@ -114,6 +121,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     tool_choice: Literal["auto", "none", "required"] = "auto"
     tool_name: str | None = None  # with "required": this tool and no other
     parallel_tool_calls: bool = True
+    strict_tools: bool = False  # with "auto": a call that has begun is held to the schemas, and streams as ToolCallText
+    continue_final_message: bool = False  # the last message is the start of the reply, whose events hold only the rest
     schema: dict[str, Any] | None = None  # the answer is JSON that matches it
     sampling: Sampling = Sampling()
     logit_bias: dict[int, float] = {}
@@ -320,5 +329,5 @@ class Failure(Struct, frozen=True, tag=True):
 
 Event = (
     Progress | Notice | Ready | Context | Logprobs | Text | Reasoning | ToolCall | Done | Tokens | Vectors | Failure
-) | Compare
+) | (Compare | ToolCallText)
 Report = Callable[[Progress | Notice], None]  # how long work tells the user of itself

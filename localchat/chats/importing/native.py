@@ -47,7 +47,7 @@ def _from_openai(given: list[ChatMessage]) -> ExportedChat:
         if message.role == "system" and not saved:
             system.append(message.content)
         else:
-            fields, reasoning = structs.asdict(message), original.reasoning_content or ""
-            saved.append(SavedMessage(**fields, reasoning=reasoning, id=len(saved) + 1, parent=len(saved) or None))
+            fields = structs.asdict(message) | {"reasoning": original.reasoning_content or ""}
+            saved.append(SavedMessage(**fields, id=len(saved) + 1, parent=len(saved) or None))
     now, settings = time.time(), Preset(system="\n\n".join(system) or None)
     return ExportedChat(new_id(), "", now, now, settings, len(saved) or None, tuple(saved))

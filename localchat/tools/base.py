@@ -1,0 +1,25 @@
+"""What every tool server offers."""
+
+import threading
+from typing import Any, Protocol
+
+from localchat.errors import LocalchatError
+from localchat.messages import Tool
+
+MAX_RESULT_CHARS = 1_000_000
+
+
+class ToolError(LocalchatError):
+    """A server did not start, or a call failed. The model is given the cause, as the call's result."""
+
+    code = "tool_error"
+
+
+class ToolServer(Protocol):
+    """Safe on any thread. Its methods block, and raise a ToolError soon after `cancelled` is set."""
+
+    def tools(self, cancelled: threading.Event) -> list[Tool]: ...
+
+    def call(self, name: str, arguments: dict[str, Any], cancelled: threading.Event) -> str: ...
+
+    def close(self) -> None: ...
