@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 _KEPT = ROOT / ".models_cache"
 _SETTINGS = re.compile(
     r"((1_Pooling/|generation_|tokenizer_|sentence_bert_)?config|tokenizer|special_tokens_map|modules)\.json"
+    r"|chat_template\.jinja"
 )
 _MAKERS = ["localchat/models/convert", "localchat/models/torch"]
 
@@ -36,14 +37,14 @@ def _spec(path):
     return weights.spec(f"{path}:{weights.quant}" if path.is_dir() else str(path))
 
 
-def _made(source, quant, suffix=""):
+def _made(source, name, quant, suffix=""):
     """Made again when the code that makes it changes."""
     from localchat.models.quantize import quantize
 
     code = b"".join(file.read_bytes() for folder in _MAKERS for file in sorted((ROOT / folder).glob("*.py")))
-    target = _KEPT / hashlib.sha256(code).hexdigest()[:12] / f"smollm2-135m-{quant}{suffix}"
+    target = _KEPT / hashlib.sha256(code).hexdigest()[:12] / f"{name}-{quant}{suffix}"
     target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.parent / f"{quant}.lock"):
+    with FileLock(target.parent / f"{name}-{quant}.lock"):
         if not target.exists():
             quantize(Path(source.path), quant, target, lambda progress: None)
     return _spec(target)
@@ -56,18 +57,24 @@ def full_model():
 
 @pytest.fixture(scope="session")
 def int8_model(full_model):
-    return _made(full_model, "int8")
+    return _made(full_model, "smollm2-135m", "int8")
 
 
 @pytest.fixture(scope="session")
 def gguf_model(full_model):
-    return _made(full_model, "q8_0", ".gguf")
+    return _made(full_model, "smollm2-135m", "q8_0", ".gguf")
 
 
 @pytest.fixture(scope="session", params=["int8_model", "gguf_model"])
 def real_model(request):
     """SmolLM2-135M on each backend."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session", params=[("int8", ""), ("q8_0", ".gguf")], ids=["torch", "gguf"])
+def tool_model(request):
+    """Granite 4.0 350M, which is trained to call tools, on each backend."""
+    return _made(_spec(_download("ibm-granite/granite-4.0-350m")), "granite-4.0-350m", *request.param)
 
 
 @pytest.fixture(scope="session")
