@@ -15,9 +15,11 @@ _WILDCARDS = re.compile(r"\[.*\]|\\.|[*?/!\s\[\]]")
 
 
 class IgnoreFile:
-    def __init__(self, folder: Path, lines: Iterable[str]) -> None:
+    def __init__(self, folder: Path, lines: Iterable[str], ignores_case: bool = False) -> None:
         from pathspec import GitIgnoreSpec
 
+        self._ignores_case = ignores_case
+        lines = map(str.lower, lines) if ignores_case else lines
         patterns = [line for line in lines if line.strip() and not line.startswith("#") and _is_pattern(line)]
         self._start, self._spec = len(os.path.join(folder, "")), GitIgnoreSpec.from_lines(patterns)  # noqa: PTH118
         # A path matches a pattern only if it has the pattern's longest literal part, which is much quicker to test.
@@ -25,7 +27,8 @@ class IgnoreFile:
 
     def verdict(self, path: str, is_folder: bool) -> bool | None:
         """Whether it ignores a path below its folder. None if it has no word on that."""
-        if not self._literals.search(relative := path[self._start :]):
+        relative = path[self._start :].lower() if self._ignores_case else path[self._start :]
+        if not self._literals.search(relative):
             return None
         return self._spec.check_file(relative + "/" * is_folder).include
 
@@ -46,7 +49,9 @@ def rules_in(folder: Path, names: Iterable[str] = IGNORE_FILES) -> Rules:
         with suppress(OSError, UnreadableError):
             if (path := folder / name).is_file():
                 with path.open("rb") as file:
-                    rules.append(IgnoreFile(folder, decode(file.read(_MAX_BYTES)).split("\n")))
+                    lines = decode(file.read(_MAX_BYTES)).split("\n")
+                # As in git, patterns ignore case on a disk that does.
+                rules.append(IgnoreFile(folder, lines, ignores_case=(folder / name.upper()).exists()))
     return rules
 
 

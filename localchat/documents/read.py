@@ -33,9 +33,12 @@ def read_path(path: str | Path) -> Document:
         return _read_folder(path, name) if path.is_dir() else _parse(_file_bytes(path), name)
 
 
-def read_file(path: Path) -> Document:
-    """One file. Raises UnreadableError or OSError, for a caller that goes on to the next."""
-    return _parse(_file_bytes(path), well_formed(str(path)))
+def read_file(path: Path, name: str = "", markup: bool = True) -> Document:
+    """One file. Raises UnreadableError or OSError, for a caller that goes on to the next.
+
+    Without `markup`, HTML is given as source.
+    """
+    return _parse(_file_bytes(path), name or well_formed(str(path)), markup)
 
 
 def read_paths(paths: Iterable[str | Path]) -> list[Document]:
@@ -111,7 +114,7 @@ def _read_folder(root: Path, name: str) -> Document:
         relative = well_formed(path.as_posix())
         try:
             # Among source files, HTML is source too.
-            document = _parse(_file_bytes(root / path), relative, markup=False)
+            document = read_file(root / path, relative, markup=False)
         except (UnreadableError, OSError) as error:
             skipped.append(f"{relative} ({error.cause if isinstance(error, UnreadableError) else error.strerror})")
             continue
