@@ -28,6 +28,7 @@ from localchat.prompt.recall import Comparer
 
 if TYPE_CHECKING:
     from localchat.engine.grammar import GrammarCompiler
+    from localchat.engine.lazy_grammar import ToolGrammars
 
 SAVE_AFTER_SECONDS = 20.0  # of idleness
 _RERENDER_AT_EXIT_SECONDS = 10.0  # what is left then is done with the next question
@@ -48,7 +49,7 @@ class ChatEngine:
         self._scheduler = Scheduler(loaded, self._cache, self._builder, self._rerenderer, partial(self.inbox.put, None))
         self._defaults = text.sampling if text.sampling.temperature is not None else text.sampling.over(FALLBACK)
         self._suppressed = {token: -math.inf for token in text.suppressed if token < backend.vocab_size}
-        self._compiler: GrammarCompiler | None = None
+        self._compilers: tuple[GrammarCompiler, ToolGrammars] | None = None
         self._compiler_lock = threading.Lock()
 
     def tokenize(self, request: Request) -> Tokens:
@@ -88,7 +89,7 @@ class ChatEngine:
             DiskCache.expect(request.chat)
         if request.prefill_only and hardware.on_battery():
             generation.finish("stop")  # it takes no slot, so the chat's own is still saved to disk
-        elif request.schema is not None or request.tool_choice == "required":
+        elif _has_full_grammar(request) or (prompt.reply_format.streams_calls and not request.prefill_only):
             req.setup = partial(self._compile_grammar, req)
             return req
         emit(prompt.context)
@@ -102,11 +103,19 @@ class ChatEngine:
 
     def _compile_grammar(self, req: EngineRequest) -> None:
         from localchat.engine.grammar import GrammarCompiler
+        from localchat.engine.lazy_grammar import LazyGrammar, ToolGrammars
 
+        tokenizer, generation = self._loaded.backend.text.tokenizer, req.generation
         with self._compiler_lock:
-            if self._compiler is None:
-                self._compiler = GrammarCompiler(self._loaded.backend.text.tokenizer, self._loaded.backend.vocab_size)
-        req.generation.grammar = self._compiler.compile(req.request, req.prompt.reply_format, req.cancelled)
+            if self._compilers is None:
+                compiler = GrammarCompiler(tokenizer, self._loaded.backend.vocab_size)
+                self._compilers = compiler, ToolGrammars(compiler, tokenizer)
+        compiler, tools = self._compilers
+        if _has_full_grammar(req.request):
+            generation.grammar = compiler.compile(req.request, req.prompt.reply_format, req.cancelled)
+        else:
+            matchers = tools.matchers(req.prompt.reply_format, req.cancelled)
+            generation.lazy_grammar = LazyGrammar(matchers, generation.parser, tokenizer)
 
     def run(self, flush: Callable[[], None]) -> None:
         """Until Shutdown. `flush` sends the events of one step."""
@@ -138,3 +147,8 @@ class ChatEngine:
         if unhurried and self._scheduler.idle:
             self._rerenderer.finish(_RERENDER_AT_EXIT_SECONDS)
         self._cache.save_all()
+
+
+def _has_full_grammar(request: Request) -> bool:
+    """One that holds the reply from its first token, rather than from the start of a call."""
+    return request.schema is not None or request.tool_choice == "required"

@@ -17,6 +17,7 @@ from localchat.prompt.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from localchat.engine.grammar import Grammar
+    from localchat.engine.lazy_grammar import LazyGrammar
 
 
 class Generation:
@@ -35,9 +36,10 @@ class Generation:
         self.looped = False
         self._loops = LoopDetector() if request.stop_loops else None
         self.grammar: Grammar | None = None  # set once it is compiled, before the first token
+        self.lazy_grammar: LazyGrammar | None = None  # likewise, and never both
         self._request, self._tokenizer, self._emit = request, tokenizer, emit
         self._sampler, self._drafter = sampler, drafter
-        self._parser = ReplyParser(tokenizer, prompt.reply_format)
+        self.parser = ReplyParser(tokenizer, prompt.reply_format)
         self._syntax = prompt.reply_format.syntax
         self._window = prompt.context.window
         room = min(request.max_tokens or self._window, self._window - len(prompt.tokens))
@@ -45,7 +47,7 @@ class Generation:
 
     @property
     def stop(self) -> str | None:
-        return self._parser.stop
+        return self.parser.stop
 
     @property
     def room(self) -> int:
@@ -61,29 +63,40 @@ class Generation:
 
     def advance(self, logits: Logits) -> None:
         """Add the next token, and after it any that a spent thinking budget forces."""
-        grammar = None if self._parser.thinking else self.grammar
-        token = self._sampler.sample(logits, self.tokens, grammar.allowed() if grammar else None)
+        grammar = None if self.parser.thinking else self.grammar
+        if self.lazy_grammar:
+            token = self._sample_lazily(logits, self.lazy_grammar)
+        else:
+            token = self._sampler.sample(logits, self.tokens, grammar.allowed() if grammar else None)
         if token not in self._tokenizer.end_tokens:
             if grammar:
                 grammar.accept(token)
             self._add(token, logits)
-            if self._parser.thinking and self.reasoning_tokens >= self._think_budget:
+            if self.parser.thinking and self.reasoning_tokens >= self._think_budget:
                 self._close_thought()
-        elif self._parser.thinking and self.grammar:  # what the grammar enforces is still to come
+        elif self.parser.thinking and self.grammar:  # what the grammar enforces is still to come
             self._close_thought()
         else:
             self.generated += 1
             self.finish("stop")
             return
-        if self.stop is not None or (self._parser.calls and not self._request.parallel_tool_calls):
+        if self.stop is not None or (self.parser.calls and not self._request.parallel_tool_calls):
             self.finish("stop")
         elif self.looped or self.generated == self._request.max_tokens:
             self.finish("length")
 
     def finish(self, reason: FinishReason) -> None:
-        for part in self._parser.finish():
+        for part in self.parser.finish():
             self._emit(part)
-        self.finish_reason = "tool_calls" if self._parser.calls and reason == "stop" else reason
+        self.finish_reason = "tool_calls" if self.parser.calls and reason == "stop" else reason
+
+    def _sample_lazily(self, logits: Logits, grammar: "LazyGrammar") -> int:
+        allowed = grammar.allowed(len(logits))
+        while not grammar.admits(token := self._sampler.sample(logits, self.tokens, allowed)):
+            allowed = np.ones(len(logits), np.bool_) if allowed is None else allowed
+            allowed[token] = False
+        grammar.accept(token)
+        return token
 
     def _close_thought(self) -> None:
         assert self._syntax
@@ -96,9 +109,9 @@ class Generation:
         self.generated += 1
         if self._drafter:
             self._drafter.add(token)
-        was_thinking = self._parser.thinking
-        parts = self._parser.feed(token)
-        if was_thinking or self._parser.thinking:
+        was_thinking = self.parser.thinking
+        parts = self.parser.feed(token)
+        if was_thinking or self.parser.thinking:
             self.reasoning_tokens += 1
         elif self._request.logprobs is not None and logits is not None:
             self._emit(self._logprobs(token, logits, self._request.logprobs))

@@ -6,7 +6,6 @@ from collections import defaultdict, deque
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Any
 from weakref import WeakValueDictionary
 
 import llguidance
@@ -14,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from localchat.engine.lark import arguments_schema, json_rule, literal
 from localchat.engine.schema_limits import MAX_BYTES, MAX_OPTIONAL_PROPERTIES, Schema, check_limits, schema_error
 from localchat.engine.schema_trial import trial_failure
 from localchat.errors import UsageError
@@ -24,10 +24,6 @@ from localchat.prompt.reply_syntax import ReplySyntax
 from localchat.prompt.tokenizer import Tokenizer
 from localchat.prompt.tool_syntax import CallSyntax
 
-# Free whitespace would let a small model emit it for ever.
-_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
-_NO_ARGUMENTS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
-_PLAIN_OBJECT = {"type", "properties", "required", "title", "description", "default", "$schema", "$defs", "definitions"}
 # Each optional property puts four items in a row of the parser.
 _PARSER_LIMITS = llguidance.LLParserLimits(max_items_in_row=5 * MAX_OPTIONAL_PROPERTIES)
 _MAX_COMPILING = 4  # at once, for each origin
@@ -51,9 +47,9 @@ class Grammar:
         self._matcher, self._vocab_size = compilation.matcher.deep_copy(), vocab_size
 
     def allowed(self) -> NDArray[np.bool_]:
-        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        allowed = allowed_by_any([self._matcher], self._vocab_size)
         _check(self._matcher)
-        return np.unpackbits(bits, count=self._vocab_size, bitorder="little").view(np.bool_)
+        return allowed
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)
@@ -75,7 +71,7 @@ class GrammarCompiler:
     def compile(self, request: Request, reply: ReplyFormat, cancelled: threading.Event) -> Grammar:
         """It can take seconds, and needs the stack of a `background` thread."""
         tools = [tool for tool in request.tools if reply.calls and request.tool_name in (None, tool.name)]
-        schemas = {f"arguments{number}": _arguments_schema(tool) for number, tool in enumerate(tools)}
+        schemas = {f"arguments{number}": arguments_schema(tool) for number, tool in enumerate(tools)}
         if request.tool_choice != "required":
             schemas["answer"] = request.schema or {"type": "object"}
         if len(encoded := msgspec.json.encode(schemas)) > MAX_BYTES:
@@ -89,24 +85,28 @@ class GrammarCompiler:
                 raise CancelledError
             if shared.matcher is None and shared.error is None:
                 try:
-                    shared.matcher = self._matcher(rules, schemas, digest, cancelled)
+                    shared.matcher = self._checked_matcher(rules, schemas, digest, cancelled)
                 except UsageError as error:
                     shared.error = UsageError(error.cause, error.hint)  # with no traceback, which would hold `shared`
             if shared.error:
                 raise UsageError(shared.error.cause, shared.error.hint)
             return Grammar(shared, self._vocab_size)
 
-    def _matcher(
+    def _checked_matcher(
         self, rules: str, schemas: dict[str, Schema], digest: bytes, cancelled: threading.Event
     ) -> llguidance.LLMatcher:
         for schema in schemas.values():
             check_limits(schema)
-        json_rules = "\n".join(f"{name}: {_json_rule(schema)}" for name, schema in schemas.items())
+        json_rules = "\n".join(f"{name}: {json_rule(schema)}" for name, schema in schemas.items())
         if digest not in self._passed_trial:
             if reason := trial_failure(f"start: {' | '.join(schemas)}\n{json_rules}", cancelled):
                 raise schema_error(reason, "Simplify it.")
             self._passed_trial.append(digest)
-        grammar = llguidance.LLMatcher.grammar_from_lark(f"{rules}\n{json_rules}")
+        return self.matcher(f"{rules}\n{json_rules}")
+
+    def matcher(self, lark: str) -> llguidance.LLMatcher:
+        """For a grammar whose schemas have passed their trial."""
+        grammar = llguidance.LLMatcher.grammar_from_lark(lark)
         matcher = llguidance.LLMatcher(self._index, grammar, log_level=0, limits=_PARSER_LIMITS)
         _check(matcher)
         matcher.compute_bitmask()  # the first does work that compiling put off
@@ -143,8 +143,7 @@ class GrammarCompiler:
         return (f"{json.dumps(space)}? " if space else "") + self._literal(text.lstrip())
 
     def _literal(self, text: str) -> str:
-        parts = self._tokenizer.split_controls(text)
-        return " ".join(f"<[{part}]>" if isinstance(part, int) else json.dumps(part) for part in parts)
+        return literal(text, self._tokenizer)
 
 
 class _Vocabulary:
@@ -162,33 +161,9 @@ class _Vocabulary:
         return self._tokenizer.encode_text(text.decode(errors="replace"))
 
 
-def _arguments_schema(tool: Tool) -> Schema:
-    schema = tool.parameters
-    takes_none = not schema.get("properties") and not schema.get("required") and schema.keys() <= _PLAIN_OBJECT
-    return _NO_ARGUMENTS if takes_none else schema | {"type": "object"}
-
-
-def _json_rule(schema: Schema) -> str:
-    closed = schema if '"allOf"' in json.dumps(schema) else _closed(schema)  # there, each part names only some keys
-    return f"%json {json.dumps(closed | {'x-guidance': _LAYOUT})}"
-
-
-def _closed(schema: Any) -> Any:
-    """Where an object lists its keys and is silent on others, allow no others: small models invent them for ever."""
-    if isinstance(schema, list):
-        return [_closed(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    closed, named, required = dict(schema), schema.get("properties"), schema.get("required", [])
-    for key, value in schema.items():
-        if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
-            closed[key] = {name: _closed(item) for name, item in value.items()}
-        elif key in ("items", "prefixItems") or (key in ("anyOf", "oneOf") and named is None):
-            closed[key] = _closed(value)
-    plain = isinstance(named, dict) and named and isinstance(required, list) and schema.keys() <= _PLAIN_OBJECT
-    if plain and all(str(key) in schema["properties"] for key in required):
-        closed["additionalProperties"] = False
-    return closed
+def allowed_by_any(matchers: list[llguidance.LLMatcher], vocab_size: int) -> NDArray[np.bool_]:
+    bits = np.bitwise_or.reduce([np.frombuffer(matcher.compute_bitmask(), np.uint8) for matcher in matchers])
+    return np.unpackbits(bits, count=vocab_size, bitorder="little").view(np.bool_)
 
 
 def _check(matcher: llguidance.LLMatcher) -> None:

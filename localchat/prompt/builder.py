@@ -140,7 +140,8 @@ class PromptBuilder:
         calls = self._tool_format(request.think).syntaxes if request.tools and request.tool_choice != "none" else []
         starts_thinking = syntax.opens_thought(text)
         tools = [with_inline_definitions(tool) for tool in request.tools]  # their types say how markup is read
-        return ReplyFormat(request.stop, syntax, starts_thinking, calls, tools, request.parallel_tool_calls)
+        is_strict = request.strict_tools and bool(calls)
+        return ReplyFormat(request.stop, syntax, starts_thinking, calls, tools, request.parallel_tool_calls, is_strict)
 
     def _plain(self, request: Request) -> Prompt:
         prompt, context = cut_plain(request, self._window, self._count)

@@ -101,7 +101,9 @@ def _locate(text: str) -> _Located | None:
     if name < 0:
         return None
     head = cut(name, arguments[0])  # f[ARGS]{"a": 1}, or f(a=1)
-    return _Located(cut(0, name), CallSyntax("", head, after_name=head[1:], quote=quote), text[arguments[1] :])
+    brackets = text[arguments[0]] + text[arguments[1] - 1]
+    layout = CallSyntax("", head, after_name=head[1:], quote=quote, brackets=brackets)
+    return _Located(cut(0, name), layout, text[arguments[1] :])
 
 
 def _literals(text: str, quote: str) -> Iterator[tuple[Any, int, int]]:

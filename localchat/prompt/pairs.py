@@ -32,7 +32,7 @@ class Pairs(NamedTuple):
             inner, end = _schema_of(schema, key), pattern(self.after_value).replace(pattern(NAME), re.escape(key))
             if NAME in self.after_value and re.compile(rf"(?!\s*{end}){start}").match(text, at):
                 nested, at = self.read(text, at, inner, end)
-                is_list = _takes(inner, "array") or {name for name, _ in nested} == {"item"}
+                is_list = takes(inner, "array") or {name for name, _ in nested} == {"item"}
                 pairs.append((key, [value for _, value in nested] if is_list else dict(nested)))
                 at = expect(rf"\s*{end}", text, at).end()
                 continue
@@ -59,18 +59,18 @@ def _schema_of(schema: Any, key: str) -> Any:
 
 def _typed(text: str, schema: Any) -> Any:
     """In markup everything is text: the tool's schema says what stays so."""
-    if _takes(schema, "string") and not (text in ("null", "None") and _takes(schema, "null")):
+    if takes(schema, "string") and not (text in ("null", "None") and takes(schema, "null")):
         return text
     try:
-        return whole_literal(text or ("[]" if _takes(schema, "array") else "{}" * _takes(schema, "object")))
+        return whole_literal(text or ("[]" if takes(schema, "array") else "{}" * takes(schema, "object")))
     except ValueError:
         return text
 
 
-def _takes(schema: Any, kind: str) -> bool:
+def takes(schema: Any, kind: str) -> bool:
     if not isinstance(schema, dict):
         return False
     if "type" not in schema and isinstance(values := schema.get("enum"), list):
         return any(isinstance(value, _ENUM_TYPES.get(kind, ())) for value in values)
     choices = schema.get("anyOf") or schema.get("oneOf")
-    return kind in str(schema.get("type")) or (isinstance(choices, list) and any(_takes(c, kind) for c in choices))
+    return kind in str(schema.get("type")) or (isinstance(choices, list) and any(takes(c, kind) for c in choices))

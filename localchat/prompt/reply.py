@@ -4,20 +4,21 @@ The parser is a state machine. In each state it looks for the markers that lead 
 """
 
 import codecs
+import copy
 import json
 import os
 import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from localchat.messages import Reasoning, Text, Tool, ToolCall
+from localchat.messages import Reasoning, Text, Tool, ToolCall, ToolCallText
 from localchat.prompt.markers import NAME, TAG, MarkerSet, pattern, starts_of
 from localchat.prompt.reply_syntax import ReplySyntax
 from localchat.prompt.tokenizer import Tokenizer
 from localchat.prompt.tool_syntax import CallSyntax
 from localchat.text import well_formed
 
-Part = Text | Reasoning | ToolCall
+Part = Text | Reasoning | ToolCall | ToolCallText
 State = Literal["between", "thinking", "answer"] | CallSyntax  # in a call, its syntax
 
 
@@ -30,6 +31,16 @@ class ReplyFormat(NamedTuple):
     calls: Sequence[CallSyntax] = ()  # a grammar enforces the first
     tools: Sequence[Tool] = ()
     parallel_calls: bool = True  # otherwise the reply ends with its first call
+    streams_calls: bool = False  # as ToolCallText, while they are written
+
+
+class OpenCall(NamedTuple):
+    """A call that has begun and not ended."""
+
+    number: int  # it differs from call to call
+    syntax: CallSyntax
+    text: str
+    body: str  # the text after the opener
 
 
 class ReplyParser:
@@ -45,6 +56,8 @@ class ReplyParser:
         self._unread: list[str] = []  # it follows what is held
         self._thought: list[str] = []  # with its control tokens
         self._wait = 0  # characters until an unfinished call is read again
+        self._call_number = self._streamed = 0  # of the open call, and how many of its characters were ToolCallText
+        self._call_is_whole = False
         self._emitted = False  # in the current state
         self._controls: set[str] = set()  # those that came. One that turns out to be in no marker is left out
         self._stops = [stop for stop in reply_format.stops if stop]
@@ -71,7 +84,29 @@ class ReplyParser:
     def feed_text(self, text: str) -> list[Part]:
         self._unread.append(text)
         self._wait -= len(text)
-        return [] if self._wait > 0 else self._drain(final=False)
+        parts = [] if self._wait > 0 and not self._call_is_whole else self._drain(final=False)
+        if self._format.streams_calls and not self._call_is_whole and (call := self.open_call()):
+            parts += self._stream(call.text)
+        return parts
+
+    def open_call(self) -> OpenCall | None:
+        if not isinstance(syntax := self._state, CallSyntax):
+            return None
+        text = self._held + "".join(self._unread)
+        body = syntax.body(text, self._format.tools)
+        return None if body is None else OpenCall(self._call_number, syntax, text, body)
+
+    def expect_end_of_call(self) -> None:
+        """The next token completes the open call, so it is read at once, however long it is."""
+        self._call_is_whole = True
+
+    def after(self, token: int) -> "ReplyParser":
+        """A copy that has been fed `token`."""
+        other = copy.copy(self)
+        other._decoder, other._controls = copy.copy(self._decoder), set(self._controls)
+        other._unread, other._thought = list(self._unread), []
+        other.feed(token)
+        return other
 
     def finish(self) -> list[Part]:
         """Release what was held. A character that the token limit cut in two is left out."""
@@ -80,7 +115,7 @@ class ReplyParser:
 
     def _calls_that_end_thought(self) -> list[ToolCall]:
         """A model may forget to close its reasoning. Only a call that nothing follows is taken as meant."""
-        parser = ReplyParser(None, self._format._replace(stops=(), starts_thinking=False))
+        parser = ReplyParser(None, self._format._replace(stops=(), starts_thinking=False, streams_calls=False))
         parser._state = "answer"
         parts = [*parser.feed_text("".join(self._thought)), *parser._drain(final=True)]
         texts = [at for at, part in enumerate(parts) if not isinstance(part, ToolCall)]
@@ -148,6 +183,11 @@ class ReplyParser:
     def _enter(self, state: State, start: int, end: int) -> None:
         """A call keeps its opener, to be shown if it cannot be read."""
         self._state, self._held = state, self._held[start if isinstance(state, CallSyntax) else end :]
+        self._call_number, self._streamed, self._call_is_whole = self._call_number + 1, 0, False
+
+    def _stream(self, call: str) -> list[Part]:
+        new, self._streamed = call[self._streamed :], max(self._streamed, len(call))
+        return [ToolCallText(new)] if new and self._format.streams_calls else []
 
     def _call(self, syntax: CallSyntax, final: bool) -> list[Part]:
         held = self._held
@@ -162,10 +202,10 @@ class ReplyParser:
             end = closer.end() if closer else len(held)
             self._held, self._state = held[end:], "answer"
             return [Text(held[:end])]  # what cannot be read as a call is still shown
-        self._held, self._state = held[end:], "between"
+        self._held, self._state, self._wait = held[end:], "between", 0
         calls = calls if self._format.parallel_calls else calls[:1]
         self.calls += len(calls)
-        return list(calls)
+        return [*self._stream(held[:end]), *calls]
 
 
 def _markers_by_state(reply_format: ReplyFormat) -> dict[str, MarkerSet[State]]:

@@ -20,7 +20,7 @@ class CallSyntax:
     """Calls are written `opener head ARGUMENTS foot closer`, with `separator` for each later opener, and then `end`.
 
     The comments show the parts of `<calls>[{"name": "f", "args": {}}, {"name": "g", "args": {}}]</calls>`.
-    A grammar enforces JSON arguments in every syntax, so that the schema holds. So every syntax reads those too.
+    A grammar may enforce JSON arguments in any syntax, so that the schema holds. So every syntax reads those too.
     """
 
     opener: str  # <calls>[
@@ -35,6 +35,7 @@ class CallSyntax:
     after_name: str = ""  # without `keys`: what leads to the arguments, as in f[ARGS]{}
     pairs: Pairs | None = None  # without these, the arguments are one literal
     quote: str = ""  # the template's own, around strings
+    brackets: str = "{}"  # around the arguments, where they are one literal: () for f(a=1)
 
     @property
     def openers(self) -> list[str]:
@@ -45,11 +46,20 @@ class CallSyntax:
         starts = [self.head.partition(":")[0]] if self.keys else [NAME + self.after_name + bracket for bracket in "{("]
         return [opener + start for opener in openers for start in ([""] if self._is_tagged(opener) else starts)]
 
+    def body(self, text: str, tools: Sequence[Tool]) -> str | None:
+        """What follows the opener in a text that starts with a trigger. None while it may yet be an answer."""
+        body = text[self._opener_end(text) :]
+        if self._is_tagged(self.opener):
+            return body
+        before, _, after = self.head.partition(NAME)
+        names = "|".join(re.escape(tool.name) for tool in tools)
+        name_end = re.escape(after[0]) if self.keys else r"[^\w.:/-]"
+        return body if re.match(rf"{pattern(before)}(?:{names}){name_end}", body) else None
+
     def read(self, text: str, tools: Sequence[Tool], final: bool) -> tuple[list[Call], int]:
         """The calls from an opener to its closer, and where that ends. Raises ValueError unless they are complete."""
         text += END * final
-        openers = sorted([*self.openers, self.separator or ""], key=len, reverse=True)
-        at = expect(rf"(?:{'|'.join(map(pattern, openers))})\s*", text, 0).end()
+        at = self._opener_end(text)
         # A model may end its reply without all of the closer.
         closers = [pattern(self.closer), *(rf"{pattern(start)}\s*{END}" for start in starts_of(self.closer))]
         closers += [re.escape(tag) for tag in TAG.findall(self.closer)[-1:] if tag.startswith("</")]  # or only its end
@@ -63,6 +73,10 @@ class CallSyntax:
         if not self._is_tagged(self.opener) and not {name for name, _ in calls} <= {tool.name for tool in tools}:
             raise ValueError("only the name tells such a call from an answer")
         return calls, expect(rf"\s*(?:{closer}|{END})", text, at).end()
+
+    def _opener_end(self, text: str) -> int:
+        openers = sorted([*self.openers, self.separator or ""], key=len, reverse=True)
+        return expect(rf"(?:{'|'.join(map(pattern, openers))})\s*", text, 0).end()
 
     def _is_tagged(self, opener: str) -> bool:
         return bool("<" in opener or TAG.search(opener) or (not self.keys and TAG.search(self.after_name)))
