@@ -77,8 +77,8 @@ class FolderTree:
             if entry.name.startswith(".") or is_ignored(entry.path, is_dir, rules):
                 return None
             if is_dir:
-                is_real = os.path.realpath(entry.path) == entry.path  # a junction on Windows passes for a folder
-                if is_real and entry.path not in self._left_out and not _is_marked_hidden(entry):
+                is_junction = os.name == "nt" and os.path.realpath(entry.path) != entry.path
+                if not is_junction and entry.path not in self._left_out and not _is_marked_hidden(entry):
                     return f"{folder}{entry.name}/"
             elif entry.is_file(follow_symlinks=False) or self._links_to_visible_file(entry):
                 return folder + entry.name

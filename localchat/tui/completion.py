@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from localchat.index.names import NONE, index_names
 from localchat.tui.actions import ACTIONS
-from localchat.tui.paths import complete_path, mention, unfinished_mention
-
-_MAX_SUGGESTIONS = 50
+from localchat.tui.paths import complete_path, is_plainly_meant, mention, unfinished_mention
 
 
 class Suggestion(NamedTuple):
@@ -16,12 +14,13 @@ class Suggestion(NamedTuple):
     label: str
     detail: str = ""
     runs: bool = False  # whether Enter sends it at once
+    is_likely: bool = True  # if the first is not, none is highlighted, so Enter sends what was typed
 
 
 def suggest(before_cursor: str, choices: Mapping[str, Sequence[str]]) -> list[Suggestion]:
     """`choices` has the arguments of some commands. This reads folders, so it blocks."""
     if found := unfinished_mention(before_cursor):
-        return [_path(found[0], path) for path in complete_path(found[1])[:_MAX_SUGGESTIONS]]
+        return [_path(*found, path) for path in complete_path(found[1])]
     if not before_cursor.startswith("/") or "\n" in before_cursor:
         return []
     command, space, typed = before_cursor.partition(" ")
@@ -35,7 +34,7 @@ def suggest(before_cursor: str, choices: Mapping[str, Sequence[str]]) -> list[Su
         ]
     start = len(command) + 1
     if command == "/attach":
-        return [Suggestion(start, path, path, runs=path[-1] != "/") for path in complete_path(typed)[:_MAX_SUGGESTIONS]]
+        return [Suggestion(start, path, path, runs=path[-1] != "/") for path in complete_path(typed)]
     known = [*index_names(), NONE] if command == "/index" else choices.get(command, ())
     names = [name for name in known if typed.casefold() in name.casefold()]
     return [
@@ -43,6 +42,7 @@ def suggest(before_cursor: str, choices: Mapping[str, Sequence[str]]) -> list[Su
     ]
 
 
-def _path(start: int, path: str) -> Suggestion:
+def _path(start: int, typed: str, path: str) -> Suggestion:
     is_file = not path.endswith("/")
-    return Suggestion(start, mention(path, finished=is_file) + " " * is_file, path)
+    text = mention(path, finished=is_file) + " " * is_file
+    return Suggestion(start, text, path, is_likely=is_plainly_meant(typed, path))

@@ -5,13 +5,16 @@ import re
 from itertools import islice
 from urllib.parse import urlsplit
 
-from localchat.session.mentions import expanded
+from localchat.documents.tree import folded, name_of
+from localchat.session.mentions import expanded, locate
 from localchat.text import printable
 from localchat.tui.desktop import shell_words
+from localchat.tui.fuzzy import best_matches, is_file_name
+from localchat.tui.listing import Listing, listing_of
 
 _UNFINISHED = re.compile(r'(?<![^\s(])@(?:"([^"\n]*)|([^\s"]*))\Z')
 _MAX_PATH_CHARS = 4096
-_MAX_LISTED = 20_000
+_MAX_COMPLETIONS = 50
 
 
 def mention(path: str, finished: bool = True) -> str:
@@ -27,20 +30,38 @@ def unfinished_mention(before_cursor: str) -> tuple[int, str] | None:
 
 
 def complete_path(typed: str) -> list[str]:
-    """Paths that `typed` may be the start of, best first. Folders end in a slash."""
+    """Paths that `typed` may stand for, best first. Folders end in a slash."""
     stem = os.path.basename(typed)  # noqa: PTH119 - Path drops the trailing slash
-    parent, wanted = typed.removesuffix(stem), stem.casefold()
+    parent = typed.removesuffix(stem)
+    if not os.path.isdir(expanded(parent)):  # noqa: PTH112 - Path.is_dir may raise
+        parent, stem = "", typed  # as in ses/turn
     try:
-        with os.scandir(expanded(parent)) as entries:
-            names = [
-                entry.name + "/" * entry.is_dir()
-                for entry in islice(entries, _MAX_LISTED)
-                if wanted in entry.name.casefold() and (stem.startswith(".") or not entry.name.startswith("."))
-            ]
+        listing = listing_of(expanded(parent), deep=bool(stem))
     except (OSError, ValueError):
         return []
-    names.sort(key=lambda name: (not name.casefold().startswith(wanted), name.casefold()))
-    return [parent + name for name in names if printable(name) == name and not re.search('["\n]', name)]
+    names = _matches(stem, listing) if stem else sorted(listing.visible, key=folded)
+    usable = (parent + name for name in names if printable(name) == name and not re.search('["\n]', name))
+    return list(islice(usable, _MAX_COMPLETIONS))
+
+
+def _matches(stem: str, listing: Listing) -> list[str]:
+    """A hidden or ignored name must be asked for: by its dot, in full, or by a start that no other name has."""
+    wanted = folded(stem)
+    hidden = [name for name in listing.hidden if folded(name).startswith(wanted)]
+    if not stem.startswith(".") and any(
+        folded(name_of(path)).startswith(wanted) for path in listing.visible + listing.below
+    ):
+        hidden = [name for name in hidden if folded(name_of(name)) == wanted]
+    names = best_matches(stem, [*hidden, *listing.visible, *listing.below])
+    return sorted(names, key=lambda name: name.removesuffix("/") != stem)
+
+
+def is_plainly_meant(typed: str, path: str) -> bool:
+    """Whether `typed` stands for this completion, rather than being a word such as @property, or another file."""
+    if found := locate(typed):
+        return typed.endswith("/") or found == expanded(path)
+    is_started = folded(path).startswith(folded(typed)) and "/" not in path[len(typed) : -1]
+    return is_started or is_file_name(typed.rpartition("/")[2], path)
 
 
 def dropped_paths(pasted: str) -> list[str]:

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from localchat.chats.records import SavedMessage
+from localchat.tui.completion import suggest
 from localchat.tui.desktop import edit_in_editor
+from localchat.tui.widgets import prompt
 from tests.tui.user import saved_chat
 
 pytestmark = pytest.mark.usefixtures("scripted")
@@ -106,6 +108,42 @@ async def test_a_mentioned_file_is_prefilled_and_attached(start, requests):
         and question.content.startswith(ahead.messages[-1].content)
         and "café" in ahead.messages[-1].content
     )
+
+
+async def test_enter_takes_a_loose_match_only_once_it_is_highlighted(start):
+    Path("src").mkdir()
+    for name in "src/property.py", "src/notes.txt", "notes.txt":
+        Path(name).touch()
+    async with start() as user:
+        for text in "@property", "@notes.txt":
+            await user.press(*text)
+            await user.sees(f"src/{text[1:]}")
+            await user.press("enter")
+            await user.until(lambda text=text: user.prompt.sent[-1:] == [text])
+            await user.replied()
+        for keys in [*"@prop", "tab"], [*"@prop", "down", "enter"], [*"@propertypy", "enter"]:
+            await user.press(*keys)
+            await user.until(lambda: user.typed == "@src/property.py ")
+            user.prompt.set_text("")
+        await user.press(*"@prop")
+        await user.sees("src/property.py")
+        await user.press("escape")
+        await user.until(lambda: "src/property.py" not in user.text)
+
+
+async def test_typing_goes_on_while_a_folder_is_read_and_a_long_path_keeps_both_ends(start, monkeypatch):
+    path = Path("top", *["subfolder"] * 9, "quarterly_report.md")
+    path.parent.mkdir(parents=True)
+    path.touch()
+    may_list = threading.Event()
+    monkeypatch.setattr(prompt, "suggest", lambda *arguments: may_list.wait(60) and suggest(*arguments))
+    async with start() as user:
+        await user.press(*"@quar")
+        assert user.typed == "@quar" and not user.prompt.suggestions.chosen
+        may_list.set()
+        await user.until(lambda: any("top/sub" in row and "/quarterly_report.md" in row for row in user.rows))
+        await user.press("tab")
+        await user.until(lambda: user.typed == f"@{path.as_posix()} ")
 
 
 async def test_a_dragged_in_binary_file_is_refused_by_name_and_the_text_kept(start, store):

@@ -1,12 +1,15 @@
 """Where the user types."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from rich.cells import cell_len, set_cell_size
 from textual import events
 from textual.content import Content
 from textual.message import Message
 from textual.timer import Timer
+from textual.widget import Widget
 from textual.widgets import OptionList, TextArea
 
 from localchat.text import printable
@@ -18,6 +21,7 @@ from localchat.tui.render.lines import MUTED, plain
 
 # Keys closer together than this were not typed: they are a paste that the terminal did not mark as one.
 _PASTE_GAP_SECONDS = 0.015
+_LIST_MARGIN = 8  # the padding, border and scrollbar of the suggestions, and the space after a label
 
 
 class SafeTextArea(TextArea):
@@ -52,14 +56,27 @@ class Suggestions(OptionList, can_focus=False):
         if not suggestions and not self._offered:
             return
         self._offered = suggestions
-        rows = [plain(f"{each.label:<20} ") + plain(each.detail, MUTED) for each in suggestions]
+        width = (self.parent if isinstance(self.parent, Widget) else self).size.width - _LIST_MARGIN
+        rows = [
+            plain(f"{_shortened(each.label, max(width, 20)):<20} ") + plain(each.detail, MUTED) for each in suggestions
+        ]
         self.set_options(rows)
         self.display = bool(suggestions)
-        self.highlighted = 0 if suggestions else None
+        self.highlighted = 0 if suggestions and suggestions[0].is_likely else None
 
     @property
     def chosen(self) -> Suggestion | None:
-        return None if self.highlighted is None else self._offered[self.highlighted]
+        """The highlighted one, or else the first."""
+        return self._offered[self.highlighted or 0] if self._offered else None
+
+
+def _shortened(label: str, width: int) -> str:
+    """Cut in the middle. A path keeps its start and, as far as it fits, the file's name."""
+    if cell_len(label) <= width:
+        return label
+    name = label[label.rfind("/", 0, -1) + 1 :]
+    head = max(width // 6, min(width // 3, width - cell_len(name) - 2))
+    return f"{set_cell_size(label, head)}…{set_cell_size(label[::-1], width - head - 1)[::-1]}"
 
 
 class PromptInput(SafeTextArea):
@@ -75,6 +92,7 @@ class PromptInput(SafeTextArea):
         self.suggestions = Suggestions()  # the screen places it
         self._title = Content()
         self._suggested_for = ""
+        self._suggesting = asyncio.Lock()
         self._history_index = 0  # how far back in `sent`
         self._unsent = ""
         self._held_enter: Timer | None = None
@@ -115,7 +133,7 @@ class PromptInput(SafeTextArea):
             self.write("\t")
         elif event.key in self._keys.of("send"):
             self._held_enter = self.set_timer(_PASTE_GAP_SECONDS, self._send)
-        elif not (self._navigate_suggestions(event.key) or self._browse_history(event.key)):
+        elif not (await self._navigate_suggestions(event.key) or self._browse_history(event.key)):
             return
         event.prevent_default().stop()
 
@@ -148,16 +166,19 @@ class PromptInput(SafeTextArea):
     def _enter_accepts(self, chosen: Suggestion) -> bool:
         """Whether Enter means the suggestion. What was typed in full, a folder too, is sent as it is."""
         typed = self.before_cursor[chosen.start :]
-        moved = bool(self.suggestions.highlighted)
+        moved = self.suggestions.highlighted != 0 or not chosen.is_likely
         whole = chosen.text.rstrip() == typed or not typed or (typed.endswith("/") and typed != "/")
-        return moved or not whole
+        return self.suggestions.highlighted is not None and (moved or not whole)
 
-    def _navigate_suggestions(self, key: str) -> bool:
+    async def _navigate_suggestions(self, key: str) -> bool:
         steps = {"up": self.suggestions.action_cursor_up, "down": self.suggestions.action_cursor_down}
-        step = {**steps, "tab": self.accept}.get(key) if self.suggestions.chosen else None
-        if step:
-            step()
-        return step is not None
+        if (step := {**steps, "tab": self.accept}.get(key)) is None:
+            return False
+        await self._suggest()
+        if self.suggestions.chosen is None:
+            return False
+        step()
+        return True
 
     def accept(self) -> None:
         if chosen := self.suggestions.chosen:
@@ -181,12 +202,17 @@ class PromptInput(SafeTextArea):
         self._history_index = back
         return True
 
-    async def on_text_area_selection_changed(self) -> None:
-        await self._suggest()
+    def on_text_area_selection_changed(self) -> None:
+        if self.before_cursor != self._suggested_for:
+            self.run_worker(self._suggest())  # typing goes on while a large folder is read
 
     async def _suggest(self) -> None:
-        typed = self.before_cursor
-        if typed != self._suggested_for:
+        """Bring the suggestions up to date. One search runs at a time, for the text as it is by then."""
+        async with self._suggesting:
+            if (typed := self.before_cursor) == self._suggested_for:
+                return
             self._suggested_for = typed
             may_complete = typed.startswith("/") or "@" in typed.rpartition("\n")[2]
-            self.suggestions.offer(await in_thread(suggest, typed, self.choices) if may_complete else ())
+            suggestions = await in_thread(suggest, typed, self.choices) if may_complete else ()
+            if typed == self._suggested_for:  # or else the text has been replaced
+                self.suggestions.offer(suggestions)
