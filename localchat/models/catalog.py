@@ -34,6 +34,7 @@ class CatalogEntry(Struct, frozen=True, forbid_unknown_fields=True):
     gguf: Prequantized | None = None
     kind: Kind = "chat"
     run: bool = False
+    recommend: bool = True
     draft: str | None = None
     ollama: tuple[str, ...] = ()
 
@@ -97,7 +98,7 @@ def variants(machine: "Machine | None" = None, gguf: bool | None = None) -> list
 
 def recommend(machine: "Machine | None" = None, gguf: bool | None = None) -> list[CatalogVariant]:
     """Chat models for a first run, best first and never none: when the hub refuses one, offer the next."""
-    chat = [variant for variant in variants(machine, gguf) if variant.entry.kind == "chat"]
+    chat = [variant for variant in variants(machine, gguf) if variant.entry.kind == "chat" and variant.entry.recommend]
     return [variant for variant in chat if variant.is_comfortable and variant.download <= FIRST_RUN_BYTES] or chat[-1:]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from localchat.models import catalog
+from localchat.models import catalog, ollama
 from localchat.models.manifest import hub_manifest
 from localchat.models.names import parse
 from localchat.models.pull import pull
@@ -90,3 +90,17 @@ def test_unsloths_quants_may_be_named_without_their_prefix(hub, told):
     repo = publish(hub, QWEN).gguf.repo
     name = f"hf.co/{repo}:Q4_K_XL"
     assert pull(name, told, force=True).record.id == resolve(name).id == plan_removal(name).id == f"{repo}:ud-q4_k_xl"
+
+
+def test_the_tiny_tool_model_has_ollamas_name_too():
+    entry = catalog.lookup("granite-4.0-350m")
+    assert entry.repo == "ibm-granite/granite-4.0-350m"
+    assert ollama.read_name(parse("granite4:350m")).entry == entry
+    assert ollama.read_name(parse("granite4:350m-h")).entry is None
+
+
+@pytest.mark.parametrize("gguf", [True, False])
+def test_a_model_with_one_use_is_listed_but_never_recommended(machine, gguf):
+    laptop, entry = machine(16), catalog.lookup("granite-4.0-350m")
+    assert any(pick.entry == entry and pick.is_comfortable for pick in catalog.variants(laptop, gguf))
+    assert entry not in [pick.entry for pick in catalog.recommend(laptop, gguf)]
