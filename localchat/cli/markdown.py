@@ -4,10 +4,9 @@ import sys
 import time
 
 from rich.console import Console
-from rich.markdown import Markdown
 
+from localchat.cli.markdown_elements import ReplyMarkdown
 from localchat.prompt.prefix import common_prefix
-from localchat.tui.render.parsing import quick_to_highlight
 from localchat.tui.render.streaming import StreamParser, TextChunk
 
 _REDRAW_SECONDS = 0.05
@@ -47,13 +46,8 @@ class LiveMarkdown:
     def _render(self, chunk: TextChunk) -> list[str]:
         if not chunk.tokens:
             return []
-        for token in chunk.tokens:
-            if token.type == "fence" and not quick_to_highlight(token.content):
-                token.info = ""
-        markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
-        markdown.parsed = chunk.tokens
         with self._console.capture() as captured:
-            self._console.print(markdown)
+            self._console.print(ReplyMarkdown(chunk))
         rows = [row.rstrip(" ") for row in captured.get().strip("\n").split("\n")]
         # Code has a row of padding above and below, which must not show where a block is split.
         return rows[chunk.continues_code : len(rows) - chunk.code_goes_on] + [""] * chunk.gap

@@ -42,8 +42,10 @@ def code_lines(code: str, info: str, width: int, before: int | None = None) -> l
     """For the later part of a block that is split, `before` is the number of its characters that are shown above."""
     language = next(iter(info.split()), "")
     colored = _highlighted(code, language) if (before or 0) < _MAX_HIGHLIGHTED_CHARS else plain(code)
-    head = Line.of(spread(one_line(language, MUTED), button("copy", "copy_text", code), width - 2))._replace(end=0)
-    return panel([*[head] * (before is None), *wrap(colored, width - 2), Line()], width, _BACKGROUND)
+    label, *more = wrap(one_line(info, MUTED), width - 2 - len(" copy"))
+    head = Line.of(spread(label.content, button("copy", "copy_text", code), width - 2))
+    heads = [line._replace(end=0) for line in (head, *more) if before is None]
+    return panel([*heads, *wrap(colored, width - 2), Line()], width, _BACKGROUND)
 
 
 @lru_cache(maxsize=8)

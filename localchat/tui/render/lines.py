@@ -14,6 +14,15 @@ FAINT = "$foreground 25%"
 MIN_WIDTH = 8
 
 
+class Source(NamedTuple):
+    """What a part of a row was rendered from."""
+
+    start: int
+    end: int
+    text: str
+    is_first: bool  # the other parts may be on later rows
+
+
 class Line(NamedTuple):
     text: str = ""
     spans: tuple[Span, ...] = ()
@@ -32,7 +41,13 @@ class Line(NamedTuple):
 
     @property
     def has_button(self) -> bool:
-        return any(isinstance(span.style, Style) for span in self.spans)
+        return any(isinstance(span.style, Style) and "action" in span.style.meta for span in self.spans)
+
+    @property
+    def sources(self) -> list[Source]:
+        """The parts that are copied as something else, from left to right."""
+        metas = ((start, end, style.meta) for start, end, style in self.spans if isinstance(style, Style))
+        return sorted(Source(start, end, *meta["source"]) for start, end, meta in metas if "source" in meta)
 
     def with_argument(self, argument: str) -> "Line":
         """The same row, whose button passes another argument."""
@@ -66,6 +81,13 @@ def one_line(text: str, style: str = "") -> Content:
 def button(label: str, action: str, argument: str = "", style: str = MUTED) -> Content:
     """Text that runs an action when clicked."""
     return plain(label, style).stylize(Style.from_meta({"action": action, "argument": argument}))
+
+
+def with_source(content: Content, source: str) -> Content:
+    """Text that a selection copies as `source`."""
+    first, rest = (Style.from_meta({"source": (printable(source), is_first)}) for is_first in (True, False))
+    end = len(content) - len(content.plain.lstrip()) + 1
+    return content.stylize(first, 0, end).stylize(rest, end)
 
 
 def wrap(content: Content, width: int) -> list[Line]:

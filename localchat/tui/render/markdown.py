@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from textual.content import Content
 
-from localchat.tui.render.lines import FAINT, MUTED, Line, indent, plain, wrap
+from localchat.tui.render.lines import FAINT, MUTED, Line, indent, plain, with_source, wrap
 from localchat.tui.render.parsing import parse_blocks
 from localchat.tui.render.streaming import StreamParser, TextChunk
 from localchat.tui.render.table import table_lines
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
     from markdown_it.tree import SyntaxTreeNode as Node
 
-_INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline", "image": "underline"}
+_INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
 _CODE = ("fence", "code_block")
 _MARKUP_BUDGET = 40_000  # for one reply, which bounds the time to open it
 
@@ -103,13 +103,10 @@ def _block(node: "Node", width: int) -> list[Line]:
 
 def _items(node: "Node", width: int) -> Iterator[Line]:
     tight = all(block.hidden for item in node.children for block in item.children if block.type == "paragraph")
-    first = int(node.attrs.get("start", 1))
-    # Numbers are shown as written, unless the list leaves the counting to us by repeating one.
-    repeats = len({item.info for item in node.children}) == 1
     for index, item in enumerate(node.children):
         if index and not tight:
             yield Line()
-        mark = "• " if node.type == "bullet_list" else f"{first + index if repeats else item.info}. "
+        mark = item.meta["mark"] + " "
         head, *rest = _blocks(item.children, width - len(mark), tight) or [Line()]
         yield head.behind(plain(mark, "$text-primary"), selectable=True)
         yield from indent(rest, Content(" " * len(mark)))
@@ -117,15 +114,17 @@ def _items(node: "Node", width: int) -> Iterator[Line]:
 
 def _inline(node: "Node") -> Content:
     match node.type:
-        case "text" | "text_special":
+        case "text":
             return plain(node.content)
-        case "softbreak" | "hardbreak":
+        case "maths":
+            return with_source(plain(node.content), node.meta["source"])
+        case "hardbreak":
             return Content("\n")
         case "code_inline":
             return plain(node.content, "$text-accent on $surface")
     inner = Content().join(map(_inline, node.children))
     if style := _INLINE_STYLES.get(node.type):
         inner = inner.stylize_before(style)
-    if node.type in ("link", "image") and (url := str(node.attrs.get("href") or node.attrs.get("src") or "")):
+    if url := str(node.attrs.get("href", "")):
         return inner if url.removeprefix("mailto:") == inner.plain else inner + plain(f" ({url})", MUTED)
     return inner

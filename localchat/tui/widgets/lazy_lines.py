@@ -17,6 +17,7 @@ from textual.strip import Strip
 from textual.style import Style
 
 from localchat.tui.render.lines import Line
+from localchat.tui.render.selection import selected_text
 
 _GUESSED_HEIGHT = 6
 
@@ -131,13 +132,9 @@ class LazyLines(ScrollView):
         return Strip([Segment(text, style.rich_style) for text, style in pieces]).apply_offsets(0, y)
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
-        """Without margins and wrapping, so that selected code can be pasted."""
-        parts: list[str] = []
-        for y in range(self._tops[-1]):
-            if span := selection.get_span(y):
-                line = self._line(y)
-                parts += line.joint, line.text[slice(*_clipped(line, span))]
-        return "".join(parts[1:]), "\n"
+        """Without margins and wrapping, so that selected code can be pasted, and with maths as its LaTeX."""
+        lines = ((self._line(y), span) for y in range(self._tops[-1]) if (span := selection.get_span(y)))
+        return selected_text((line, *_clipped(line, span)) for line, span in lines), "\n"
 
 
 def _clipped(line: Line, span: tuple[int, int]) -> tuple[int, int]:
