@@ -41,6 +41,7 @@ class MockRemote(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []  # (path, body)
         self.loaded = False  # Ollama's model
+        self.prefills = True  # llama-server leaves a continued message open
         # Given a path and a body, `fault` may return a status and a message to answer with, or "drop".
         self.fault = lambda path, body: None
         self.script = None  # given a body, the chunks to stream; "drop" among them cuts the connection
@@ -101,7 +102,10 @@ class _Handler(BaseHTTPRequestHandler):
             case "llama-server", "/tokenize":
                 return {"tokens": tokens_of(body.get("content", ""))}
             case "llama-server", "/apply-template":
-                return {"prompt": rendered(body)}
+                if not (server.prefills and body.get("continue_final_message")):
+                    return {"prompt": rendered(body) + "<assistant>" * (not server.prefills)}
+                last = body["messages"][-1]
+                return {"prompt": rendered(body)[:-1] + ("" if last["content"] else last["reasoning_content"])}
             case "llama-server", "/props":
                 return {"default_generation_settings": {"n_ctx": server.window}}
             case "ollama", "/api/ps":

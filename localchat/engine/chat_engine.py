@@ -19,6 +19,7 @@ from localchat.engine.prefix_cache import PrefixCache
 from localchat.engine.protocol import Cancel, Shutdown
 from localchat.engine.request import EngineRequest
 from localchat.engine.rerender import Rerenderer
+from localchat.engine.respell import respell
 from localchat.engine.sampler import FALLBACK, Sampler
 from localchat.engine.scheduler import Scheduler
 from localchat.errors import UsageError
@@ -70,6 +71,8 @@ class ChatEngine:
                 f"logit_bias takes token ids from 0 to {backend.vocab_size - 1:,}.", "/tokenize gives them."
             )
         prompt = self._builder.build(request, compare=compare)
+        if prompt.reply_format.so_far:
+            prompt = respell(prompt, self._cache.held_for(request), backend.text.tokenizer)
         sampler = Sampler(request.sampling.over(self._defaults), request.logit_bias | self._suppressed)
         drafter = self._drafter(prompt) if self._speculates else None
         if request.tool_choice == "required" and not any(request.tool_name in (None, t.name) for t in request.tools):

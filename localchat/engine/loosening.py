@@ -25,7 +25,7 @@ _ANY_VALUE, ANY_OBJECT = json_rule({}, **_OPTIONS), json_rule({"type": "object"}
 
 
 def enforceable_rules(schemas: Sequence[Schema], cancelled: threading.Event) -> list[str]:
-    """A rule for each schema. One that cannot be enforced loses its patterns, then its bounds, then all but its type."""
+    """A rule for each schema. One that fails loses its patterns, then its bounds, then all but its type."""
     rules = [_ANY_VALUE] * len(schemas)
     unsettled = dict(enumerate(map(_candidates, schemas)))
     while trying := {index: rule for index, rest in unsettled.items() if (rule := next(rest, None))}:

@@ -46,6 +46,10 @@ class PrefixCache:
     def reusable(self, request: Request, prompt: Prompt, tokens: list[int]) -> int:
         return max((reuse.length for _, reuse in self._candidates(request, prompt, tokens)), default=0)
 
+    def held_for(self, request: Request) -> list[list[int]]:
+        """Copies of the tokens that may serve it, the latest first. Safe on any thread."""
+        return [slot.tokens[:] for slot in self._slots[::-1] if slot.from_api == _is_from_api(request)]
+
     def holds_chat(self, request: Request, prompt: Prompt) -> bool:
         """Whether some slot holds a version of this chat."""
         own = (slot for slot in self._slots if slot.from_api == _is_from_api(request))

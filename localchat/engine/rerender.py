@@ -37,9 +37,13 @@ class Rerenderer:
     def add(self, req: EngineRequest, slot: Slot) -> None:
         """`req` has finished in `slot`."""
         self._starts_at = time.monotonic() + QUIET_SECONDS
-        if _may_be_continued(req):
-            messages = (*req.request.messages, Message("assistant", "".join(req.answer)))
-            slot.next_turn = NextTurn(structs.replace(req.request, messages=messages, prefill_only=True), req.prompt)
+        if _expects_a_question(req):
+            request, answer = req.request, "".join(req.answer)
+            before = request.messages
+            if request.continue_final_message:
+                before, answer = before[:-1], before[-1].content + answer
+            messages = (*before, Message("assistant", answer))
+            slot.next_turn = NextTurn(structs.replace(request, messages=messages, prefill_only=True), req.prompt)
 
     def step(self) -> None:
         if (slot := self._slot()) is None or (turn := slot.next_turn) is None:
@@ -78,14 +82,17 @@ class Rerenderer:
         return min(waiting, key=lambda slot: slot.from_api, default=None)
 
 
-def _may_be_continued(req: EngineRequest) -> bool:
-    """By a new question. A tool's result comes at once, and continues the same turn."""
-    request = req.request
+def _expects_a_question(req: EngineRequest) -> bool:
+    """A tool's result comes at once, and belongs to the same turn."""
+    request, generation = req.request, req.generation
     is_chat = request.origin == "api" or (request.origin == "user" and request.chat is not None)
-    has_replied = not request.prefill_only and req.generation.finish_reason != "tool_calls"
+    has_replied = not request.prefill_only and generation.finish_reason != "tool_calls"
+    # A person may well continue it, which needs the reply as it was written.
+    is_cut_short = request.origin == "user" and generation.finish_reason == "length" and not generation.looped
+    if not is_chat or request.prompt is not None or not has_replied or is_cut_short:
+        return False
     # The excerpt of a long question will change, so nothing after it could be kept.
-    is_whole = len(request.messages) - 1 not in req.prompt.context.shortened
-    return is_chat and request.prompt is None and has_replied and is_whole
+    return request.messages[-1].role == "tool" or len(request.messages) - 1 not in req.prompt.context.shortened
 
 
 def _is_worthwhile(slot: Slot, turn: NextTurn, prompt: Prompt) -> bool:

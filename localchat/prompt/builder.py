@@ -11,6 +11,7 @@ from msgspec import structs
 
 from localchat.errors import ContextLengthError, ModelError, UsageError
 from localchat.messages import Context, Message, Request
+from localchat.prompt.continuation import continued_message, fit_continuation
 from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
@@ -56,9 +57,12 @@ class PromptBuilder:
 
     def build(self, request: Request, generated: int = 0, compare: Comparer | None = None) -> Prompt:
         """`generated` counts the tokens of a reply that has reached the end of the context window."""
+        reply = continued_message(request)
         if request.prompt is not None:
             return self._plain(request)
         messages, hashes = request.messages, _message_hashes(request)
+        if reply and reply.reasoning and not request.think and self._forbids_reasoning(request):
+            request = structs.replace(request, think=True)  # as it was when the reply began
         if request.prefill_only and messages and messages[-1].role == "user":
             hashes = hashes[:-1]
         elif request.prefill_only:
@@ -66,7 +70,11 @@ class PromptBuilder:
         sizer = _TokenizerSizer(self._count, self._renderer(request), self._tokenizer)
         is_asked = not request.prefill_only
         policy = Policy(self._window, request.truncation, request.max_tokens, self._can_shift, generated, is_asked)
-        fitted, context = fit(messages, sizer, policy, Search(self._corpora, compare, request.passages))
+        search = Search(self._corpora, compare, request.passages)
+        if reply:
+            fitted, reply, context = fit_continuation(messages, sizer, policy, search)
+        else:
+            fitted, context = fit(messages, sizer, policy, search)
         text = sizer.render(fitted, True)
         tokens = sizer.encode(text)
 
@@ -89,6 +97,9 @@ class PromptBuilder:
             tokens = tokens[: history_end if unknown else diverges_at([*fitted[:-1], _placeholder(fitted[-1].content)])]
         first_hash = next((_digest(b"", message) for message in messages if message.role != "system"), b"")
         reply_format = self._reply_format(request, text)
+        if reply:
+            tokens, reply_format = self._continued(text, reply, reply_format)
+            context, hashes = structs.replace(context, prompt_tokens=len(tokens)), hashes[:-1]
         calls_freely = request.tools and request.tool_choice == "auto"
         warning = _UNKNOWN_CALLS if calls_freely and not self._tool_format(request.think).knows_syntax else ""
         return Prompt(tokens, context, reply_format, system_end, history_end, reply_start, hashes, first_hash, warning)
@@ -142,6 +153,18 @@ class PromptBuilder:
         tools = [with_inline_definitions(tool) for tool in request.tools]  # their types say how markup is read
         is_strict = request.strict_tools and bool(calls)
         return ReplyFormat(request.stop, syntax, starts_thinking, calls, tools, request.parallel_tool_calls, is_strict)
+
+    def _forbids_reasoning(self, request: Request) -> bool:
+        prompt = self._renderer(request)([Message("user", "x")], True)
+        return self._reply_syntax(request.think).closes_thought(prompt)
+
+    def _continued(self, text: str, reply: Message, reply_format: ReplyFormat) -> tuple[list[int], ReplyFormat]:
+        syntax, escape = reply_format.syntax, self._tokenizer.escape
+        assert syntax
+        tokens = self._tokenizer.encode_prompt(
+            text + syntax.so_far(text, escape(reply.reasoning), escape(reply.content))
+        )
+        return tokens, reply_format._replace(so_far=syntax.so_far(text, reply.reasoning, reply.content))
 
     def _plain(self, request: Request) -> Prompt:
         prompt, context = cut_plain(request, self._window, self._count)

@@ -35,6 +35,10 @@ def two_ends(text: str, limit: int, count: Count) -> Excerpt:
     return _one_gap(text, _prefix_end(text, (limit - count(GAP)) // 2, count), limit, count)
 
 
+def last_part(text: str, limit: int, count: Count) -> str:
+    return text if count(text) <= limit else text[_suffix_start(text, limit, count) :]
+
+
 def best_parts(text: str, limit: int, count: Count, corpora: CorpusCache, question: str | None = None) -> Excerpt:
     """The start, the end, and what best matches `question`, or else the question that the text itself asks.
 

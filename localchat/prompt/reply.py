@@ -32,6 +32,7 @@ class ReplyFormat(NamedTuple):
     tools: Sequence[Tool] = ()
     parallel_calls: bool = True  # otherwise the reply ends with its first call
     streams_calls: bool = False  # as ToolCallText, while they are written
+    so_far: str = ""  # the start of a continued reply, with its tags. It is in the prompt, and in no event
 
 
 class OpenCall(NamedTuple):
@@ -66,6 +67,20 @@ class ReplyParser:
             self._state = "thinking" if reply_format.starts_thinking else "between"
         self._markers = _markers_by_state(reply_format)
         self._marker_text = "".join(text for markers in self._markers.values() for text in markers.texts)
+        self._fed = 0  # characters after `so_far`
+        if reply_format.so_far:
+            self._resume(reply_format.so_far)
+
+    def _resume(self, text: str) -> None:
+        """Take the state that the text leads to. It may end inside a marker or a call."""
+        reply_format, stops = self._format, self._stops
+        self._format, self._stops, self._held = reply_format._replace(parallel_calls=True), [], text
+        self._drain(final=False)
+        self._format, self._stops, self.calls = reply_format, stops, 0
+
+    def _new(self, held: str, end: int) -> str:
+        """`held` up to `end`, without any of `so_far`."""
+        return held[max(len(held) - self._fed, 0) : end]
 
     @property
     def thinking(self) -> bool:
@@ -84,6 +99,7 @@ class ReplyParser:
     def feed_text(self, text: str) -> list[Part]:
         self._unread.append(text)
         self._wait -= len(text)
+        self._fed += len(text)
         parts = [] if self._wait > 0 and not self._call_is_whole else self._drain(final=False)
         if self._format.streams_calls and not self._call_is_whole and (call := self.open_call()):
             parts += self._stream(call.text)
@@ -115,7 +131,8 @@ class ReplyParser:
 
     def _calls_that_end_thought(self) -> list[ToolCall]:
         """A model may forget to close its reasoning. Only a call that nothing follows is taken as meant."""
-        parser = ReplyParser(None, self._format._replace(stops=(), starts_thinking=False, streams_calls=False))
+        old = self._format
+        parser = ReplyParser(None, ReplyFormat((), old.syntax, False, old.calls, old.tools, old.parallel_calls))
         parser._state = "answer"
         parts = [*parser.feed_text("".join(self._thought)), *parser._drain(final=True)]
         texts = [at for at, part in enumerate(parts) if not isinstance(part, ToolCall)]
@@ -172,9 +189,10 @@ class ReplyParser:
         else:
             start = min([start, *(_partial_start(held, stop) for stop in stops if not final)])
             self._held = held[start:]
-        text = held[:start]
+        text = self._new(held, start)
+        self._emitted |= len(text) < start
         if state == "thinking":
-            self._thought.append(text)
+            self._thought.append(held[:start])
         for control in self._controls:
             text = text.replace(control, "")
         self._emitted |= bool(text)
@@ -201,7 +219,8 @@ class ReplyParser:
             closer = re.search(pattern(syntax.closer) or "(?!)", held)
             end = closer.end() if closer else len(held)
             self._held, self._state = held[end:], "answer"
-            return [Text(held[:end])]  # what cannot be read as a call is still shown
+            text = self._new(held, end)
+            return [Text(text)] if text else []  # what cannot be read as a call is still shown
         self._held, self._state, self._wait = held[end:], "between", 0
         calls = calls if self._format.parallel_calls else calls[:1]
         self.calls += len(calls)

@@ -63,6 +63,20 @@ class ReplySyntax(NamedTuple):
     def opens_thought(self, prompt: str) -> bool:
         return prompt.rstrip().endswith(self.thought_opener.strip())
 
+    def closes_thought(self, prompt: str) -> bool:
+        return prompt.rstrip().endswith(self.thought_closer.strip())
+
+    def so_far(self, prompt: str, reasoning: str, answer: str) -> str:
+        """What the model wrote after `prompt`, for an unfinished reply to be parsed as these."""
+        is_open = self.opens_thought(prompt)
+        if not reasoning and not (is_open and answer):
+            return answer and self.answer_opener + answer
+        opener = self.thought_opener
+        if is_open:
+            opener = "" if prompt[-1].isspace() else opener.removeprefix(opener.rstrip())
+        closer = self.thought_closer.lstrip() if reasoning[-1:].isspace() else self.thought_closer
+        return opener + reasoning + (answer and closer + self.bridge + answer)
+
     def after_thought(self, start: str) -> str:
         """The start of a turn without the empty reasoning that some templates put there."""
         return start.split(self.thought_closer.strip(), 1)[-1].replace(self.thought_opener.strip(), "", 1)

@@ -9,17 +9,34 @@ from localchat.messages import Message, Request
 from localchat.server.remote.probe import RemoteInfo
 from localchat.wire.openai.messages import write_message, write_tool
 
+# vLLM has renamed its field. Others get the one that they reply in, since some refuse a field that they do not know.
+_REASONING_FIELDS = {
+    "vllm": ("reasoning", "reasoning_content"),
+    "llama-server": ("reasoning_content",),
+    "ollama": ("reasoning",),
+}
+
 
 def prompt_fields(served: RemoteInfo, request: Request, messages: Sequence[Message]) -> dict[str, Any]:
     """All that the server's chat template sees."""
-    fields: dict[str, Any] = {"model": served.model, "messages": [write_message(message) for message in messages]}
+    fields: dict[str, Any] = {"model": served.model, "messages": [_message(served, message) for message in messages]}
     if request.tools and request.tool_choice != "none":
         fields["tools"] = [write_tool(tool) for tool in request.tools]
+    think = request.think
+    if request.continue_final_message and messages[-1].role == "assistant":
+        think = not messages[-1].content
+        if served.flavor != "ollama":  # which needs no telling
+            fields |= {"continue_final_message": True, "add_generation_prompt": False}
     if served.flavor in ("vllm", "llama-server"):
-        fields["chat_template_kwargs"] = {"enable_thinking": request.think}
-    elif served.flavor == "ollama" and not request.think:
+        fields["chat_template_kwargs"] = {"enable_thinking": think}
+    elif served.flavor == "ollama" and not think:
         fields["reasoning_effort"] = "none"
     return fields
+
+
+def _message(served: RemoteInfo, message: Message) -> dict[str, Any]:
+    names = _REASONING_FIELDS.get(served.flavor, served.reasoning_fields) if message.reasoning else ()
+    return write_message(message) | dict.fromkeys(names, message.reasoning)
 
 
 def request_body(served: RemoteInfo, request: Request, room: int) -> dict[str, Any]:

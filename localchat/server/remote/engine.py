@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 
+from msgspec import structs
+
 from localchat.engine.protocol import Generate, Tokenize, Work
 from localchat.errors import ContextLengthError, EngineError, LocalchatError, UsageError
 from localchat.messages import (
@@ -12,6 +14,7 @@ from localchat.messages import (
     EngineInfo,
     Event,
     LoadOptions,
+    Message,
     ModelSpec,
     Notice,
     Progress,
@@ -21,8 +24,10 @@ from localchat.messages import (
     Tokens,
     Usage,
 )
+from localchat.prompt.continuation import continued_message
 from localchat.server.remote.body import request_body
 from localchat.server.remote.connection import LONG_TIMEOUT, Connection, Emit, TransientError
+from localchat.server.remote.continuation import Continuation, check_can_continue, check_prompt_is_open
 from localchat.server.remote.fitting import CompareService, Fitter
 from localchat.server.remote.probe import probe
 from localchat.server.remote.reply import RemoteReply
@@ -132,7 +137,7 @@ class RemoteEngine:
     async def _probe(self, emit: Emit) -> Fitter:
         connection, self._checked_at = self._connection, 0.0
         served = await connection.retrying(lambda: probe(connection, emit), emit)
-        if self._fitter is None or self._fitter.served != served:
+        if self._fitter is None or self._fitter.served._replace(reasoning_fields=()) != served:
             self._fitter = Fitter(connection, served, served.window or connection.access.window or ASSUMED_WINDOW)
         self._checked_at = time.monotonic()
         return self._fitter
@@ -145,18 +150,30 @@ class RemoteEngine:
         return await fitter.text_ids(request.prompt) if isinstance(request.prompt, str) else list(request.prompt)
 
     async def _generate(self, fitter: Fitter, request: Request, window: int, emit: Emit) -> None:
+        so_far = continued_message(request)
+        if so_far and not (so_far.content + so_far.reasoning).strip():  # there is nothing to go on from
+            request, so_far = (
+                structs.replace(request, messages=request.messages[:-1], continue_final_message=False),
+                None,
+            )
+        if so_far:
+            check_can_continue(fitter.served, so_far)
         shares = _SHRINK[:1] if fitter.served.tokenizes or request.truncation == "disabled" else _SHRINK
         for share in shares:
             started = time.monotonic()
             fitted, context = await fitter.fit(request, int(window * share), lambda q: self._compare(request, q, emit))
+            if so_far:
+                await check_prompt_is_open(fitter, fitted)
             try:
-                await self._reply(fitter, fitted, context, time.monotonic() - started, emit)
+                await self._reply(fitter, fitted, so_far, context, time.monotonic() - started, emit)
                 return
             except ContextLengthError:
                 if share == shares[-1]:
                     raise
 
-    async def _reply(self, fitter: Fitter, request: Request, context: Context, fit_s: float, emit: Emit) -> None:
+    async def _reply(
+        self, fitter: Fitter, request: Request, so_far: Message | None, context: Context, fit_s: float, emit: Emit
+    ) -> None:
         connection = self._connection
         url = f"{connection.base}/{'chat/completions' if request.prompt is None else 'completions'}"
         body = request_body(fitter.served, request, context.window - context.prompt_tokens)
@@ -172,7 +189,8 @@ class RemoteEngine:
 
         async def attempt() -> RemoteReply:
             try:
-                return await self._stream(url, body, RemoteReply(request), forward)
+                continuation = so_far and Continuation(fitter.served, so_far, request.messages[-1])
+                return await self._stream(url, body, RemoteReply(request, continuation), forward)
             except (TransientError, ContextLengthError) as error:
                 if not begun:
                     raise
@@ -180,6 +198,8 @@ class RemoteEngine:
 
         emit(Progress(f"waiting for {connection.host}"))
         reply = await connection.retrying(attempt, emit)
+        if reply.reasoning_fields:
+            fitter.served = fitter.served._replace(reasoning_fields=reply.reasoning_fields)
         *events, done = reply.finish(self._info, context, fit_s)
         if not fitter.served.tokenizes and reply.usage.prompt_tokens >= (fitter.served.window or 2**31) - 1:
             filled = f"The prompt filled the context window of {connection.name}, which may have cut it."

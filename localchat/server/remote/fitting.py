@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from localchat.errors import ContextLengthError
 from localchat.messages import Compare, Compared, Context, Message, Report, Request
+from localchat.prompt.continuation import fit_continuation
 from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
@@ -53,13 +54,17 @@ class Fitter:
     async def chat_ids(self, request: Request, messages: Sequence[Message]) -> list[int]:
         body = prompt_fields(self.served, request, messages)
         if self.served.flavor == "llama-server":
-            body = {"content": (await self._post("apply-template", _Rendered, body)).prompt, "add_special": True}
+            body = {"content": await self.chat_text(request, messages), "add_special": True}
         return (await self._post("tokenize", TokenIds, body)).tokens
+
+    async def chat_text(self, request: Request, messages: Sequence[Message]) -> str:
+        """Only llama-server shows it."""
+        return (await self._post("apply-template", _Rendered, prompt_fields(self.served, request, messages))).prompt
 
     async def fit(
         self, request: Request, window: int, compare: Callable[[Compare], Comparing]
     ) -> tuple[Request, Context]:
-        meter = _RemoteMeter(self, request)
+        meter = _RemoteMeter(self, structs.replace(request, continue_final_message=False))
         comparer = (lambda question: self._wait(compare(question))) if request.recall_model else None
         try:
             if request.prompt is not None:
@@ -76,7 +81,8 @@ class Fitter:
             msgspec.json.encode(part).decode()
             for part in (*request.tools, *(c for m in messages for c in m.tool_calls))
         )
-        return _BASE + _FRAME * len(texts) + _TOOLS * bool(request.tools) + sum(map(self.count, texts))
+        reasoning = sum(self.count(message.reasoning) for message in messages if message.reasoning)
+        return _BASE + _FRAME * len(texts) + _TOOLS * bool(request.tools) + sum(map(self.count, texts)) + reasoning
 
     async def _post(self, route: str, kind: type[T], body: dict[str, Any]) -> T:
         connection, body = self._connection, {"model": self.served.model, **body}
@@ -109,13 +115,17 @@ class _RemoteMeter:
 
 
 def _fit_chat(request: Request, meter: _RemoteMeter, window: int, search: Search) -> tuple[Request, Context]:
-    messages = request.messages
+    messages, policy = request.messages, Policy(window, request.truncation, request.max_tokens, can_shift=False)
+    if request.continue_final_message:
+        before, reply, context = fit_continuation(messages, meter, policy, search)
+        reply = structs.replace(reply, content=reply.content.rstrip(), reasoning=reply.reasoning.rstrip())
+        size = context.prompt_tokens + meter.count(reply.content) + meter.count(reply.reasoning) + _FRAME
+        return structs.replace(request, messages=(*before, reply)), structs.replace(context, prompt_tokens=size)
     # No cut comes this early, and one count of the whole spares a round trip for each message.
     plain = bool(messages) and messages[-1].role != "system" and all(m.role != "system" for m in messages[1:])
-    plain = plain and not search.passages
+    plain = plain and not search.passages and not any(message.reasoning for message in messages)
     if plain and sum(len(m.content) for m in messages) < 3 * window and (size := meter.size(messages)) < window // 2:
         return request, Context(window, size)
-    policy = Policy(window, request.truncation, request.max_tokens, can_shift=False)
     fitted, context = fit(messages, meter, policy, search)
     return structs.replace(request, messages=tuple(fitted)), context
 

@@ -19,6 +19,8 @@ class RemoteInfo(NamedTuple):
     flavor: Flavor
     window: int | None
     tokenizes: bool = False  # it has a route that gives token ids
+    continues: bool = False  # it can go on with a last message that is the assistant's
+    reasoning_fields: tuple[str, ...] = ()  # where its replies have had their reasoning. No probe shows that
 
 
 class _ModelEntry(Struct):
@@ -60,20 +62,19 @@ async def probe(connection: Connection, emit: Emit) -> RemoteInfo:
         props = await _fetch_optional(connection, f"{root}/props?model={quote(entry.id, safe='')}", _Props)
         tokenizes = await _fetch_optional(connection, f"{root}/tokenize", TokenIds, {"model": entry.id, "content": "x"})
         return RemoteInfo(
-            entry.id, "llama-server", props.default_generation_settings.n_ctx if props else None, bool(tokenizes)
+            entry.id, "llama-server", props.default_generation_settings.n_ctx if props else None, bool(tokenizes), True
         )
     if entry.max_model_len:
         tokenizes = await _fetch_optional(connection, f"{root}/tokenize", TokenIds, {"model": entry.id, "prompt": "x"})
-        return RemoteInfo(entry.id, "vllm", entry.max_model_len, bool(tokenizes))
+        return RemoteInfo(entry.id, "vllm", entry.max_model_len, bool(tokenizes), entry.owned_by == "vllm")
     if running := await _fetch_optional(connection, f"{root}/api/ps", _RunningModels):
         if not any(model.name == entry.id for model in running.models):
             # Ollama settles a model's window as it loads it, which a request with no prompt makes it do.
             emit(Progress(f"waiting for {connection.host} to load {entry.id}"))
             await connection.fetch(f"{root}/api/generate", dict, {"model": entry.id, "stream": False}, LONG_TIMEOUT)
             running = await connection.fetch(f"{root}/api/ps", _RunningModels)
-        return RemoteInfo(
-            entry.id, "ollama", next((m.context_length for m in running.models if m.name == entry.id), None)
-        )
+        window = next((model.context_length for model in running.models if model.name == entry.id), None)
+        return RemoteInfo(entry.id, "ollama", window, continues=True)
     return RemoteInfo(entry.id, "other", None)
 
 

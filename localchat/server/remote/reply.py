@@ -22,16 +22,20 @@ from localchat.messages import (
 from localchat.prompt.repetition import LoopDetector
 from localchat.prompt.reply import ReplyFormat, ReplyParser
 from localchat.prompt.reply_syntax import ReplySyntax
+from localchat.server.remote.continuation import Continuation
 from localchat.server.remote.estimate import estimate_tokens
 from localchat.wire.openai.chunks import CallDelta, Chunk, Delta
 
 
 class RemoteReply:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, continuation: Continuation | None = None) -> None:
         self.finish_reason: str | None = None
         self.usage = Usage()  # as the server reports it
         # A server that was not told how its model reasons leaves the tags in the text.
-        self._parser = ReplyParser(None, ReplyFormat(syntax=ReplySyntax() if request.prompt is None else None))
+        syntax, so_far = ReplySyntax() if request.prompt is None else None, continuation.answer if continuation else ""
+        self._parser = ReplyParser(None, ReplyFormat(syntax=syntax, so_far=so_far))
+        self._continuation = continuation
+        self.reasoning_fields: tuple[str, ...] = ()
         self.looped = False
         self._loops = LoopDetector() if request.stop_loops else None
         self._calls: list[CallDelta] = []
@@ -45,18 +49,22 @@ class RemoteReply:
             delta = choice.delta or Delta(choice.text)
             self.finish_reason = choice.finish_reason or self.finish_reason
             self._stop = choice.stop_reason if isinstance(choice.stop_reason, str) else self._stop
-            reasoning = delta.reasoning_content or delta.reasoning
-            if delta.content or reasoning or delta.tool_calls:
+            reasoning, text = delta.reasoning_content or delta.reasoning or "", delta.content or ""
+            if reasoning:
+                self.reasoning_fields = ("reasoning_content" if delta.reasoning_content else "reasoning",)
+            if self._continuation and (reasoning or text):
+                reasoning, text = self._continuation.feed(reasoning, text)
+            if text or reasoning or delta.tool_calls:
                 self._first_at = self._first_at or time.monotonic()
-                self._output.append((reasoning or "") + (delta.content or ""))
+                self._output.append(reasoning + text)
                 if self._loops and self._loops.feed(self._output[-1]):
                     self.looped, self.finish_reason = True, "length"
             if reasoning:
                 yield Reasoning(reasoning)
             if choice.logprobs and not reasoning:
                 yield from choice.logprobs.events()
-            if delta.content:
-                yield from self._parser.feed_text(delta.content)
+            if text:
+                yield from self._parser.feed_text(text)
             for part in delta.tool_calls or ():
                 self._merge_call(part)
 
@@ -70,6 +78,8 @@ class RemoteReply:
             call.function.arguments = (call.function.arguments or "") + (part.function.arguments or "")
 
     def finish(self, engine: EngineInfo, context: Context, fit_s: float) -> Iterator[Event]:
+        if self._continuation:
+            yield from self._parser.feed_text(self._continuation.held)
         yield from self._parser.finish()
         called, cut_short = False, self.finish_reason == "length"
         for call in self._calls:

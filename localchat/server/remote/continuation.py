@@ -1,0 +1,66 @@
+"""Continuing a reply on a remote, which must never pass off a fresh reply, or an echo, as the rest of it."""
+
+from localchat.errors import UsageError
+from localchat.messages import Message, Request
+from localchat.prompt.prefix import common_prefix
+from localchat.server.remote.fitting import Fitter
+from localchat.server.remote.probe import RemoteInfo
+
+_SIGN_OF_A_RESTART = 32  # characters that repeat the reply's start
+
+
+def _cannot_continue(why: str) -> UsageError:
+    return UsageError(f"This remote cannot continue the reply: {why}.", "Retry it, or ask the model to go on.")
+
+
+def check_can_continue(served: RemoteInfo, reply: Message) -> None:
+    if not served.continues:
+        raise _cannot_continue("only vLLM, llama-server and Ollama are known to do that")
+    if not reply.content and served.flavor != "llama-server":
+        raise _cannot_continue("it stopped in its reasoning, where only llama-server can go on")
+
+
+async def check_prompt_is_open(fitter: Fitter, fitted: Request) -> None:
+    """An old llama-server, or one run with --no-prefill-assistant, closes the message and opens another."""
+    if fitter.served.flavor == "llama-server" and fitter.served.tokenizes:
+        prompt, reply = await fitter.chat_text(fitted, fitted.messages), fitted.messages[-1]
+        if not prompt.rstrip().endswith((reply.content or reply.reasoning).strip()):
+            raise _cannot_continue("its llama-server would start a new one")
+
+
+class Continuation:
+    """Takes the deltas of a continued reply, and gives what is new in them."""
+
+    def __init__(self, served: RemoteInfo, reply: Message, sent: Message) -> None:
+        """`sent` is the end of `reply`, without the last whitespace, which templates strip and the model repeats."""
+        self.answer = reply.content
+        self._flavor = served.flavor
+        last = reply.content or reply.reasoning
+        self._space = last.removeprefix(last.rstrip())
+        self._echo = sent if served.flavor == "llama-server" else None  # older ones put it in their first delta
+        # Whether Ollama continues depends on the model's template, which cannot be seen from here.
+        is_unsure = served.flavor == "ollama" and len(reply.content) >= _SIGN_OF_A_RESTART
+        self._restart = reply.content[:_SIGN_OF_A_RESTART] if is_unsure else ""
+        self.held = ""  # the answer so far, while it may be a restart
+
+    def feed(self, reasoning: str, text: str) -> tuple[str, str]:
+        if self._echo:
+            reasoning, text = reasoning.removeprefix(self._echo.reasoning), text.removeprefix(self._echo.content)
+            self._echo = None
+        if not self.answer:
+            return self._without_space(reasoning), text
+        if self._flavor == "vllm":  # its reasoning parser takes all for reasoning until it has seen a closing tag
+            reasoning, text = "", reasoning + text
+        text, self.held = self.held + text, ""
+        if reasoning.strip() or (self._restart and text.startswith(self._restart)):
+            raise _cannot_continue("its model started the reply again")
+        if self._restart.startswith(text):
+            self.held = text
+            return "", ""
+        self._restart = ""
+        return "", self._without_space(text)
+
+    def _without_space(self, text: str) -> str:
+        repeated = common_prefix(text, self._space)
+        self._space = self._space[repeated:] if repeated == len(text) else ""
+        return text[repeated:]
