@@ -19,11 +19,20 @@ class ReplyRecorder:
     disk, and text is saved even if the stream then stalls. With no store, it only collects.
     """
 
-    def __init__(self, store: ChatStore | None, chat_id: str, question_id: int, system_messages: int = 0) -> None:
-        self.reply = SavedMessage("assistant", status="partial")
-        self._store, self._chat_id, self._question_id = store, chat_id, question_id
+    def __init__(
+        self,
+        store: ChatStore | None,
+        chat_id: str,
+        parent: int | None,
+        system_messages: int = 0,
+        continued: SavedMessage | None = None,
+    ) -> None:
+        """`continued` is a saved reply that the events add to."""
+        self.reply = structs.replace(continued or SavedMessage("assistant"), status="partial", error="")
+        self.is_finished = False
+        self._store, self._chat_id, self._parent = store, chat_id, parent
         self._system_messages = system_messages
-        self._saved: SavedMessage | None = None
+        self._saved = self._continued = continued
         self._closed = threading.Event()
         self._saver = threading.Thread(target=self._keep_saving, name="reply-recorder", daemon=True)
         self._saver.start()
@@ -37,7 +46,8 @@ class ReplyRecorder:
             case ToolCall():
                 self._change(tool_calls=(*self.reply.tool_calls, event))
             case Context() | Done():
-                status = "done" if isinstance(event, Done) else "partial"
+                self.is_finished = isinstance(event, Done)
+                status = "done" if self.is_finished else "partial"
                 self._change(stats=Stats.of(event, self._system_messages), status=status)
 
     def close(self, error: str = "") -> SavedMessage | None:
@@ -59,12 +69,16 @@ class ReplyRecorder:
 
     def _save(self) -> None:
         reply, saved = self.reply, self._saved
-        if not (reply.content or reply.reasoning or reply.tool_calls or reply.status == "done"):
+        if _said(reply) == _said(self._continued or SavedMessage("assistant")) and not self.is_finished:
             return
         if self._store and saved:
             reply = structs.replace(reply, id=saved.id, parent=saved.parent, created=saved.created)
             if reply != saved:
                 self._store.update(reply)
         elif self._store:
-            reply = self._store.add(self._chat_id, self._question_id, reply)
+            reply = self._store.add(self._chat_id, self._parent, reply)
         self._saved = reply
+
+
+def _said(reply: SavedMessage) -> tuple[object, ...]:
+    return reply.content, reply.reasoning, reply.tool_calls

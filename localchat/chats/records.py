@@ -1,7 +1,7 @@
 """What the store holds. These are also the objects of the JSON export."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
@@ -11,6 +11,7 @@ from localchat.messages import Context, Done, EngineInfo, FinishReason, Message,
 
 # "partial": still streaming, or its process was killed.
 Status = Literal["done", "partial", "stopped", "failed"]
+CallStatus = Literal["done", "denied", "failed"]
 Time = Annotated[float, Meta(ge=0, le=2**34)]  # seconds since 1970
 Index = Annotated[int, Meta(ge=0, le=2**24)]
 _TITLE_CHARS = 60
@@ -58,15 +59,25 @@ class Stats(Struct, frozen=True, omit_defaults=True):
         return structs.replace(self.fit, dropped=dropped)
 
 
+class ToolRun(Struct, frozen=True):
+    """What came of a tool call."""
+
+    server: str
+    name: str  # the server's own for the tool
+    status: CallStatus
+
+
 class SavedMessage(Struct, frozen=True, omit_defaults=True):
     role: Role
     content: str = ""  # what the model reads, attached files included
     typed: str | None = None  # what the user typed, where that is not all of `content`
     files: tuple[str, ...] = ()  # the names of attached files
     indexes: tuple[str, ...] = ()  # the names of those that are searched for this question
+    tools: tuple[str, ...] = ()  # the names of the servers whose tools are offered with this question
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    run: ToolRun | None = None  # with a result that localchat got
     pinned: bool = False
     status: Status = "done"
     error: str = ""
@@ -81,6 +92,11 @@ class SavedMessage(Struct, frozen=True, omit_defaults=True):
     def shown(self) -> str:
         """The text for a transcript, without the contents of attached files."""
         return self.content if self.typed is None else self.typed
+
+    @property
+    def can_continue(self) -> bool:
+        was_cut = self.status != "done" or bool(self.stats and self.stats.finish_reason == "length")
+        return self.role == "assistant" and was_cut and not self.tool_calls and bool(self.content or self.reasoning)
 
 
 class Hit(Struct, frozen=True):
@@ -98,12 +114,18 @@ def chat_settings(settings: Preset) -> Preset:
     return Preset(**{name: getattr(settings, name) for name in Preset.__struct_fields__})
 
 
-def conversation(branch: Iterable[SavedMessage], system: str | None = None) -> tuple[Message, ...]:
-    """A request's messages: the system prompt, if any, then exactly one for each of `branch`."""
-    opening = (Message("system", system),) if system else ()
-    return opening + tuple(
-        Message(saved.role, saved.content, saved.tool_calls, saved.tool_call_id, saved.pinned) for saved in branch
-    )
+def conversation(branch: Sequence[SavedMessage], system: str | None = None) -> tuple[Message, ...]:
+    """A request's messages: the system prompt, if any, then exactly one for each of `branch`.
+
+    A call that was cut off before its result is left out, as servers and templates refuse one.
+    """
+    answered = {saved.tool_call_id for saved in branch if saved.role == "tool"}
+    messages = [Message("system", system)] if system else []
+    for saved in branch:
+        calls = saved.tool_calls and tuple(call for call in saved.tool_calls if call.id in answered or "" in answered)
+        reasoning = saved.reasoning if calls else ""
+        messages.append(Message(saved.role, saved.content, calls, saved.tool_call_id, saved.pinned, reasoning))
+    return tuple(messages)
 
 
 def title_for(question: SavedMessage) -> str:

@@ -9,11 +9,12 @@ from typing import Any
 
 import click
 
-from localchat.chats.records import Chat
+from localchat.chats.records import Chat, SavedMessage
 from localchat.chats.store import ChatStore
 from localchat.cli.answer import AnswerView
 from localchat.cli.first_model import model_to_use
 from localchat.cli.options import json_option, load_options, model_option, reply_options, together, truncation_option
+from localchat.cli.streams import interactive, is_screen
 from localchat.cli.terminal import say
 from localchat.config import Preset, Settings, load_settings
 from localchat.documents.read import Document, compose, read_path, read_paths, read_stream
@@ -21,8 +22,11 @@ from localchat.errors import InputError, StorageError, UsageError
 from localchat.index.names import chosen
 from localchat.session.session import Session
 from localchat.session.settings import for_one_turn
+from localchat.session.tool_calls import checked_patterns
 from localchat.session.turn import Rewrite, Send, Turn
 from localchat.text import well_formed
+from localchat.tools import config as servers
+from localchat.tools.toolbox import Toolbox
 
 _STDIN_HINT = f"Reading stdin until it closes. To skip it, add < {os.devnull}"
 _STDIN_HINT_SECONDS = 2.0
@@ -32,8 +36,16 @@ question_options = together(
     click.option(
         "--index", "indexes", multiple=True, metavar="NAME", help="Search this index, or `chats`. Repeatable."
     ),
+    click.option(
+        "--tools", multiple=True, metavar="NAME", help="Offer the tools of this MCP server, or `files`. Repeatable."
+    ),
+    click.option(
+        "--allow", multiple=True, metavar="PATTERN", help="Run SERVER.TOOL without asking; * is a wildcard. Repeatable."
+    ),
     click.option("-c", "--continue", "resume", is_flag=True, help="Continue the latest chat."),
     json_option,
+    click.option("-x", "--extract", is_flag=True, help="Print only the first code block."),
+    click.option("--apply", is_flag=True, help="If the reply rewrites an attached file, offer to write it."),
     click.option("-v", "--verbose", is_flag=True, help="Also show timings, their causes, and details of the load."),
     click.option("--schema", metavar="FILE", help="Answer in JSON that matches this JSON Schema."),
     reply_options,
@@ -61,6 +73,8 @@ def ask(prompt: tuple[str, ...], **options: Any) -> None:
       localchat ask -c "And sunsets?"
       localchat ask -f notes.txt "What is due on Friday?"
       localchat ask --index notes "When is the boiler due for a service?"
+      localchat ask --tools files "Which file here sets the port?"
+      localchat ask -x "A shell command that counts PDFs" > count.sh
       git log -3 | localchat ask "Summarize these commits."
     """
     answer(prompt, **options)
@@ -70,9 +84,13 @@ def answer(
     prompt: tuple[str, ...],
     files: tuple[str, ...],
     indexes: tuple[str, ...],
+    tools: tuple[str, ...],
+    allow: tuple[str, ...],
     preset: str | None,
     resume: bool,
     as_json: bool,
+    extract: bool,
+    apply: bool,
     verbose: bool,
     schema: str | None,
     stop: tuple[str, ...],
@@ -83,6 +101,11 @@ def answer(
     defaults = load_settings()
     given = given_settings(defaults, preset, flags)
     json_schema, searched = _read_schema(schema), chosen(indexes)
+    offered, allow = servers.chosen(tools), checked_patterns(allow)
+    if extract and (as_json or schema):
+        raise UsageError("-x prints code, and --json and --schema print JSON.", "Leave one of them out.")
+    if apply and not interactive():
+        raise UsageError("--apply needs a terminal, to ask before it writes.", "In a script, use -x and a new file.")
     typed, documents = well_formed(" ".join(prompt)), _read_inputs(files)
     if not (typed.strip() or documents):
         raise UsageError("No question was given.", 'Try: localchat ask "Why is the sky blue?"')
@@ -92,16 +115,37 @@ def answer(
         store = _open_store(stack, required=resume) if resume or not no_save else None
         chat = _latest(store) if store and resume else None
         saved, overrides = for_one_turn(defaults, chat.settings if chat else Preset(), given)
-        session = Session(store, defaults, saved, chat, overrides, partial(model_to_use, verbose=verbose))
+        resolve, toolbox = partial(model_to_use, verbose=verbose), stack.enter_context(Toolbox())
+        session = Session(store, defaults, saved, chat, overrides, resolve, toolbox)
         if indexes:
             session.use_indexes(searched)
+        if tools:
+            session.use_tools(offered)
+        if allow and not session.state.tools:
+            raise UsageError("--allow names tools, but none is offered.", "Add --tools NAME.")
+        session.allow = allow
         if no_save:
             session.stop_saving()
-        view = stack.enter_context(AnswerView(as_json, verbose))
+        view = stack.enter_context(AnswerView(as_json, verbose, prints_text=not (as_json or extract)))
         intent = Send(typed, documents, must_save=False, schema=json_schema, stop=stop, rewrite=rewrite)
         Turn(session).run(intent, view.show)
+        view.finish()
     if session.state.error:
         raise session.state.error
+    _use_reply(session.state.branch, extract, apply, shows_diffs=is_screen(sys.stdout) and not as_json)
+
+
+def _use_reply(branch: list[SavedMessage], extract: bool, apply: bool, shows_diffs: bool) -> None:
+    if not (extract or apply or (shows_diffs and any(message.files for message in branch))):
+        return
+    from localchat.cli import rewrites
+
+    if extract:
+        rewrites.print_code(branch[-1])
+    if apply:
+        rewrites.apply_rewrites(branch)
+    elif not extract:
+        rewrites.show_rewrites(branch)
 
 
 def given_settings(defaults: Settings, preset: str | None, flags: dict[str, Any]) -> Settings:

@@ -22,6 +22,7 @@ COMMANDS = {
     "rm": "pull:remove",
     "chats": "chats:chats",
     "index": "index:index",
+    "mcp": "mcp:mcp",
     "ps": "service:ps",
     "stop": "service:stop",
     "doctor": "doctor:doctor",

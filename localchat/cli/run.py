@@ -14,9 +14,13 @@ from localchat.cli.tui import open_tui, require_terminal
 from localchat.config import Preset, load_settings
 from localchat.errors import UsageError
 from localchat.index.names import chosen
+from localchat.tools import config as servers
 
 _ONLY_FOR_A_QUESTION = {
     "as_json": "--json",
+    "extract": "-x",
+    "apply": "--apply",
+    "allow": "--allow",
     "schema": "--schema",
     "stop": "--stop",
     "read_all": "--read-all",
@@ -48,10 +52,11 @@ def run(model: str, prompt: tuple[str, ...], **options: Any) -> None:
     if flag := next((flag for name, flag in _ONLY_FOR_A_QUESTION.items() if options[name]), None):
         raise UsageError(f"{flag} is for a single answer.", "Add a PROMPT, or leave it out to chat.")
     indexes = chosen(options["indexes"]) if options["indexes"] else None
+    tools = servers.chosen(options["tools"]) if options["tools"] else None
     require_terminal()
     flags = {name: value for name, value in options.items() if name in Preset.__struct_fields__}
     given = chat_settings(given_settings(load_settings(), options["preset"], flags))
     spec = model_to_use(model, options["verbose"])
     if spec.kind != "chat":
         raise UsageError(f"{spec.id} makes embeddings, and cannot chat.", "Choose a model from `localchat search`.")
-    open_tui(options["resume"], None, structs.asdict(given) | {"model": spec.id}, indexes)
+    open_tui(options["resume"], None, structs.asdict(given) | {"model": spec.id}, indexes, tools)

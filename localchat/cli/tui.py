@@ -16,7 +16,13 @@ def require_terminal() -> None:
         raise UsageError("The chat app needs a terminal.", 'In a pipe or a script, use `localchat ask "QUESTION"`.')
 
 
-def open_tui(resume: bool, chat: str | None, flags: dict[str, Any], indexes: tuple[str, ...] | None = None) -> None:
+def open_tui(
+    resume: bool,
+    chat: str | None,
+    flags: dict[str, Any],
+    indexes: tuple[str, ...] | None = None,
+    tools: tuple[str, ...] | None = None,
+) -> None:
     """What is wrong with the settings or the database is reported before the screen is taken over."""
     if resume and chat is not None:
         raise UsageError("-c and --chat cannot be used together.", "Leave one of them out.")
@@ -26,7 +32,7 @@ def open_tui(resume: bool, chat: str | None, flags: dict[str, Any], indexes: tup
 
     with ChatStore() as store:
         opened = store.get(chat) if chat is not None else store.latest() if resume else None
-        app = ChatApp(store, settings, opened, flags, indexes)
+        app = ChatApp(store, settings, opened, flags, indexes, tools)
         app.run()
     if app.return_code:
         raise click.exceptions.Exit(app.return_code)

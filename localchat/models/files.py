@@ -68,11 +68,14 @@ def is_inside(relative: str) -> bool:
     return not any(part in ("", ".", "..") for part in parts) and not any(char in relative for char in "\\:\0")
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
-        temporary.write_bytes(data)
+        with temporary.open("xb") as file:
+            if mode is not None:
+                temporary.chmod(mode)
+            file.write(data)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """A session's calls to the service."""
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -16,12 +17,16 @@ class ServiceCall:
     """Work that blocks one thread, and that any other may cancel, also before it has begun."""
 
     def __init__(self, session: Session) -> None:
-        self.cancelled = False
+        self._cancelled = threading.Event()
         self._session = session
         self._stream: client.Stream | None = None
 
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled.is_set()
+
     def cancel(self) -> None:
-        self.cancelled = True
+        self._cancelled.set()
         if self._stream:
             self._stream.close()
 
@@ -65,9 +70,11 @@ class WarmUp(ServiceCall):
                 session.update(error=error)
             return
         messages = [*session.state.branch, *([SavedMessage("user", attached)] if attached else [])]
-        # Nothing goes to another machine before the user sends it.
-        if messages and self._prefills and not self.cancelled and model.backend != "remote":
-            request = structs.replace(session.request(messages), prefill_only=True)
+        tools = tuple(each.tool for each in session.toolbox.offered(session.state.tools))
+        # Nothing goes to another machine before the user sends it, and no tool server starts.
+        is_known = model.backend != "remote" and session.toolbox.has_open(session.state.tools)
+        if (messages or tools) and is_known and self._prefills and not self.cancelled:
+            request = structs.replace(session.request(messages), prefill_only=True, tools=tools)
             with suppress(LocalchatError):  # the question itself will meet it, if it lasts
                 self._follow(client.generate(model, options, request), emit, model)
 

@@ -11,6 +11,11 @@ def dropped(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> s
     return {index - offset for index in stats.context.dropped}
 
 
+def shortened(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> set[int]:
+    offset = _system_messages(stats, branch, has_system)
+    return {index - offset for index in stats.fit.shortened}
+
+
 def recalled(stats: Stats, branch: Sequence[SavedMessage], has_system: bool) -> list[int]:
     if not stats.fit.recalled:
         return []

@@ -12,7 +12,7 @@ def remaining_indexes(session: Session) -> tuple[str, ...]:
 
 
 def passages_for(session: Session, request: Request, report: Report) -> tuple[Source, ...]:
-    """From the session's indexes, for the request's last message. `report` may raise, to stop the work."""
+    """From the session's indexes, for the request's last question. `report` may raise, to stop the work."""
     from localchat.prompt.question import search_query
 
     names = remaining_indexes(session)
@@ -20,7 +20,8 @@ def passages_for(session: Session, request: Request, report: Report) -> tuple[So
         if name not in names:
             report(Notice(f"The index {name} has been removed, so it is no longer searched."))
     session.update(indexes=names)
-    if not (names and (query := search_query(request.messages[-1].content))):
+    asked = next((message.content for message in reversed(request.messages) if message.role == "user"), "")
+    if not (names and (query := search_query(asked))):
         return ()
     from localchat.session.indexes import search_indexes  # numpy is slow to import
 

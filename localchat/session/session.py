@@ -15,6 +15,7 @@ from localchat.index.names import chosen
 from localchat.messages import LoadOptions, ModelSpec, Notice, Request
 from localchat.session.settings import layered
 from localchat.session.state import SessionState
+from localchat.tools.toolbox import Toolbox
 
 
 def _resolve(name: str | None) -> ModelSpec:
@@ -34,12 +35,19 @@ class Session:
         chat: Chat | None = None,
         overrides: Preset | None = None,
         resolve: Callable[[str | None], ModelSpec] = _resolve,
+        toolbox: Toolbox | None = None,
     ) -> None:
-        """With no store, nothing is saved. `overrides` are never saved. `resolve` finds a model by its name."""
-        self.store = store
+        """With no store, nothing is saved. `overrides` are never saved. `resolve` finds a model by its name.
+
+        Whoever turns tools on gives a `toolbox`, and closes it.
+        """
+        self.store, self.toolbox = store, toolbox or Toolbox()
+        # What may run without asking. It is never saved, so no file can grant it.
+        self.allow: tuple[str, ...] = ()  # patterns
+        self.always: set[tuple[str, str]] = set()  # servers and their tools
         branch = store.branch(chat.id) if store and chat else []
-        indexes = next((message.indexes for message in reversed(branch) if message.role == "user"), ())
-        self.state = SessionState(saved_settings, chat, branch, indexes=indexes)
+        asked = next((message for message in reversed(branch) if message.role == "user"), SavedMessage("user"))
+        self.state = SessionState(saved_settings, chat, branch, indexes=asked.indexes, tools=asked.tools)
         self._defaults, self._overrides, self._resolve = defaults, overrides or Preset(), resolve
         self._told: set[str] = set()
         self._lock = threading.RLock()  # held briefly, around a change of `state`
@@ -67,6 +75,11 @@ class Session:
     def use_indexes(self, names: Iterable[str]) -> None:
         """For the questions to come. Raises a UsageError for a name that is no index's."""
         self.update(indexes=chosen(names))
+
+    def use_tools(self, names: Iterable[str]) -> None:
+        """For the questions to come. A server that is turned off loses what it was allowed."""
+        self.update(tools=(names := tuple(dict.fromkeys(names))))
+        self.always -= {tool for tool in self.always if tool[0] not in names}
 
     def forget_model(self) -> None:
         self.update(model=None, engine=None, window=0, error=None)
@@ -137,6 +150,12 @@ class Session:
                     chat, branch = _read(self.store, chat.id, before, reply)
             self.update(chat=chat, branch=branch, streaming=None)
 
+    def add_result(self, result: SavedMessage) -> None:
+        """Of a tool call of the last reply."""
+        if self.store and self.state.chat:
+            result = self.store.add(self.state.chat_id, self.state.branch[-1].id, result)
+        self.add_reply(result)
+
     def switch_branch(self, message_id: int) -> None:
         assert self.store
         with self._editing:
@@ -156,9 +175,13 @@ def _with_newer_turns(store: ChatStore, chat_id: str, branch: list[SavedMessage]
     if store.get(chat_id).leaf == last:
         return branch
     newest = store.branch(chat_id)
-    while len(newest) > len(branch) and (newest[-1].role != "assistant" or newest[-1].status == "partial"):
+    while len(newest) > len(branch) and not _ends_a_turn(newest[-1]):
         newest.pop()
     return newest if len(newest) > len(branch) and newest[len(branch)].parent == last else branch
+
+
+def _ends_a_turn(message: SavedMessage) -> bool:
+    return message.role == "assistant" and message.status != "partial" and not message.tool_calls
 
 
 def _read(

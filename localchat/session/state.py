@@ -1,5 +1,7 @@
 """All that a front shows of a session."""
 
+from urllib.parse import urlsplit
+
 from msgspec import Struct
 
 from localchat.chats.records import Chat, SavedMessage, Stats
@@ -22,6 +24,7 @@ class SessionState(Struct, frozen=True):
     window: int = 0
     error: LocalchatError | None = None  # of the latest load or reply
     indexes: tuple[str, ...] = ()  # the names of those that the next question searches
+    tools: tuple[str, ...] = ()  # the names of the servers whose tools it is offered
 
     @property
     def chat_id(self) -> str:
@@ -50,3 +53,8 @@ class SessionState(Struct, frozen=True):
     def near_a_cut(self) -> bool:
         used, window = self.context_use
         return used > window * _CUT_IS_NEAR or bool(self.stats and self.stats.dropped_ranges)
+
+
+def host_of(model: ModelSpec | None) -> str:
+    """Where the text goes, if it leaves this machine."""
+    return urlsplit(model.path).netloc if model and model.backend == "remote" else ""

@@ -5,16 +5,15 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from localchat import client
-from localchat.chats.recorder import ReplyRecorder
-from localchat.chats.records import SavedMessage
+from localchat.chats.records import SavedMessage, conversation
 from localchat.documents.read import Document
-from localchat.errors import LocalchatError, StorageError
-from localchat.messages import Done, Event, LoadOptions, ModelSpec, Notice, Progress, Report, Request
+from localchat.errors import LocalchatError, StorageError, UsageError
+from localchat.messages import Event, LoadOptions, ModelSpec, Notice, Progress, Report, Request
 from localchat.session import questions
-from localchat.session.calls import ServiceCall
-from localchat.session.recall import passages_for, recall_hint, remaining_indexes
-from localchat.text import plural
+from localchat.session.recall import passages_for, remaining_indexes
+from localchat.session.reply import Replier, StoppedError
+from localchat.session.state import host_of
+from localchat.session.tool_calls import MAX_CALLS, CallEvent, ToolRunner
 
 # Changes a request before it is sent, and may call the model to do so.
 Rewrite = Callable[[ModelSpec, LoadOptions, Request, Report], Request]
@@ -38,6 +37,10 @@ class Retry(Struct, frozen=True):
     at: int
 
 
+class Continue(Struct, frozen=True):
+    """Go on with the last reply, which was stopped or ran out of tokens."""
+
+
 class Accepted(Struct, frozen=True):
     """The question is on the branch, so the front need no longer keep its text."""
 
@@ -46,24 +49,24 @@ class Accepted(Struct, frozen=True):
     warnings: list[str]  # about its attachments
 
 
-class _CancelledError(Exception):
-    """Stops the work before a reply, which has no stream to close."""
-
-
-Intent = Send | Retry
-TurnEvent = Event | Accepted
+Intent = Send | Retry | Continue
+TurnEvent = Event | Accepted | CallEvent
 Emit = Callable[[TurnEvent], None]
+_AT_THE_LIMIT = f"The model has made {MAX_CALLS} tool calls, the limit for one question, so it must now answer."
 
 
-class Turn(ServiceCall):
+class Turn(Replier):
     def run(self, intent: Intent, emit: Emit) -> bool:
         """Says whether the reply finished. An error before the reply begins is raised, and leaves the chat as it was.
         A later one is the session's `error`, and the text so far is kept.
         """
-        if isinstance(intent, Send):
-            self._send(intent, emit)
-        else:
-            self._retry(intent.at, emit)
+        match intent:
+            case Send():
+                self._send(intent, emit)
+            case Retry(at):
+                self._retry(at, emit)
+            case Continue():
+                self._continue(emit)
         return not (self.cancelled or self._session.state.error)
 
     def _send(self, intent: Send, emit: Emit) -> None:
@@ -75,19 +78,33 @@ class Turn(ServiceCall):
         model, options = session.find_model()
         if self.cancelled:
             return
-        self._save(structs.replace(question, indexes=remaining_indexes(session)), intent, emit)
+        self._save(
+            structs.replace(question, indexes=remaining_indexes(session), tools=session.state.tools), intent, emit
+        )
         request = structs.replace(session.request(session.state.branch), schema=intent.schema, stop=intent.stop)
         if intent.schema is not None:  # JSON may well repeat itself, and is of no use unless it is whole
             request = structs.replace(request, stop_loops=False)
         emit(Accepted(intent.text, len(request.messages) - 1, warnings))
-        self._reply(model, options, request, emit, intent.rewrite)
+        self._answer(model, options, request, emit, intent.rewrite)
 
     def _retry(self, at: int, emit: Emit) -> None:
         session = self._session
         model, options = session.find_model()
         if not self.cancelled:
             session.update(branch=session.state.branch[: at + 1])
-            self._reply(model, options, session.request(session.state.branch), emit)
+            self._answer(model, options, session.request(session.state.branch), emit)
+
+    def _continue(self, emit: Emit) -> None:
+        session, branch = self._session, self._session.state.branch
+        if not (branch and branch[-1].can_continue):
+            raise UsageError(
+                "There is no reply to continue.", "It must be the last one, and stopped or cut at the token limit."
+            )
+        model, options = session.find_model()
+        if not self.cancelled:
+            request, last = session.request(branch), branch[-1]
+            messages = (*request.messages[:-1], structs.replace(request.messages[-1], reasoning=last.reasoning))
+            self._answer(model, options, structs.replace(request, messages=messages, continue_final_message=True), emit)
 
     def _save(self, question: SavedMessage, intent: Send, emit: Emit) -> None:
         try:
@@ -99,65 +116,52 @@ class Turn(ServiceCall):
             self._session.stop_saving()
             self._session.add_question(question, intent.replaces)
 
-    def _reply(
+    def _answer(
         self, model: ModelSpec, options: LoadOptions, request: Request, emit: Emit, rewrite: Rewrite | None = None
     ) -> None:
-        from localchat.models.resolve import remember  # late, so that the chat app opens sooner
+        """Replies and their tool calls in turn, until a reply makes none."""
+        session = self._session
+        runner: ToolRunner | None = None
 
-        session, state = self._session, self._session.state
-        system_messages, failure = len(request.messages) - len(state.branch), None
-        recorder = ReplyRecorder(session.store, state.chat_id, state.branch[-1].id, system_messages)
-        session.update(streaming=recorder.reply, error=None)
+        def tell(event: TurnEvent) -> None:
+            if not (isinstance(event, Notice) and event.once) or session.is_news(event):
+                emit(event)
 
         def report(event: Progress | Notice) -> None:
             if self.cancelled:
-                raise _CancelledError
+                raise StoppedError
             self._report(event, emit, model)
 
-        try:
-            passages = passages_for(session, request, report) if state.indexes else ()
-            request = structs.replace(
-                rewrite(model, options, request, report) if rewrite else request, passages=passages
-            )
-            with self._open(client.generate(model, options, request)) as stream:
-                for event in stream:
-                    recorder.feed(event)
-                    session.update(streaming=recorder.reply)
-                    self._report(event, emit, model)
-                    if isinstance(event, Done):
-                        self._explain(event, request, emit)
-            remember(model)
-        except _CancelledError:
-            pass
-        except LocalchatError as error:
-            failure = error
-        finally:  # also on Ctrl-C, or when `emit` fails
+        def prepare() -> Request:
+            nonlocal request, runner
+            passages = passages_for(session, request, report) if session.state.indexes else ()
+            request = rewrite(model, options, request, report) if rewrite else request
+            runner = ToolRunner(session, host_of(model), self._cancelled, tell) if session.state.tools else None
+            request = structs.replace(request, passages=passages, tools=runner.tools if runner else ())
+            request = structs.replace(request, strict_tools=bool(request.tools))
+            return request
+
+        continued = session.state.branch[-1] if request.continue_final_message else None
+        reply = self._reply(model, options, prepare, emit, continued)
+        while runner and reply and reply.tool_calls:
+            step = self._run_calls(runner, reply)
+            if self.cancelled or session.state.error or request.tool_choice == "none":
+                return
+            before = request.messages[:-1] if request.continue_final_message else request.messages
+            request = structs.replace(request, messages=before + conversation(step), continue_final_message=False)
+            if runner.is_spent:
+                emit(Notice(_AT_THE_LIMIT))
+                request = structs.replace(request, tool_choice="none")
+            reply = self._reply(model, options, lambda: request, emit)  # noqa: B023 - it is called at once
+
+    def _run_calls(self, runner: ToolRunner, reply: SavedMessage) -> list[SavedMessage]:
+        """The reply and its results. Each is saved as soon as it has come."""
+        session, step = self._session, [reply]
+        for call in reply.tool_calls:
+            step.append(result := runner.answer(call))
             try:
-                session.add_reply(recorder.close(str(failure or "")))
-            except LocalchatError as error:  # the reply stays on the branch, to be copied
-                session.update(branch=[*state.branch, recorder.reply], streaming=None)
-                failure = error
-            if failure:
-                session.update(error=failure)
-
-    def _explain(self, done: Done, request: Request, emit: Emit) -> None:
-        if why := _why_it_ended(done, request):
-            emit(Notice(why))
-        if request.passages and not done.context.sources:
-            emit(Notice("The passages from the index did not fit. Shorten the question, or use a larger window."))
-        has_searched = self._session.state.indexes or (done.context.cut and request.truncation == "auto")
-        if has_searched and (hint := recall_hint(self._session.settings)):
-            emit(hint)
-
-
-def _why_it_ended(done: Done, request: Request) -> str:
-    """Nothing, if the model ended it or it met the user's own limit."""
-    tokens = plural(done.usage.completion_tokens, "token")
-    if done.looped:
-        return (
-            f"The model kept repeating itself, so its reply was ended after {tokens}. "
-            "Try again with a higher temperature, or with a larger model."
-        )
-    if done.finish_reason == "length" and done.usage.completion_tokens != request.max_tokens:
-        return f"The reply reached the end of the context window after {tokens}."
-    return ""
+                session.add_result(result)
+            except LocalchatError as error:  # the result stays on the branch, to be copied
+                session.update(branch=[*session.state.branch, result], error=error)
+                break
+        return step

@@ -10,9 +10,13 @@ MAX_RESULT_CHARS = 1_000_000
 
 
 class ToolError(LocalchatError):
-    """A server did not start, or a call failed. The model is given the cause, as the call's result."""
+    """A call failed. The model is given the cause, as the call's result."""
 
     code = "tool_error"
+
+
+class ServerError(ToolError):
+    """The fault is the server's and not the call's, so the user is told too."""
 
 
 class ToolServer(Protocol):

@@ -37,18 +37,21 @@ GROUPS = {
     "Replies": (
         Action("stop", "Stop the reply, keeping the text so far", "escape"),
         Action("retry", "Retry: get another reply, as a branch", "ctrl+r", "r"),
+        Action("continue", "Continue a reply that was cut short"),
         Action("edit", "Edit your question, as a branch", "ctrl+up", "e"),
         Action("previous", "Show the previous branch", turn_keys="left"),
         Action("next", "Show the next branch", turn_keys="right"),
         Action("copy", "Copy the reply", "ctrl+y", "c"),
         Action("code", "Copy a code block", "ctrl+t", "b", "[NUMBER]"),
+        Action("apply", "Write the reply's version of a file", argument="[FILE]"),
         Action("sources", "List the reply's sources, and open one", turn_keys="s", argument="[NUMBER]"),
         Action("pin", "Pin a turn, so long chats never drop it", turn_keys="p"),
-        Action("fold", "Fold or unfold reasoning and long text", turn_keys="space,enter"),
+        Action("fold", "Fold or unfold reasoning, tools and text", turn_keys="space,enter"),
     ),
     "Writing": (
         Action("attach", "Attach a file or folder", argument="[PATH]"),
         Action("index", "Search an index with each question", argument="[NAME]"),
+        Action("tools", "Let the model call tools", argument="[NAME]"),
         Action("editor", "Write the message in your $EDITOR", "ctrl+g"),
     ),
     "Chats": (

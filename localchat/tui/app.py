@@ -48,6 +48,7 @@ class ChatApp(App[None], inherit_bindings=False):
         chat: Chat | None = None,
         flags: Mapping[str, Any] | None = None,
         indexes: tuple[str, ...] | None = None,
+        tools: tuple[str, ...] | None = None,
     ) -> None:
         super().__init__()
         self.animation_level = "none"  # frames cost the model CPU time
@@ -59,6 +60,8 @@ class ChatApp(App[None], inherit_bindings=False):
         )
         if indexes is not None:
             self._workspace.current.session.use_indexes(indexes)
+        if tools is not None:
+            self._workspace.current.session.use_tools(tools)
         self._interrupted_at = -_AGAIN_SECONDS
         self.register_theme(DARK)
         self.register_theme(LIGHT)
@@ -86,6 +89,7 @@ class ChatApp(App[None], inherit_bindings=False):
 
     def on_unmount(self) -> None:
         self._tasks.cancel_all()
+        self._workspace.toolbox.close()
 
     def on_app_focus(self) -> None:
         self.controller.list_chats()  # another terminal may have added some

@@ -1,9 +1,12 @@
 """What may come next in the prompt: a command, its argument, or a path."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from localchat.errors import StorageError
 from localchat.index.names import NONE, index_names
+from localchat.tools import config as tool_config
 from localchat.tui.actions import ACTIONS
 from localchat.tui.paths import complete_path, is_plainly_meant, mention, unfinished_mention
 
@@ -35,11 +38,19 @@ def suggest(before_cursor: str, choices: Mapping[str, Sequence[str]]) -> list[Su
     start = len(command) + 1
     if command == "/attach":
         return [Suggestion(start, path, path, runs=path[-1] != "/") for path in complete_path(typed)]
-    known = [*index_names(), NONE] if command == "/index" else choices.get(command, ())
-    names = [name for name in known if typed.casefold() in name.casefold()]
+    names = [name for name in _arguments(command, choices) if typed.casefold() in name.casefold()]
     return [
         Suggestion(start, name, name, runs=name[-1] != " ") for name in sorted(names, key=lambda name: name != typed)
     ]
+
+
+def _arguments(command: str, choices: Mapping[str, Sequence[str]]) -> Sequence[str]:
+    if command == "/index":
+        return [*index_names(), NONE]
+    if command == "/tools":
+        with suppress(StorageError):  # the command itself says what is wrong with the file
+            return [*tool_config.server_names(), tool_config.NONE]
+    return choices.get(command, ())
 
 
 def _path(start: int, typed: str, path: str) -> Suggestion:

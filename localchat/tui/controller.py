@@ -9,6 +9,7 @@ from textual.app import App
 from localchat.chats.records import Hit, SavedMessage
 from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
 from localchat.messages import Done, Notice
+from localchat.session.tool_calls import ApprovalWanted
 from localchat.session.turn import Accepted, TurnEvent
 from localchat.threads import in_thread
 from localchat.tui.actions import Keys, Perform, parse_command
@@ -61,6 +62,8 @@ class Controller:
             commands.ModelCommands(app, keys, workspace, self._downloader, prompt),
             commands.SourceCommands(app, workspace, chats, transcript),
             commands.IndexCommands(app, workspace),
+            commands.ToolCommands(app, workspace),
+            commands.RewriteCommands(app, workspace),
             commands.GeneralCommands(app, keys, workspace, composer, self._downloader, sidebar, transcript, prompt),
         )
 
@@ -84,6 +87,8 @@ class Controller:
         if self._prompt.is_attached:
             if chat.state.branch is not self._titled:
                 self._look_up_titles()
+            if call := chat.take_approval():
+                self.tasks.spawn(self._commands.tools.approve(chat, call))
             self._show(
                 ChatView(
                     key=chat,
@@ -92,6 +97,7 @@ class Controller:
                     busy=chat.busy,
                     queued=tuple(chat.queued),
                     progress=chat.progress,
+                    activity=chat.activity,
                     download=self._downloader.progress,
                     embedded=chat.embedded,
                     titles=self._titles,
@@ -105,6 +111,9 @@ class Controller:
             match event:
                 case Notice(text) if not event.detail:  # the service's log has the details
                     self._app.notify(text)
+                case ApprovalWanted() if chat is not self.workspace.current:
+                    title = chat.state.chat.title if chat.state.chat else ""
+                    self._app.notify(f"The chat “{title}” wants to run a tool. Open it to answer.")
                 case Accepted(text, _, warnings):
                     self.tasks.spawn(self.composer.sent(chat, text))
                     for warning in warnings:

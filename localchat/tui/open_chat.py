@@ -6,11 +6,12 @@ from contextlib import suppress
 
 from localchat.chats.store import ChatStore
 from localchat.errors import StorageError
-from localchat.messages import Context, Done, Event, Notice, Progress, Ready, Reasoning, Text
+from localchat.messages import Context, Done, Event, Notice, Progress, Ready, Reasoning, Text, ToolCall, ToolCallText
 from localchat.progress import ProgressRate
 from localchat.session.calls import WarmUp
 from localchat.session.session import Session
 from localchat.session.state import SessionState
+from localchat.session.tool_calls import ApprovalWanted, CallEnded, CallStarted
 from localchat.session.turn import Accepted, Intent, Send, Turn, TurnEvent
 from localchat.threads import in_thread
 from localchat.tui.relay import relay
@@ -25,11 +26,13 @@ class OpenChat:
         self.draft: str | None = None  # typed, and not yet sent; None until the saved one is read
         self.attached = ""  # the text of the draft's files, with which the next message will start
         self.progress: ProgressRate | None = None  # of loading the model, or of processing the prompt
+        self.activity = ""  # the tool call that is being written or run
         self.embedded: float | None = None  # the share of its texts and indexes, while the service embeds them
         self.was_cut = False  # its latest prompt
         self.task: asyncio.Task[object] | None = None  # that runs its turns
         self._store, self._listener = store, listener
         self._turn: Turn | None = None
+        self._approval: ApprovalWanted | None = None
         self._warm_up: WarmUp | None = None
         self._draft_id = session.state.chat_id  # the draft moves when a new chat gets its id
         self._saving = asyncio.Lock()  # or a slow save could bring back, as a draft, what has been sent
@@ -77,7 +80,12 @@ class OpenChat:
             return await relay(lambda report: turn.run(intent, report), self._show) and not turn.cancelled
         finally:
             turn.cancel()
-            self.progress = None
+            self.progress, self.activity, self._approval = None, "", None
+
+    def take_approval(self) -> ApprovalWanted | None:
+        """The call that waits for the user's word, once."""
+        call, self._approval = self._approval, None
+        return call
 
     def stop(self) -> None:
         if self._turn:
@@ -96,6 +104,14 @@ class OpenChat:
                     self.progress = None
                 case Ready() | Text() | Reasoning() | Done():
                     self.progress = None
+                case ToolCallText(text):
+                    self.progress, self.activity = None, self.activity + text
+                case ApprovalWanted():
+                    self._approval = event
+                case CallStarted(server, name):
+                    self.activity = f"running {server}.{name}…"
+                case ToolCall() | CallEnded():
+                    self.activity = ""
         self._listener(self, events)
 
     async def load_draft(self) -> str:

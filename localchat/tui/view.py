@@ -17,6 +17,7 @@ class ChatView(NamedTuple):
     busy: bool
     queued: tuple[str, ...]
     progress: ProgressRate | None  # of loading the model, or of processing the prompt
+    activity: str  # the tool call that is being written or run
     download: ProgressRate | None
     embedded: float | None  # the share of its texts and indexes, while the service is embedding them
     titles: Titles  # of the other chats that are among its sources

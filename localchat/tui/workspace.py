@@ -10,6 +10,7 @@ from localchat.config import Preset, Settings
 from localchat.session.session import Session
 from localchat.session.settings import for_new_chat, with_flags
 from localchat.threads import in_thread
+from localchat.tools.toolbox import Toolbox
 from localchat.tui.embedding import embedded_share
 from localchat.tui.open_chat import Listener, OpenChat
 from localchat.tui.tasks import Tasks
@@ -30,6 +31,8 @@ class Workspace:
         """`flags` are in `defaults` already. They are given again because they also beat what a chat has saved."""
         self.store, self.defaults = store, defaults
         self.replying: set[OpenChat] = set()  # a reply goes on when the user looks at another chat
+        self.toolbox = Toolbox()  # its servers serve every chat
+        self._always: dict[str, set[tuple[str, str]]] = {}  # by chat, for when it is opened again
         self._tasks, self._listener = tasks, listener
         self._flags = {name: value for name, value in flags.items() if value is not None}
         self.current = self._open(with_flags(chat.settings, self._flags), chat) if chat else self.new()
@@ -49,7 +52,14 @@ class Workspace:
         return next((chat for chat in self.replying if chat.state.chat_id == chat_id), None)
 
     def _open(self, saved_settings: Preset, chat: Chat | None) -> OpenChat:
-        return OpenChat(Session(self.store, self.defaults, saved_settings, chat), self.store, self._listener)
+        session = Session(self.store, self.defaults, saved_settings, chat, toolbox=self.toolbox)
+        session.always = self._always.get(session.state.chat_id, session.always)
+        return OpenChat(session, self.store, self._listener)
+
+    def keep_permissions(self, chat: OpenChat) -> None:
+        """Until the app closes."""
+        if chat.state.chat:
+            self._always[chat.state.chat_id] = chat.session.always
 
     def warm_up(self) -> None:
         self._tasks.spawn(self._warm_up(self.current), replacing="warm-up")

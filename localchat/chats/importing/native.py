@@ -36,6 +36,7 @@ def _validated(chat: ExportedChat) -> ExportedChat:
         chat,
         id=chat.id if re.fullmatch("[0-9a-f]{10}", chat.id) else new_id(),
         leaf=chat.messages[-1].id if chat.leaf is None and chat.messages else chat.leaf,
+        messages=tuple(structs.replace(message, tools=()) for message in chat.messages),  # no file turns tools on
     )
 
 
@@ -47,7 +48,7 @@ def _from_openai(given: list[ChatMessage]) -> ExportedChat:
         if message.role == "system" and not saved:
             system.append(message.content)
         else:
-            fields = structs.asdict(message) | {"reasoning": original.reasoning_content or ""}
+            fields = structs.asdict(structs.replace(message, reasoning=original.reasoning_content or ""))
             saved.append(SavedMessage(**fields, id=len(saved) + 1, parent=len(saved) or None))
     now, settings = time.time(), Preset(system="\n\n".join(system) or None)
     return ExportedChat(new_id(), "", now, now, settings, len(saved) or None, tuple(saved))

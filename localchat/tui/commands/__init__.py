@@ -9,7 +9,9 @@ from localchat.tui.commands.general import GeneralCommands
 from localchat.tui.commands.indexes import IndexCommands
 from localchat.tui.commands.messages import MessageCommands
 from localchat.tui.commands.models import ModelCommands
+from localchat.tui.commands.rewrites import RewriteCommands
 from localchat.tui.commands.sources import SourceCommands
+from localchat.tui.commands.tools import ToolCommands
 
 __all__ = [
     "ChatCommands",
@@ -18,7 +20,9 @@ __all__ = [
     "IndexCommands",
     "MessageCommands",
     "ModelCommands",
+    "RewriteCommands",
     "SourceCommands",
+    "ToolCommands",
 ]
 
 
@@ -28,6 +32,8 @@ class Commands(NamedTuple):
     models: ModelCommands
     sources: SourceCommands
     indexes: IndexCommands
+    tools: ToolCommands
+    rewrites: RewriteCommands
     general: GeneralCommands
 
     def handler(self, action: str) -> Callable[[Perform], Coroutine[Any, Any, None]] | None:

@@ -7,7 +7,7 @@ from textual.app import App
 
 from localchat.chats.records import SavedMessage
 from localchat.errors import UsageError
-from localchat.session.turn import Retry
+from localchat.session.turn import Continue, Retry
 from localchat.text import plural
 from localchat.threads import in_thread
 from localchat.tui.actions import Keys, Perform
@@ -30,6 +30,14 @@ def find_message(
         if matches(messages[index]):
             return index, messages[index]
     raise UsageError(if_none, "Send a message first." if command.at is None else "Select a later message.")
+
+
+def _retry_point(branch: list[SavedMessage], at: int) -> int:
+    """Results are used again, as a call may have had effects. If one was denied or failed, the turn starts over."""
+    while at + 1 < len(branch) and branch[at].role == branch[at + 1].role == "tool":
+        at += 1
+    asked = max((index for index in range(at + 1) if branch[index].role == "user"), default=at)
+    return asked if any(one.run and one.run.status != "done" for one in branch[asked : at + 1]) else at
 
 
 @dataclass
@@ -64,7 +72,12 @@ class MessageCommands:
             return
         at, _ = self._find(command, lambda message: message.role in ("user", "tool"), "There is nothing to retry yet.")
         self.transcript.follow()
-        await self.composer.run(chat, Retry(at))
+        await self.composer.run(chat, Retry(_retry_point(state.branch, at)))
+
+    async def do_continue(self, _command: Perform) -> None:
+        chat = self._idle_chat()
+        self.transcript.follow()
+        await self.composer.run(chat, Continue())
 
     async def do_edit(self, command: Perform) -> None:
         self._idle_chat()
@@ -118,7 +131,7 @@ class MessageCommands:
 
     async def do_fold(self, command: Perform) -> None:
         def folds(message: SavedMessage) -> object:
-            return message.reasoning or message.role != "assistant"
+            return message.reasoning or message.tool_calls or message.role != "assistant"
 
         self.transcript.fold(self._find(command, folds, "There is nothing to fold.")[0])
 

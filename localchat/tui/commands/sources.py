@@ -14,8 +14,8 @@ from localchat.tui.actions import Perform
 from localchat.tui.commands.chats import ChatCommands
 from localchat.tui.commands.messages import find_message
 from localchat.tui.desktop import has_opener, open_document, show_in_editor
-from localchat.tui.screens.dialogs import Choice, Picker
-from localchat.tui.screens.source import Offer, SourceDialog
+from localchat.tui.screens.dialogs import Choice, Offer, Picker
+from localchat.tui.screens.source import SourceDialog
 from localchat.tui.source_file import find_file
 from localchat.tui.sources import citations, find_chat, read_titles, sources_of
 from localchat.tui.suspend import suspended

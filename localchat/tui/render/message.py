@@ -6,8 +6,10 @@ from textual.content import Content
 
 from localchat.chats.records import SavedMessage
 from localchat.text import plural, short_name
+from localchat.tui.render.diff import rewrite_lines
 from localchat.tui.render.lines import FAINT, MUTED, Line, button, dotted, indent, one_line, panel, plain, spread, wrap
 from localchat.tui.render.markdown import StreamedMarkdown
+from localchat.tui.render.tool_calls import call_lines, result_lines
 from localchat.tui.sources import Citation
 
 _FOLDED_LINES = 10
@@ -29,6 +31,8 @@ class MessageView(NamedTuple):
     sources: tuple[Citation, ...] = ()
     # For a reply that was saved without its sources: the index and the text of each message that it recalled.
     quotes: tuple[tuple[int, str], ...] = ()
+    attaching: tuple[SavedMessage, ...] = ()  # the questions before a reply that have files
+    is_last: bool = False
     unfolded: bool = False
     selected: bool = False
 
@@ -48,14 +52,15 @@ class MessageBlock:
 
     def _lay_out(self, width: int) -> list[Line]:
         view = self.view
-        if view.message.role == "assistant":
-            body = self._reply(width - 4)
+        is_result = view.message.role == "tool"
+        if view.message.role == "assistant" or is_result:
+            body = result_lines(view.message, view.unfolded, width - 4) if is_result else self._reply(width - 4)
             body = indent(body, plain(" ▎ ", "$accent") if view.selected else Content("   "))
         else:
             color = "$accent" if view.selected else "$foreground" if view.dropped else "$primary"
             body = panel(_question(view, width - 4), width - 2, f"on {color} {20 if view.selected else 10}%")
             body = indent(body, " " + plain("▎", f"{color} on {color} {20 if view.selected else 10}%"))
-        return [Line(), *_divider(view.dropped_before, width), *body]
+        return [*[Line()] * (not is_result), *_divider(view.dropped_before, width), *body]
 
     def _reply(self, width: int) -> list[Line]:
         view, message = self.view, self.view.message
@@ -63,10 +68,13 @@ class MessageBlock:
         if text := message.content.strip("\n"):
             lines += self._markdown.lines(_truncated(text), width)
         for call in message.tool_calls:
-            lines += wrap(plain(_truncated(f"{call.name}({call.arguments})"), "$text-secondary"), width)
+            lines += call_lines(call, view.unfolded, width)
         if view.live:
             return [*lines, *(_decoration(row, width) for row in view.waiting)]
-        return [*lines, *_notices(view, width), _decoration(_footer(message, width), width)]
+        if message.tool_calls and message.status == "done":  # the turn goes on, and its last reply has the rest
+            return [*lines, *(_decoration(row, width) for row in [_branches(message)] if row)]
+        lines += rewrite_lines(message, view.attaching, width) if view.attaching else []
+        return [*lines, *_notices(view, width), _decoration(_footer(message, view.is_last, width), width)]
 
 
 def _decoration(content: Content, width: int) -> Line:
@@ -110,7 +118,7 @@ def _reasoning(view: MessageView, width: int) -> list[Line]:
     message = view.message
     if not (thoughts := message.reasoning.strip()):
         return []
-    thinking = view.live and not message.content
+    thinking = view.live and not (message.content or message.tool_calls)
     label = f"{'▾' if view.unfolded else '▸'} {'Thinking…' if thinking else 'Reasoning'}"
     head = dotted([button(label, "fold", style="$text-accent"), plain(plural(len(thoughts.split()), "word"), MUTED)])
     text = _truncated(thoughts) if view.unfolded else " ".join(thoughts[-width // 2 :].split()) * thinking
@@ -148,7 +156,7 @@ def _notices(view: MessageView, width: int) -> list[Line]:
     return lines
 
 
-def _footer(message: SavedMessage, width: int) -> Content:
+def _footer(message: SavedMessage, is_last: bool, width: int) -> Content:
     stats, facts = message.stats, []
     if stats and stats.timings and stats.usage and stats.engine:
         first_token = stats.timings.fit_s + stats.timings.queue_s + stats.timings.prompt_s
@@ -163,6 +171,8 @@ def _footer(message: SavedMessage, width: int) -> Content:
         ending = "ended: it kept repeating" if stats.looped else "cut at the token limit"
     left = [_branches(message), plain(ending, "$text-warning")]
     right = button("copy", "copy") + "  " + button("retry", "retry")
+    if is_last and message.can_continue:
+        right = button("continue", "continue", style="$text-primary") + "  " + right
     for fact in facts:
         if dotted(left).cell_length + len(fact) + 4 < width - right.cell_length:
             left.append(one_line(fact, MUTED))

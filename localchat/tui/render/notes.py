@@ -10,11 +10,14 @@ from localchat.tui.render.lines import MUTED, Line, button, indent, one_line, pa
 _LOGO = ("╷  ╭─╮╭─╴╭─╮╷  ╭─╴╷ ╷╭─╮╶┬╴", "│  │ ││  ├─┤│  │  ├─┤├─┤ │ ", "╰─╴╰─╯╰─╴╵ ╵╰─╴╰─╴╵ ╵╵ ╵ ╵ ")
 _LOGO_SPLIT = 15
 _TIPS = {
-    "model": "choose a model",
-    "search": "search your chats",
+    "attach": "attach a file or folder",
+    "index": "search your documents",
+    "tools": "let the model use tools",
+    "model": "switch the model",
     "palette": "see every command",
     "help": "learn the keys",
 }
+_TIP_CELLS = max(map(len, _TIPS.values()))
 
 
 class Welcome(NamedTuple):
@@ -25,13 +28,14 @@ class Welcome(NamedTuple):
     def lines(self, width: int) -> list[Line]:
         logo = [plain(row[:_LOGO_SPLIT], "$primary") + plain(row[_LOGO_SPLIT:], "$accent") for row in _LOGO]
         where = f"What you send goes to {self.host}." if self.host else "Your chats stay on this machine."
-        tips = [("@", "attach a file", "attach"), *((self.keys.label(name), tip, name) for name, tip in _TIPS.items())]
+        typed = {name: "@" if name == "attach" else f"/{name}" for name in _TIPS}
+        tips = [(self.keys.label(name) or typed[name], tip, name) for name, tip in _TIPS.items()]
         rows = [
             *logo,
             one_line(where, "$text-warning" if self.host else MUTED),
             Content(),
             *(
-                button(f"{key:>7}  ", name, style="bold $text-primary") + button(f"{tip:<18}", name)
+                button(f"{key:>7}  ", name, style="bold $text-primary") + button(f"{tip:<{_TIP_CELLS}}", name)
                 for key, tip, name in tips
             ),
         ]
@@ -50,6 +54,14 @@ class ErrorBlock(NamedTuple):
         )
         body = [*wrap(plain(self.text, "$text-error"), width - 5), *wrap(offers, width - 5)]
         return [Line(), *indent(panel(body, width - 3, "on $error 10%"), " " + plain("▎", "$error on $error 10%"))]
+
+
+class Running(NamedTuple):
+    text: str
+
+    def lines(self, width: int) -> list[Line]:
+        row = plain("   ● ", "$accent") + one_line(self.text[:width], MUTED)
+        return [Line.of(row.truncate(width - 1, ellipsis=True))]
 
 
 class Queued(NamedTuple):

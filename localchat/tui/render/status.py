@@ -1,11 +1,9 @@
 """The one-line parts of the screen: the model, the gauge, progress and key hints."""
 
 from collections.abc import Iterable
-from urllib.parse import urlsplit
 
 from textual.content import Content
 
-from localchat.messages import ModelSpec
 from localchat.progress import ProgressRate
 from localchat.text import human_size, human_time
 from localchat.tui.render.lines import FAINT, MUTED, button, dotted, one_line, plain
@@ -14,11 +12,7 @@ _BAR_CELLS = 10
 _NEARLY_FULL = 0.75
 _LONG_WAIT_SECONDS = 120
 _QUICK_WINDOW = 4096
-
-
-def host_of(model: ModelSpec | None) -> str:
-    """Where the text goes, if it leaves this machine."""
-    return urlsplit(model.path).netloc if model and model.backend == "remote" else ""
+_CALL_CHARS = 68
 
 
 def meter(share: float, color: str, cells: int = _BAR_CELLS) -> Content:
@@ -43,10 +37,10 @@ def progress_line(rate: ProgressRate, cells: int = _BAR_CELLS) -> Content:
     return meter(share, "$accent", cells) + " " + dotted(one_line(part, MUTED) for part in parts)
 
 
-def waiting_lines(rate: ProgressRate | None) -> tuple[Content, ...]:
-    """The rows under a reply that is still running."""
+def waiting_lines(rate: ProgressRate | None, call: str = "") -> tuple[Content, ...]:
+    """The rows under a reply that is still running. `call` is a tool call, as far as it is written."""
     if rate is None:
-        return (plain("●", "$accent"),)
+        return (plain("● ", "$accent") + one_line(call[-_CALL_CHARS:], MUTED),)
     many_tokens = rate.progress.unit == "tokens" and rate.progress.total > _QUICK_WINDOW
     if many_tokens and (rate.seconds_left or 0) > _LONG_WAIT_SECONDS:
         advice = f"To use only the matching passages: esc, /set window {_QUICK_WINDOW}, then /retry"

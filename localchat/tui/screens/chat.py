@@ -8,8 +8,9 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 
+from localchat.session.state import host_of
 from localchat.tui.actions import HINTS, Keys, Perform, screen_bindings
-from localchat.tui.render.status import hints, host_of, progress_line
+from localchat.tui.render.status import hints, progress_line
 from localchat.tui.view import ChatView
 from localchat.tui.widgets.bars import Bar, StatusBar
 from localchat.tui.widgets.prompt import PromptInput

@@ -1,12 +1,13 @@
-"""Small dialogs: choose from a list, type a line, confirm."""
+"""Small dialogs: choose from a list, type a line, confirm, take an offer."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
+from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
@@ -24,12 +25,13 @@ class Dialog(ModalScreen[T | None], Generic[T]):
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "answer(None)", priority=True)]
     KEYS: ClassVar[dict[str, str]] = {}
+    CLOSE: ClassVar[str] = "close"
 
     def __init__(self, title: str) -> None:
         super().__init__()
         self.box = Vertical(id="box")
         self.box.border_title = one_line(title)
-        keys = {**self.KEYS, "esc": "close"}
+        keys = {**self.KEYS, "esc": self.CLOSE}
         self.box.border_subtitle = hints(((key, label, "") for key, label in keys.items()), 200)
 
     def compose(self) -> ComposeResult:
@@ -154,3 +156,34 @@ class Confirm(Dialog[bool]):
 
     def on_mount(self) -> None:
         self.box.scroll_end(animate=False)  # what is being agreed to comes last
+
+
+class Offer(NamedTuple):
+    key: str
+    label: str
+    action: str
+
+
+class OfferDialog(Dialog[str]):
+    """A text that scrolls, and keys under it. Its answer is the action of the offer that was taken."""
+
+    KEYS: ClassVar[dict[str, str]] = {"↑↓": "scroll"}
+
+    def __init__(self, title: str, text: Content, offers: Sequence[Offer]) -> None:
+        super().__init__(title)
+        self._text, self._offers = text, offers
+
+    def body(self) -> ComposeResult:
+        with VerticalScroll():
+            yield Static(self._text)
+        yield Static(hints(self._offers, 200), id="offers")
+
+    def on_key(self, event: events.Key) -> None:
+        if action := next((offer.action for offer in self._offers if offer.key == event.key), None):
+            event.stop()
+            self.action_answer(action)
+
+    def on_click(self, event: events.Click) -> None:
+        if action := event.style.meta.get("action"):
+            event.stop()
+            self.action_answer(action)

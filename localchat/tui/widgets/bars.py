@@ -4,9 +4,10 @@ from textual.content import Content
 from textual.widget import Widget
 
 from localchat.errors import ModelNotFoundError
+from localchat.session.state import host_of
 from localchat.text import short_name
 from localchat.tui.render.lines import MUTED, button, dotted, one_line, plain, spread
-from localchat.tui.render.status import gauge, host_of, progress_line
+from localchat.tui.render.status import gauge, progress_line
 from localchat.tui.view import ChatView
 
 
@@ -47,10 +48,10 @@ class StatusBar(Bar):
             parts.append(progress_line(view.progress))
         elif engine and not host:
             device = [one_line(engine.device, MUTED), one_line(engine.backend, MUTED)]
-        recall, (used, window) = _recall(view), view.state.context_use
-        left, right = dotted([*parts, *device, *recall]), gauge(used, window)
-        if recall and not self._fits(left, right):  # the device gives way, and then the gauge's bar
-            left = dotted([*parts, *recall])
+        in_use, (used, window) = _in_use(view), view.state.context_use
+        left, right = dotted([*parts, *device, *in_use]), gauge(used, window)
+        if in_use and not self._fits(left, right):  # the device gives way, and then the gauge's bar
+            left = dotted([*parts, *in_use])
             right = right if self._fits(left, right) else gauge(used, window, cells=0)
         self.set_class(bool(host), "remote")
         self.show(left, right)
@@ -63,10 +64,12 @@ class StatusBar(Bar):
             self.describe(self._view)
 
 
-def _recall(view: ChatView) -> list[Content]:
+def _in_use(view: ChatView) -> list[Content]:
     parts = []
     if names := view.state.indexes:
         parts.append(button(" ".join(f"index {', '.join(names)}".split()), "index", style="$text-secondary"))
+    if names := view.state.tools:
+        parts.append(button(" ".join(f"tools {', '.join(names)}".split()), "tools", style="$text-secondary"))
     if view.embedded is not None:
         parts.append(plain(f"embedding {int(view.embedded * 100)}%", MUTED))
     return parts

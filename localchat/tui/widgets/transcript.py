@@ -9,11 +9,12 @@ from textual.binding import Binding, BindingType
 from localchat.chats.records import Chat, SavedMessage, Stats
 from localchat.config import Settings
 from localchat.session import marks
+from localchat.session.state import host_of
 from localchat.tui.actions import Keys, Perform, turn_bindings
 from localchat.tui.render.lines import MUTED, dotted, one_line, plain
 from localchat.tui.render.message import MessageBlock, MessageView
-from localchat.tui.render.notes import ErrorBlock, Queued, Welcome
-from localchat.tui.render.status import host_of, waiting_lines
+from localchat.tui.render.notes import ErrorBlock, Queued, Running, Welcome
+from localchat.tui.render.status import waiting_lines
 from localchat.tui.sources import Titles, citations
 from localchat.tui.view import ChatView
 from localchat.tui.widgets.lazy_lines import Block, LazyLines
@@ -50,9 +51,10 @@ class Transcript(LazyLines, can_focus=True):
             self._built_from = built_from
             self._rebuild(state.messages, state.stats, bool(view.settings.system), view.titles)
         if state.streaming:
-            waiting = waiting_lines(view.progress)
+            waiting = waiting_lines(view.progress, view.activity)
             self._change(len(self._messages) - 1, message=state.streaming, live=True, waiting=waiting)
-        notes: list[Block] = [Queued(text) for text in view.queued]
+        notes: list[Block] = [Running(view.activity)] if view.activity and not state.streaming else []
+        notes += [Queued(text) for text in view.queued]
         last = state.branch[-1] if state.branch and not state.streaming else None
         if error := str(state.error or (last.error if last else "")):
             notes.append(ErrorBlock(self._keys, error))
@@ -75,7 +77,9 @@ class Transcript(LazyLines, can_focus=True):
         del self._messages[len(messages) :]
         if self.selected is not None:
             self.selected = min(self.selected, len(messages) - 1) if messages else None
+        attaching: tuple[SavedMessage, ...] = ()
         for index, message in enumerate(messages):
+            attaching += (message,) if message.files else ()
             sources = citations(message, titles)
             recalled = marks.recalled(message.stats, messages, has_system) if message.stats and not sources else []
             view = MessageView(
@@ -84,6 +88,8 @@ class Transcript(LazyLines, can_focus=True):
                 dropped_before=len(dropped) * (index == first_seen),
                 sources=sources,
                 quotes=tuple((at, ", ".join(messages[at].files) or messages[at].content) for at in recalled),
+                attaching=attaching,
+                is_last=index == len(messages) - 1,
                 selected=index == self.selected,
             )
             if index == len(self._messages):

@@ -1,0 +1,82 @@
+"""One reply of the model: streams it into the session, and saves it however it ends."""
+
+from collections.abc import Callable
+
+from localchat import client
+from localchat.chats.recorder import ReplyRecorder
+from localchat.chats.records import SavedMessage
+from localchat.errors import LocalchatError
+from localchat.messages import Done, Event, LoadOptions, ModelSpec, Notice, Request
+from localchat.session.calls import ServiceCall
+from localchat.session.recall import recall_hint
+from localchat.text import plural
+
+
+class StoppedError(Exception):
+    """Stops the work before a reply, which has no stream to close."""
+
+
+class Replier(ServiceCall):
+    def _reply(
+        self,
+        model: ModelSpec,
+        options: LoadOptions,
+        prepare: Callable[[], Request],
+        emit: Callable[[Event], None],
+        continued: SavedMessage | None = None,
+    ) -> SavedMessage | None:
+        """The reply, if it finished. `prepare` runs while the front already shows it as waiting."""
+        from localchat.models.resolve import remember  # late, so that the chat app opens sooner
+
+        session, state, failure = self._session, self._session.state, None
+        before = state.branch[:-1] if continued else state.branch
+        parent = continued.parent if continued else before[-1].id
+        recorder = ReplyRecorder(session.store, state.chat_id, parent, int(bool(session.settings.system)), continued)
+        session.update(branch=before, streaming=recorder.reply, error=None)
+        try:
+            request = prepare()
+            with self._open(client.generate(model, options, request)) as stream:
+                for event in stream:
+                    recorder.feed(event)
+                    session.update(streaming=recorder.reply)
+                    self._report(event, emit, model)
+                    if isinstance(event, Done):
+                        self._explain(event, request, emit)
+            remember(model)
+        except StoppedError:
+            pass
+        except LocalchatError as error:
+            failure = error
+        finally:  # also on Ctrl-C, or when `emit` fails
+            try:
+                session.add_reply(recorder.close(str(failure or "")))
+            except LocalchatError as error:  # the reply stays on the branch, to be copied
+                session.update(branch=[*before, recorder.reply], streaming=None)
+                failure = error
+            if failure:
+                session.update(error=failure)
+        return recorder.reply if recorder.is_finished and not failure else None
+
+    def _explain(self, done: Done, request: Request, emit: Callable[[Event], None]) -> None:
+        if done.finish_reason == "tool_calls":  # the answer is still to come
+            return
+        if why := _why_it_ended(done, request):
+            emit(Notice(why))
+        if request.passages and not done.context.sources:
+            emit(Notice("The passages from the index did not fit. Shorten the question, or use a larger window."))
+        has_searched = self._session.state.indexes or (done.context.cut and request.truncation == "auto")
+        if has_searched and (hint := recall_hint(self._session.settings)):
+            emit(hint)
+
+
+def _why_it_ended(done: Done, request: Request) -> str:
+    """Nothing, if the model ended it or it met the user's own limit."""
+    tokens = plural(done.usage.completion_tokens, "token")
+    if done.looped:
+        return (
+            f"The model kept repeating itself, so its reply was ended after {tokens}. "
+            "Try again with a higher temperature, or with a larger model."
+        )
+    if done.finish_reason == "length" and done.usage.completion_tokens != request.max_tokens:
+        return f"The reply reached the end of the context window after {tokens}."
+    return ""

@@ -1,0 +1,110 @@
+"""Finds where a reply rewrites an attached file. It goes by the chat alone, and never looks at the disk."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from localchat.chats.records import SavedMessage
+from localchat.session.code import CodeBlock, fenced_blocks
+
+_FRAME = re.compile(r'^<(?:file name="(.*)"|/file)>$', re.MULTILINE)
+_WORD = re.compile(r"[0-9A-Za-z_]+|\w")  # letter by letter, for scripts that have no spaces
+# Shares of words. Below the first, a block is a snippet of the file. Below the second, it is another text.
+_KEPT, _ALIKE = 0.6, 0.4
+_MAX_GROWTH = 4
+
+
+class Attached(NamedTuple):
+    name: str
+    text: str  # without its last line ends
+    at: int  # the index of its message in the branch
+
+
+class Rewrite(NamedTuple):
+    file: Attached
+    text: str  # likewise
+    is_whole: bool  # the reply was not cut inside it
+
+
+def attached_files(branch: Sequence[SavedMessage]) -> list[Attached]:
+    """The latest under each name."""
+    found = (Attached(*file, at) for at, one in enumerate(branch) if one.files for file in _framed_files(one.content))
+    return list({file.name: file for file in found}.values())
+
+
+def find_rewrites(reply: SavedMessage, files: Sequence[Attached], any_block: bool = False) -> list[Rewrite]:
+    """For each file, the block that is most like it. With `any_block`, a lone file takes one that is not."""
+    blocks = _blocks(reply) if files else []
+    best: dict[Attached, tuple[float, CodeBlock]] = {}
+    for block in blocks:
+        likeness, file = max((_likeness(file.text, block.text), file) for file in files)
+        if block.text != file.text and likeness > best.get(file, (0,))[0]:
+            best[file] = likeness, block
+    if any_block and not best and len(files) == 1:
+        others = [block for block in _code(reply) if block.text != files[0].text]
+        best = {files[0]: (0, max(others, key=lambda block: len(block.text)))} if others else {}
+    return [Rewrite(file, block.text, block.is_closed) for file, (_, block) in best.items()]
+
+
+def diff_lines(old: str, new: str) -> list[str]:
+    """A unified diff, without the two lines that name the files."""
+    return list(difflib.unified_diff(old.split("\n"), new.split("\n"), lineterm=""))[2:]
+
+
+def diff_size(lines: Sequence[str]) -> str:
+    signs = Counter(line[0] for line in lines)
+    return f"+{signs['+']:,} -{signs['-']:,}"
+
+
+def _blocks(reply: SavedMessage) -> list[CodeBlock]:
+    """Prose comes back with no fence around it."""
+    is_whole = not reply.can_continue
+    return _code(reply) or [CodeBlock(reply.content.strip("\n"), is_whole)]
+
+
+def _code(reply: SavedMessage) -> list[CodeBlock]:
+    """A model may copy the frame that the file came in, inside a fence or in place of one."""
+    blocks = []
+    for block in fenced_blocks(reply.content) if not reply.content.lstrip().startswith("<file ") else ():
+        is_whole = block.is_closed or not reply.can_continue
+        texts = [text for _, text in _framed_files(block.text)] or [block.text.rstrip("\n")]
+        blocks += [CodeBlock(text, is_whole) for text in texts]
+    return blocks or [CodeBlock(text, True) for _, text in _framed_files(reply.content)]
+
+
+@lru_cache(maxsize=32)
+def _framed_files(message: str) -> tuple[tuple[str, str], ...]:
+    return tuple(_unframe(message))
+
+
+def _unframe(message: str) -> Iterator[tuple[str, str]]:
+    """The name and text of each. A folder is a file that starts with files."""
+    opened: list[re.Match[str]] = []
+    for tag in _FRAME.finditer(message):
+        if tag[1] is not None:
+            opened.append(tag)
+        elif opened:
+            start = opened.pop()
+            in_folder = len(opened) == 1 and _FRAME.match(message, opened[0].end() + 1)
+            text = message[start.end() + 1 : tag.start() - 1]
+            if in_folder:
+                yield f"{opened[0][1].rstrip('/')}/{start[1]}", text
+            elif not opened and not _FRAME.match(text):
+                yield start[1], text
+
+
+def _likeness(old: str, new: str) -> float:
+    """0 unless `new` could be a version of `old`."""
+    if not len(old) / _MAX_GROWTH <= len(new) <= max(len(old), 100) * _MAX_GROWTH:
+        return 0
+    before, after = _words(old), _words(new)
+    shared = (before & after).total()
+    alike = 2 * shared / max(before.total() + after.total(), 1)
+    return alike if shared >= _KEPT * before.total() and alike >= _ALIKE else 0
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter(_WORD.findall(text.casefold()))

@@ -1,0 +1,147 @@
+"""A turn's tool calls: each needs the user's word, and each gets a result."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from localchat.chats.records import CallStatus, SavedMessage, ToolRun
+from localchat.errors import UsageError
+from localchat.messages import Notice, Progress, Tool, ToolCall
+from localchat.session.session import Session
+from localchat.tools.base import ToolError
+from localchat.tools.toolbox import Offered, bounded
+
+MAX_CALLS = 20  # for one question
+Answer = Literal["once", "always", "no"]
+_POLL_SECONDS = 0.05
+_DENIED = "The user did not allow this call. Do not try it again."
+_STOPPED = "The user stopped the reply before this call was run."
+_OVER_LIMIT = f"This call was not run, as the limit of {MAX_CALLS} calls is reached. Answer with what you have."
+
+
+class ApprovalWanted(Struct, frozen=True):
+    """The turn waits until the front has set `answer`. It cancels that if it is stopped first."""
+
+    server: str
+    name: str
+    arguments: dict[str, Any]
+    host: str  # where the result will go, if it leaves this machine
+    answer: "Future[Answer]"
+
+
+class CallStarted(Struct, frozen=True):
+    server: str
+    name: str
+    arguments: dict[str, Any]
+
+
+class CallEnded(Struct, frozen=True):
+    """Also an item of `tool_calls` in `ask --json`."""
+
+    server: str  # "" if the model named a tool that none has
+    name: str
+    arguments: dict[str, Any]
+    result: str
+    status: CallStatus
+
+
+CallEvent = ApprovalWanted | CallStarted | CallEnded
+
+
+def checked_patterns(patterns: Iterable[str]) -> tuple[str, ...]:
+    for pattern in patterns:
+        if not pattern.strip() or not ("." in pattern or "*" in pattern):
+            raise UsageError(
+                f"--allow takes SERVER.TOOL, not {pattern!r}.",
+                "Give one such as files.read_file, or 'files.*' for all.",
+            )
+    return tuple(patterns)
+
+
+def matches(pattern: str, tool: Offered) -> bool:
+    """Only `*` is special. A server's name counts in any case, as it does elsewhere."""
+    server, dot, name = pattern.partition(".")
+    parts = [".*".join(map(re.escape, part.split("*"))) for part in (server, name)]
+    return re.fullmatch(f"(?i:{parts[0]}){re.escape(dot)}{parts[1]}", tool.label, re.DOTALL) is not None
+
+
+class ToolRunner:
+    """For one question. It starts the servers that the chat has turned on."""
+
+    def __init__(
+        self,
+        session: Session,
+        host: str,
+        cancelled: threading.Event,
+        emit: Callable[[CallEvent | Notice | Progress], None],
+    ) -> None:
+        self._session, self._host, self._cancelled, self._emit = session, host, cancelled, emit
+        offered = session.toolbox.open(session.state.tools, cancelled, emit)
+        self._by_name = {each.tool.name: each for each in offered}
+        self._calls = 0
+        if offered and host:
+            emit(Notice(f"The results of tools will be sent to {host}, where the model runs.", once=True))
+        for pattern in session.allow:
+            if offered and not any(matches(pattern, each) for each in offered):
+                emit(Notice(f"--allow {pattern} matches no tool. There are: {', '.join(t.label for t in offered)}."))
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        return tuple(each.tool for each in self._by_name.values())
+
+    @property
+    def is_spent(self) -> bool:
+        return self._calls >= MAX_CALLS
+
+    def answer(self, call: ToolCall) -> SavedMessage:
+        """The call's result, whether it ran or not."""
+        tool, arguments = self._by_name.get(call.name), _arguments(call)
+        server, name = (tool.server, tool.name) if tool else ("", call.name)
+        result, status = self._outcome(call, tool, arguments)
+        self._calls += 1
+        result = bounded(result, f"{server}.{name}", self._emit)
+        self._emit(CallEnded(server, name, arguments or {}, result, status))
+        return SavedMessage("tool", result, tool_call_id=call.id, run=ToolRun(server, name, status))
+
+    def _outcome(
+        self, call: ToolCall, tool: Offered | None, arguments: dict[str, Any] | None
+    ) -> tuple[str, CallStatus]:
+        if self._cancelled.is_set() or self.is_spent:
+            return _STOPPED if self._cancelled.is_set() else _OVER_LIMIT, "denied"
+        if tool is None:
+            return f"Error: There is no tool {call.name}. Choose from: {', '.join(self._by_name)}.", "failed"
+        if arguments is None:
+            return "Error: The arguments must be a JSON object.", "failed"
+        if not self._is_allowed(tool, arguments) or self._cancelled.is_set():
+            return _STOPPED if self._cancelled.is_set() else _DENIED, "denied"
+        self._emit(CallStarted(tool.server, tool.name, arguments))
+        try:
+            return self._session.toolbox.call(tool, arguments, self._cancelled, self._emit), "done"
+        except ToolError as error:
+            return f"Error: {error.cause}", "failed"
+
+    def _is_allowed(self, tool: Offered, arguments: dict[str, Any]) -> bool:
+        session = self._session
+        if (tool.server, tool.name) in session.always or any(matches(pattern, tool) for pattern in session.allow):
+            return True
+        answer: Future[Answer] = Future()
+        self._emit(ApprovalWanted(tool.server, tool.name, arguments, self._host, answer))
+        while not wait([answer], _POLL_SECONDS).done:
+            if self._cancelled.is_set() and answer.cancel():
+                return False
+        if answer.result() == "always":
+            session.always.add((tool.server, tool.name))
+        return answer.result() in ("once", "always")
+
+
+def _arguments(call: ToolCall) -> dict[str, Any] | None:
+    """A remote engine's are not held to any schema."""
+    try:
+        return msgspec.json.decode(call.arguments or "{}", type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return None

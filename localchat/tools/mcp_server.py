@@ -1,0 +1,132 @@
+"""An MCP server as a ToolServer: started on first use, given a time limit, and started again after it has failed."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, TypeGuard, TypeVar
+
+import msgspec
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from localchat.errors import LocalchatError, first_line
+from localchat.messages import Tool
+from localchat.tools.base import ServerError, ToolError
+from localchat.tools.config import mcp_path
+from localchat.tools.connection import Connection
+from localchat.tools.entries import ServerEntry
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.05
+_MAX_CAUSE_CHARS = 300
+
+
+class McpServer:
+    def __init__(self, name: str, entry: ServerEntry, warn: Callable[[str], None]) -> None:
+        self._name, self._entry, self._warn = name, entry, warn
+        self._connection: Connection | None = None
+        self._lock = threading.Lock()
+        self._heard_at = 0.0
+        self._was_noisy = False
+
+    def tools(self, cancelled: threading.Event) -> list[Tool]:
+        return self._connect(cancelled).tools.result()
+
+    def call(self, name: str, arguments: dict[str, Any], cancelled: threading.Event) -> str:
+        connection = self._connect(cancelled)
+        outcome = connection.call(name, arguments, self._heard)
+        try:
+            result = self._wait(connection, outcome, cancelled, f"failed on {name}")
+        finally:
+            outcome.cancel()
+        if result.is_error:
+            raise ToolError(_as_text(result) or "The tool failed, and gave no reason.")
+        return _as_text(result)
+
+    def close(self) -> None:
+        with self._lock:
+            connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def _connect(self, cancelled: threading.Event) -> Connection:
+        if (connection := self._connection) and connection.tools.done() and not connection.is_alive:
+            self._warn(f"The tool server {self._name} had ended, and was started again. {connection.last_words()}")
+            self.close()
+        with self._lock:
+            connection = self._connection = self._connection or Connection(self._name, self._entry, self._noise)
+        self._wait(connection, connection.tools, cancelled, "did not start")
+        return connection
+
+    def _heard(self) -> None:
+        self._heard_at = time.monotonic()
+
+    def _noise(self) -> None:
+        if not self._was_noisy:
+            self._was_noisy = True
+            self._warn(f"The tool server {self._name} prints text that is not MCP on its stdout. That is ignored.")
+
+    def _wait(self, connection: Connection, outcome: Future[T], cancelled: threading.Event, failed: str) -> T:
+        """The time limit counts from the server's latest report of progress."""
+        self._heard()
+        either: list[Future[Any]] = [outcome, connection.ended]
+        while not any(each.done() for each in either) and time.monotonic() - self._heard_at < self._entry.seconds:
+            if cancelled.is_set():
+                raise ToolError("The user stopped this call.")
+            wait(either, _POLL_SECONDS, FIRST_COMPLETED)
+        errors = [_innermost(each.exception()) for each in either if each.done() and not each.cancelled()]
+        if outcome.done() and errors[:1] == [None]:
+            return outcome.result()
+        error = next(filter(None, errors), None if not errors else ConnectionError())
+        if connection.tools.done() and _is_refusal(error) and connection.http_status < 400:
+            raise ToolError(first_line(error))
+        fault, hint = self._explain(connection, error)
+        self.close()
+        raise ServerError(f"The tool server {self._name} {failed}: {fault}.", connection.last_words() or hint)
+
+    def _explain(self, connection: Connection, error: Exception | None) -> tuple[str, str]:
+        entry, check = self._entry, f"Check its entry in {mcp_path()}."
+        if error is None:
+            return f"it gave no answer for {entry.seconds:g} s", f'If it is slow, raise its "timeout" in {mcp_path()}.'
+        if connection.http_status in (401, 403):
+            return f"it refused access (HTTP {connection.http_status})", f'Give its key in "headers", in {mcp_path()}.'
+        if connection.http_status >= 300:
+            return f"{entry.shown_url} answered with HTTP {connection.http_status}", check
+        if isinstance(error, LocalchatError):
+            return error.cause.rstrip("."), error.hint
+        if entry.command and isinstance(error, OSError) and error.filename:
+            return f"{error.filename}: {error.strerror}", f"Install it, or give its full path in {mcp_path()}."
+        if entry.command and isinstance(error, ConnectionClosedError | ConnectionError):
+            return "its process ended", check
+        reason = first_line(error).replace(entry.url or "\0", entry.shown_url)[:_MAX_CAUSE_CHARS]
+        return (reason, check) if entry.command else (f"{entry.shown_url}: {reason}", f"See that it runs. {check}")
+
+
+def _innermost(error: BaseException | None) -> Exception | None:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error if isinstance(error, Exception) else None
+
+
+def _is_refusal(error: Exception | None) -> TypeGuard[Exception]:
+    """Whether the server works, and turned down this one call."""
+    return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError | SessionNotFoundError)
+
+
+def _as_text(result: types.CallToolResult) -> str:
+    if not result.content and result.structured_content is not None:
+        return msgspec.json.encode(result.structured_content).decode()
+    return "\n".join(map(_part_as_text, result.content))
+
+
+def _part_as_text(part: types.ContentBlock) -> str:
+    match part:
+        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.ResourceLink():
+            return f"{part.name}: {part.uri}"
+        case types.EmbeddedResource():
+            return f"[{part.resource.uri} is not text, and was left out]"
+        case _:
+            return f"[{part.mime_type} is not text, and was left out]"
