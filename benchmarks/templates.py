@@ -21,7 +21,7 @@ import jinja2.sandbox
 
 from localchat.errors import LocalchatError
 from localchat.messages import Message, Reasoning, Request, Text, Tool, ToolCall
-from localchat.prompt.builder import PromptBuilder
+from localchat.prompt.builder import Prompt, PromptBuilder
 from localchat.prompt.prefix import common_prefix
 from localchat.prompt.reply import ReplyParser
 from localchat.prompt.tokenizer import Tokenizer
@@ -129,18 +129,53 @@ class SurveyedTemplate:
         turn = f"{self._prompt((TOOL,), False)}<tool_call>\n{call}\n</tool_call>"
         return self._compare(turn, (TOOL,), False, ("", "", [(TOOL.name, CALLS[0])]))
 
+    def check_continuing(self) -> str:
+        """A reply that the template writes is cut in its reasoning and in its answer, and then continued."""
+        turn = next((turn for turn in self._thoughtful_turns({"content": ANSWER}, ()) if THOUGHT in turn), "")
+        think, turn = bool(turn), turn or self._turn({"content": ANSWER}, (), False)
+        if ANSWER not in turn:
+            return "the template writes no answer to compare with"
+        reply, question = self._reply(turn, self._prompt((), think)), Message("user", QUESTION)
+        cuts = [(Message("assistant", ANSWER[:5], reasoning=THOUGHT * think), ANSWER[:5], ("", ANSWER[5:], []))]
+        cuts += [(Message("assistant", reasoning=THOUGHT[:4]), THOUGHT[:4], (THOUGHT[5:], ANSWER, []))] * think
+        for message, last, wanted in cuts:
+            prompt = self.builder.build(Request((question, message), think=think, continue_final_message=True))
+            before, _, rest = reply.partition(last)
+            written, live = self._text(prompt.tokens).rpartition(QUESTION)[2], self._prompt((), think) + before + last
+            if not written.endswith(last) or "".join(written.split()) != "".join(live.split()):
+                return f"the prompt ends in {written!r}, not {live!r}"
+            if (parsed := self._parse(prompt, rest)) != wanted:
+                return f"parsed as {parsed}"
+        return ""
+
+    def check_reasoning_between_steps(self) -> str:
+        call = ToolCall("call00000", TOOL.name, json.dumps(CALLS[1]))
+        result = Message("tool", "Wet.", tool_call_id=call.id)
+        question = Message("user", QUESTION)
+
+        def count(text: str, *later: Message) -> int:
+            chat = (question, Message("assistant", text, (call,), reasoning=THOUGHT), result, *later)
+            return self._text(self.builder.build(Request(chat, tools=(TOOL,), think=True)).tokens).count(THOUGHT)
+
+        if count("", Message("assistant", ANSWER), question) or count("One moment.") > 1:
+            return "it is there twice, or in a later turn"
+        return "" if count("") == 1 else "it is left out"
+
     def _compare(self, turn: str, tools: tuple[Tool, ...], think: bool, wanted: Reply) -> str:
-        request = Request((Message("user", QUESTION),), tools=tools, think=think)
-        prompt = self.builder.build(request)
+        prompt = self.builder.build(Request((Message("user", QUESTION),), tools=tools, think=think))
+        parsed = self._parse(prompt, self._reply(turn, self._prompt(tools, think)))
+        return "" if parsed == wanted else f"parsed as {parsed}"
+
+    def _parse(self, prompt: Prompt, reply: str) -> Reply:
         parser, parts = ReplyParser(self.tokenizer, prompt.reply_format), []
-        for token in self.tokenizer.encode_prompt(self._reply(turn, self._prompt(tools, think))):
+        for token in self.tokenizer.encode_prompt(reply):
             if token in self.tokenizer.end_tokens:
                 break
             parts += parser.feed(token)
         parts += parser.finish()
         thought, answer = ("".join(p.text for p in parts if isinstance(p, kind)).strip() for kind in (Reasoning, Text))
         calls = [(part.name, json.loads(part.arguments)) for part in parts if isinstance(part, ToolCall)]
-        return "" if (thought, answer, calls) == wanted else f"parsed as {(thought, answer, calls)}"
+        return thought, answer, calls
 
     def _reply(self, turn: str, prompt: str) -> str:
         """What the model would write after `prompt`, for the turn to come out so."""
@@ -237,6 +272,9 @@ def main(folder: Path) -> None:
     count("Reasoning split off", reasoning, SurveyedTemplate.check_reasoning)
     tools = {name: source for name, source in sources.items() if HAS_TOOLS.search(source)}
     count("Tool calls parsed", tools, SurveyedTemplate.check_calls)
+    count("Replies continued", sources, SurveyedTemplate.check_continuing)
+    both = {name: source for name, source in tools.items() if name in reasoning}
+    count("Reasoning passed back between tool steps", both, SurveyedTemplate.check_reasoning_between_steps)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ class CallGrammar:
         if arguments.names is None:
             body = "SPACE? value0"
         else:
-            opening, closing = ("", "") if syntax.pairs else syntax.brackets
+            opening, closing = ("", "") if syntax.pairs else tuple(syntax.brackets)
             body = f"{self._spaced(opening)} first {self._spaced(closing)}"
             rules += self._in_any_order(len(arguments.names), arguments.required)
             for number, key in enumerate(arguments.names):

@@ -79,6 +79,8 @@ class ChatEngine:
             raise UsageError(f"tool_choice asks for {request.tool_name or 'a tool'}, which is not in tools.", "Add it.")
         if prompt.warning:
             emit(Notice(prompt.warning, once=True, for_api=True))
+        if prompt.tools_notice:
+            emit(Notice(prompt.tools_notice, once=True))
         answer: list[str] = []
 
         def record(event: Event) -> None:

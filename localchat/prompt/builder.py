@@ -22,14 +22,11 @@ from localchat.prompt.reply import ReplyFormat
 from localchat.prompt.reply_syntax import ReplySyntax, derive_reply_syntax
 from localchat.prompt.template import ChatTemplate
 from localchat.prompt.tokenizer import Tokenizer
+from localchat.prompt.tool_notices import ToolsSize, unknown_calls_notice
 from localchat.prompt.tool_schemas import with_inline_definitions
 from localchat.prompt.tools import ToolFormat
 
 _PLACEHOLDER = "\ufdd1"  # a noncharacter, standing for text that is not typed yet
-_UNKNOWN_CALLS = (
-    "This model's chat template shows no tool calls that localchat can parse, so the model is asked for a generic "
-    "form, which it may not follow. Set tool_choice to required to enforce a call, or use a model trained for tools."
-)
 
 
 @dataclass(frozen=True)
@@ -44,6 +41,7 @@ class Prompt:
     message_hashes: tuple[bytes, ...] = ()  # chained: each covers the request up to one message, cut or not
     first_message_hash: bytes = b""  # of the first question alone
     warning: str = ""  # for whoever sent the request
+    tools_notice: str = ""  # for a person, if the tools take much of the context window
 
 
 class PromptBuilder:
@@ -63,6 +61,8 @@ class PromptBuilder:
         messages, hashes = request.messages, _message_hashes(request)
         if reply and reply.reasoning and not request.think and self._forbids_reasoning(request):
             request = structs.replace(request, think=True)  # as it was when the reply began
+        if any(message.reasoning and message.tool_calls for message in messages):
+            messages = tuple(map(self._tool_format(request.think).with_shown_reasoning, messages))
         if request.prefill_only and messages and messages[-1].role == "user":
             hashes = hashes[:-1]
         elif request.prefill_only:
@@ -70,11 +70,14 @@ class PromptBuilder:
         sizer = _TokenizerSizer(self._count, self._renderer(request), self._tokenizer)
         is_asked = not request.prefill_only
         policy = Policy(self._window, request.truncation, request.max_tokens, self._can_shift, generated, is_asked)
+        policy = policy._replace(runs_tools=request.origin == "user")
         search = Search(self._corpora, compare, request.passages)
-        if reply:
-            fitted, reply, context = fit_continuation(messages, sizer, policy, search)
-        else:
-            fitted, context = fit(messages, sizer, policy, search)
+        tools_size = self._tools_size(request)
+        with tools_size.blamed():
+            if reply:
+                fitted, reply, context = fit_continuation((*messages[:-1], reply), sizer, policy, search)
+            else:
+                fitted, context = fit(messages, sizer, policy, search)
         text = sizer.render(fitted, True)
         tokens = sizer.encode(text)
 
@@ -100,9 +103,8 @@ class PromptBuilder:
         if reply:
             tokens, reply_format = self._continued(text, reply, reply_format)
             context, hashes = structs.replace(context, prompt_tokens=len(tokens)), hashes[:-1]
-        calls_freely = request.tools and request.tool_choice == "auto"
-        warning = _UNKNOWN_CALLS if calls_freely and not self._tool_format(request.think).knows_syntax else ""
-        return Prompt(tokens, context, reply_format, system_end, history_end, reply_start, hashes, first_hash, warning)
+        ends, notices = (system_end, history_end, reply_start), (self._warning(request), tools_size.notice * is_asked)
+        return Prompt(tokens, context, reply_format, *ends, hashes, first_hash, *notices)
 
     def whole(self, request: Request) -> list[int]:
         """The prompt's tokens with nothing cut."""
@@ -153,6 +155,22 @@ class PromptBuilder:
         tools = [with_inline_definitions(tool) for tool in request.tools]  # their types say how markup is read
         is_strict = request.strict_tools and bool(calls)
         return ReplyFormat(request.stop, syntax, starts_thinking, calls, tools, request.parallel_tool_calls, is_strict)
+
+    def _warning(self, request: Request) -> str:
+        if not request.tools or request.tool_choice != "auto":
+            return ""
+        tool_format = self._tool_format(request.think)
+        return "" if tool_format.knows_syntax else unknown_calls_notice(request.origin, tool_format.ignores_tools)
+
+    def _tools_size(self, request: Request) -> ToolsSize:
+        """Measured only for a person: a program has its own reasons for its tools."""
+        if request.origin != "user" or not request.tools or request.tool_choice != "auto":
+            return ToolsSize(0, 0, self._window)
+        offered, bare = (
+            len(self._tokenizer.encode_prompt(self._renderer(each)([Message("user", "x")], True)))
+            for each in (request, structs.replace(request, tools=()))
+        )
+        return ToolsSize(len(request.tools), offered - bare, self._window)
 
     def _forbids_reasoning(self, request: Request) -> bool:
         prompt = self._renderer(request)([Message("user", "x")], True)

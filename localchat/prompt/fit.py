@@ -36,6 +36,7 @@ class Policy(NamedTuple):
     can_shift: bool = True  # if the KV cache cannot, every cut costs a prefill, so cuts are deeper and rarer
     generated: int = 0  # tokens of a reply that has reached the window's end, and needs more room
     is_asked: bool = True  # False while the last question is still being typed
+    runs_tools: bool = False  # the tool loop is ours. Another program's results are cut only where they do not fit
 
 
 class FittedPrompt(NamedTuple):
@@ -69,7 +70,8 @@ class _Fitter:
         quotes = min(free // 4, _MAX_QUOTED) if policy.mode == "auto" or search.passages else 0
         history = free - reserve - max(quotes, free // 16)
         after_cut = int(history * (_KEEP if policy.can_shift else _KEEP_WITHOUT_SHIFT))
-        self._budget = Budget(free - reserve, history, after_cut, follow_ups=policy.mode == "auto")
+        follow_ups = policy.mode == "auto"
+        self._budget = Budget(free - reserve, history, after_cut, follow_ups, follow_ups and policy.runs_tools)
         self._quote_room = min(free // 3, _MAX_QUOTED)
         self._limit = policy.window - min(reserve, policy.max_tokens or reserve)
 
@@ -92,20 +94,15 @@ class _Fitter:
         count = self._sizer.count
         calls = sum(count(call.name) + count(call.arguments) + _TOOL_CALL_FRAME for call in message.tool_calls)
         tokens = count(message.content)
-        return MessageSize(index, message.role, message.pinned, frame + calls, tokens, tokens)
+        reasoning = count(message.reasoning) if message.reasoning and message.tool_calls else 0
+        return MessageSize(index, message.role, message.pinned, frame + calls, tokens, tokens, reasoning)
 
     def run(self) -> FittedPrompt:
-        kept = KeptHistory(self._budget)
-        if uncut := self._uncut():
-            if not self._search.passages:
-                return uncut
-            kept.keep_all(self._entries)
-            fitted = uncut
-        else:
-            kept.replay(self._entries, self._limit - self._base)
-            fitted = self._cut_until_it_fits(kept)
-        room = min(self._quote_room, self._limit - fitted.context.prompt_tokens)
-        quotes = self._quotes(kept, room, fitted.context.cut)
+        uncut = self._uncut()
+        if uncut and not self._search.passages:
+            return uncut
+        kept, fitted = self._without_quotes(uncut)
+        quotes = self._quotes(kept, fitted.context)
         if self._policy.generated and not uncut:
             kept.drop_old(self._budget.after_cut - self._policy.generated)
         elif not quotes.sources:
@@ -113,14 +110,27 @@ class _Fitter:
         fitted = self._result(kept, quotes)
         return fitted if fitted.context.prompt_tokens <= self._limit else self._result(kept, Quotes())
 
+    def _without_quotes(self, uncut: FittedPrompt | None) -> tuple[KeptHistory, FittedPrompt]:
+        kept = KeptHistory(self._budget)
+        if uncut:
+            kept.keep_all(self._entries)
+            return kept, uncut
+        kept.replay(self._entries, self._limit - self._base)
+        return kept, self._cut_until_it_fits(kept)
+
     def _uncut(self) -> FittedPrompt | None:
         """The whole chat, if called for. With no token limit the replay decides, so its cuts can be foreseen."""
         policy = self._policy
         disabled = policy.mode == "disabled"
         if not disabled and (policy.max_tokens is None or policy.generated or self._search.passages):
             return None
+        if not disabled and self._budget.tool_steps and any(entry.role == "tool" for entry in self._entries):
+            return None
         size = self._base + sum(entry.cost for entry in self._entries)
-        whole = [*self._system, *(self._messages[entry.index] for entry in self._entries)]
+        asked = max((entry.index for entry in self._entries if entry.role == "user"), default=-1)
+        whole = self._system + [
+            self._message(e, self._messages[e.index].content, e.index > asked) for e in self._entries
+        ]
         estimated = size > 2 * policy.window and sum(entry.tokens for entry in self._entries) > policy.window
         if not estimated:
             size = self._sizer.size(whole)
@@ -169,10 +179,19 @@ class _Fitter:
                 self._excerpts[key] = best_parts(content, entry.kept_tokens, self._sizer.count, corpora, question)
         return self._excerpts[key]
 
-    def _quotes(self, kept: KeptHistory, room: int, is_cut: bool) -> Quotes:
+    def _quotes(self, kept: KeptHistory, context: Context) -> Quotes:
+        """Each tool step has those of the question, if they still fit, as all that follows them is in the KV cache."""
         asking, policy = kept.turns[-1][0], self._policy
         if asking.role != "user":
             return Quotes()
+        room, is_cut = min(self._quote_room, self._limit - context.prompt_tokens), context.cut
+        if self._entries[-1].role == "tool" and (is_cut or self._search.passages):
+            messages = self._messages[: asking.index + 1]
+            first = _Fitter(messages, self._system, self._sizer, policy._replace(generated=0), self._search)
+            kept_first, fitted = first._without_quotes(first._uncut())
+            quotes = first._quotes(kept_first, fitted.context)
+            if self._sizer.count(quotes.text) <= room:
+                return quotes
         query = search_query(self._messages[asking.index].content) if policy.is_asked else ""
         visible = self._visible(kept)
 
@@ -199,12 +218,17 @@ class _Fitter:
         before = excerpt.text[:at]
         return before + "\n\n" * (not before.endswith("\n")) + quotes + excerpt.text[at:]
 
+    def _message(self, entry: MessageSize, content: str, may_reason: bool = True) -> Message:
+        message = self._messages[entry.index]
+        reasoning = message.reasoning if may_reason and entry.reasoning else ""
+        return structs.replace(message, content=content, reasoning=reasoning)
+
     def _result(self, kept: KeptHistory, quotes: Quotes) -> FittedPrompt:
         visible = self._visible(kept)
         texts = {index: excerpt.text for index, excerpt in visible.items()}
         asking = kept.turns[-1][0].index
         texts[asking] = self._with_quotes(asking, visible[asking], quotes.text)
-        fitted = self._system + [structs.replace(self._messages[index], content=text) for index, text in texts.items()]
+        fitted = self._system + [self._message(entry, texts[entry.index]) for turn in kept.turns for entry in turn]
         dropped = [entry.index for entry in self._entries if entry.index not in visible]
         chars = sum(_length(self._messages[index]) for index in dropped)
         chars += sum(end - start for excerpt in visible.values() for start, end in excerpt.gaps)

@@ -7,6 +7,8 @@ prompt's start stays put until the next one.
 import bisect
 from collections import deque
 from dataclasses import dataclass
+from itertools import takewhile
+from math import ceil
 from typing import NamedTuple
 
 from localchat.messages import Role
@@ -14,6 +16,10 @@ from localchat.prompt.excerpt import FAR_OVER
 
 MIN_EXCERPT = 16  # tokens
 _EXCERPT_SHARE = 0.6  # of the budget: an excerpt this size leaves room for follow-ups
+_MAX_WHOLE_SHARE = 0.8  # of the budget: a turn that tool results take past this has no room for its answer
+_MAX_REASONING_SHARE = 0.25  # of the budget. More than this goes before tool results are cut
+# Of the budget, for a turn's first long tool results and for later ones. Older steps go before these are cut to less.
+_MIN_FIRST_RESULTS_SHARE, _MIN_LATER_RESULTS_SHARE = 1 / 3, 1 / 8
 
 
 @dataclass(slots=True)
@@ -24,10 +30,11 @@ class MessageSize:
     overhead: int  # tokens that cannot be shortened: the template's frame and any tool calls
     tokens: int  # of its content
     kept_tokens: int  # of those
+    reasoning: int = 0  # tokens of it that the prompt has: all, or none
 
     @property
     def cost(self) -> int:
-        return self.overhead + self.kept_tokens
+        return self.overhead + self.reasoning + self.kept_tokens
 
 
 Turn = list[MessageSize]  # a user message and all that answers it
@@ -40,6 +47,7 @@ class Budget(NamedTuple):
     history: int  # the most that completed turns may hold, leaving room for a question and quotes too
     after_cut: int
     follow_ups: bool  # whether a message far over should leave room for them
+    tool_steps: bool = False  # whether long tool results should leave room for further steps
 
 
 class KeptHistory:
@@ -65,6 +73,8 @@ class KeptHistory:
                 self._end_turn()
             self._current.append(entry)
             self._current_cost += entry.cost
+            if self._budget.tool_steps and entry.role == "tool" and (following is None or following.role != "tool"):
+                self._fit_results(room if following is None else self._budget.prompt)
             if following is None:
                 self.fit_within(room)
             elif entry.role != "assistant" and following.role != "tool":
@@ -74,6 +84,7 @@ class KeptHistory:
         """Take a whole chat that is known to fit."""
         last = max((at for at, entry in enumerate(entries) if entry.role == "user"), default=0)
         self._old, self._current = deque([entries[:last]] if last else []), entries[last:]
+        _forget_reasoning(entries[:last])
 
     def fit_within(self, room: int) -> None:
         """Cut to `room` tokens, or as near as pinned turns and the shortest excerpt allow."""
@@ -94,6 +105,7 @@ class KeptHistory:
 
     def _end_turn(self) -> None:
         budget = self._budget
+        self._drop_reasoning()
         if self.cost > budget.history:
             self.drop_old(budget.after_cut)
         if self._current_cost > budget.history:
@@ -109,7 +121,37 @@ class KeptHistory:
     def _is_pinned(self) -> bool:
         return any(entry.pinned for entry in self._current)
 
+    def _fit_results(self, room: int) -> None:
+        """Shorten the newest tool results alone, so that what is before them stays in the KV cache.
+
+        They take a share of the room that is left. The rest is for further steps and the answer, so that these results
+        need not be shortened again.
+        """
+        budget, turn, room = self._budget, self._current, room - self._pinned_cost
+        history = min(room, budget.history)
+        if sum(entry.reasoning for entry in turn) > history * _MAX_REASONING_SHARE and self._current_cost > room:
+            self._drop_reasoning()
+        if self._current_cost <= history * _MAX_WHOLE_SHARE:
+            return
+        results = list(takewhile(lambda entry: entry.role == "tool", reversed(turn)))
+        size, has_excerpt = _cost(results), any(entry.kept_tokens < entry.tokens for entry in turn)
+        least = min(size, int(history * (_MIN_LATER_RESULTS_SHARE if has_excerpt else _MIN_FIRST_RESULTS_SHARE)))
+        most_before = history - ceil(least / _EXCERPT_SHARE)
+        if self._current_cost > max(room, most_before + size):
+            self._drop_tool_steps(size + min(budget.after_cut - least, most_before), keep=1)
+        if least <= (share := int((history - (self._current_cost - size)) * _EXCERPT_SHARE)) < size:
+            _cap(results, share)
+            self._current_cost = _cost(turn)
+            self.drop_old(budget.after_cut, keep=1)
+
+    def _drop_reasoning(self) -> None:
+        _forget_reasoning(self._current)
+        self._current_cost = _cost(self._current)
+
     def _shorten_current(self, room: int) -> None:
+        self._drop_reasoning()
+        if self._current_cost <= room:
+            return
         self._drop_tool_steps(self._budget.after_cut, keep=1)
         if self._current_cost > FAR_OVER * room and self._budget.follow_ups:
             self._cap_message_lengths(min(room, int(self._budget.history * _EXCERPT_SHARE)), room)
@@ -120,10 +162,7 @@ class KeptHistory:
         """Cap the turn's longest contents, all at one length. A step that still does not fit `room` goes."""
         turn = self._current
         self._drop_tool_steps(room or target, keep=0, cap=MIN_EXCERPT)
-        caps = range(MIN_EXCERPT, max(target, MIN_EXCERPT) + 1)
-        fitting = bisect.bisect(caps, target, key=lambda cap: _cost(turn, cap))
-        for entry in turn:
-            entry.kept_tokens = min(entry.kept_tokens, caps[max(fitting - 1, 0)])
+        _cap(turn, target)
         self._current_cost = _cost(turn)
 
     def _drop_tool_steps(self, target: int, keep: int, cap: int | None = None) -> None:
@@ -140,6 +179,18 @@ class KeptHistory:
         self._current_cost = _cost(turn)
 
 
+def _cap(entries: list[MessageSize], target: int) -> None:
+    caps = range(MIN_EXCERPT, max(target, MIN_EXCERPT) + 1)
+    fitting = bisect.bisect(caps, target, key=lambda cap: _cost(entries, cap))
+    for entry in entries:
+        entry.kept_tokens = min(entry.kept_tokens, caps[max(fitting - 1, 0)])
+
+
+def _forget_reasoning(entries: list[MessageSize]) -> None:
+    for entry in entries:
+        entry.reasoning = 0
+
+
 def _cost(turn: Turn, cap: int | None = None) -> int:
     """With each message's content cut to `cap` tokens, if that is given."""
-    return sum(entry.cost if cap is None else entry.overhead + min(entry.kept_tokens, cap) for entry in turn)
+    return sum(entry.cost if cap is None else entry.cost - max(entry.kept_tokens - cap, 0) for entry in turn)

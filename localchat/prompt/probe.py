@@ -8,7 +8,7 @@ from typing import Any
 from localchat.errors import LocalchatError
 from localchat.messages import Message, Tool, ToolCall
 from localchat.prompt.markers import TAG, without_start
-from localchat.prompt.template import ChatTemplate
+from localchat.prompt.template import REASONING_FIELDS, ChatTemplate
 
 QUESTION, THOUGHT, ANSWER, RESULT = "ProbeQuestion", "ProbeThought", "ProbeAnswer", "ProbeResult"
 # The keys are in alphabetical order, as some templates sort them.
@@ -18,14 +18,13 @@ ARGUMENTS = {TEXT_KEY: TEXT, NUMBER_KEY: NUMBER}
 _TYPES = {TEXT_KEY: "string", NUMBER_KEY: "integer", LIST_KEY: "array"}
 _PROPERTIES = {key: {"type": kind, "description": "A value."} for key, kind in _TYPES.items()}
 TOOL = Tool("probe_tool", "A probe.", {"type": "object", "properties": _PROPERTIES, "required": [TEXT_KEY]})
-# Templates look for a message's reasoning under any of these.
-THOUGHT_FIELDS = dict.fromkeys(("reasoning_content", "reasoning", "thinking", "thought"), THOUGHT)
+THOUGHT_FIELDS = dict.fromkeys(REASONING_FIELDS, THOUGHT)
 
 
-def calling(*arguments: dict[str, Any], text: str = "") -> Message:
+def calling(*arguments: dict[str, Any], text: str = "", reasoning: str = "") -> Message:
     """A message with a call for each set of arguments."""
     calls = (ToolCall(f"{number:09}", TOOL.name, json.dumps(each)) for number, each in enumerate(arguments, 1))
-    return Message("assistant", text, tuple(calls))
+    return Message("assistant", text, tuple(calls), reasoning=reasoning)
 
 
 def with_results(message: Message) -> list[Message]:

@@ -18,6 +18,8 @@ from localchat.prompt.tokenizer import Tokenizer
 
 # For templates that take `reasoning_effort` and no switch, by a text that only they have: the efforts for off and on.
 _EFFORTS = {"<|channel|>analysis": ("low", "medium"), "'no_think'": ("no_think", "high")}
+# Templates look for a message's reasoning under any of these.
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thought")
 
 
 class _Dialect(NamedTuple):
@@ -171,7 +173,7 @@ def _roles(messages: Sequence[Message]) -> list[str]:
 
 def _join(first: Message, second: Message) -> Message:
     content = "\n\n".join(text for text in (first.content, second.content) if text)
-    return Message(second.role, content, first.tool_calls + second.tool_calls)
+    return Message(second.role, content, first.tool_calls + second.tool_calls, reasoning=second.reasoning)
 
 
 def _as_dicts(messages: Sequence[Message], dialect: _Dialect) -> list[dict[str, Any]]:
@@ -189,7 +191,7 @@ def _as_dicts(messages: Sequence[Message], dialect: _Dialect) -> list[dict[str, 
             # TranslateGemma's insists on two languages, which no request can name.
             part = {"type": "text", "text": message.content, "source_lang_code": "en", "target_lang_code": "en"}
             fields["content"] = [part]
-        chat.append(fields)
+        chat.append(fields | dict.fromkeys(REASONING_FIELDS if message.reasoning else (), message.reasoning))
     return chat
 
 

@@ -19,6 +19,7 @@ from localchat.prompt.probe import (
     RESULT,
     TEXT,
     TEXT_KEY,
+    THOUGHT,
     TOOL,
     TemplateProbe,
     calling,
@@ -55,6 +56,7 @@ class ToolFormat:
         self.knows_syntax = own is not None or (teaches_generic and TEXT not in one)
         # Otherwise the template is not given the tools, and the model is taught the generic syntax.
         self._shows_tools = self.knows_syntax and TOOL.name in offer
+        self.ignores_tools = TOOL.name not in offer and TEXT not in one
         self._shows_calls = self._shows_tools and own is not None
         self._shows_results = self._shows_tools and RESULT in one
         self._shows_parallel = two.count(TEXT) > one.count(TEXT)
@@ -67,6 +69,16 @@ class ToolFormat:
         with_text = probe.whole(*with_results(calling(ARGUMENTS, text=ANSWER)), generation_prompt=True)
         self._ending, self._opening = probe.ending, probe.prompt.removeprefix(probe.whole().rpartition(QUESTION)[2])
         self._leaves_turn_closed = self._shows_calls and with_text.endswith(ANSWER + self._ending)
+        # By whether the message has text too: gpt-oss's template refuses that.
+        self._shows_reasoning = {
+            bool(text): self._shows_calls and _keeps_reasoning(probe, text) for text in ("", ANSWER)
+        }
+
+    def with_shown_reasoning(self, message: Message) -> Message:
+        """It keeps its reasoning only if that led to a call, and the template writes it."""
+        if message.reasoning and not (message.tool_calls and self._shows_reasoning[bool(message.content)]):
+            return structs.replace(message, reasoning="")
+        return message
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool], now: datetime, generation_prompt: bool) -> str:
         prepared, tools = self._prepare(messages, tools)
@@ -94,6 +106,11 @@ class ToolFormat:
         listed = "\n".join(json.dumps(structs.asdict(tool), ensure_ascii=False) for tool in tools)
         system = [prepared.pop(0).content] if prepared[0].role == "system" else []
         return [Message("system", "\n\n".join([*system, _INSTRUCTIONS.format(tools=listed)])), *prepared], ()
+
+
+def _keeps_reasoning(probe: TemplateProbe, text: str) -> bool:
+    step = with_results(calling(ARGUMENTS, text=text, reasoning=THOUGHT))
+    return probe.whole(*step, generation_prompt=True).count(THOUGHT) == 1
 
 
 def _mark_continued_turns(messages: list[Message], generation_prompt: bool) -> list[Message]:
@@ -148,12 +165,12 @@ def _result_as_text(message: Message) -> Message:
 
 def _one_call_at_a_time(messages: list[Message]) -> Iterator[Message]:
     waiting: dict[str, ToolCall] = {}
-    text = ""  # it goes with the first of the calls
+    caller = Message("assistant")  # its text and reasoning go with the first of the calls
     for message in messages:
         if len(message.tool_calls) > 1:
-            waiting, text = {call.id: call for call in message.tool_calls}, message.content
+            waiting, caller = {call.id: call for call in message.tool_calls}, message
             continue
         if message.role == "tool" and message.tool_call_id in waiting:
-            yield Message("assistant", text, (waiting.pop(message.tool_call_id),))
-            text = ""
+            yield structs.replace(caller, tool_calls=(waiting.pop(message.tool_call_id),))
+            caller = Message("assistant")
         yield message

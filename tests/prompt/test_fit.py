@@ -63,10 +63,11 @@ def chats(draw):
     st.sampled_from(["auto", "middle"]),
     st.none() | st.integers(1, 4000),
     st.booleans(),
+    st.booleans(),
 )
-def test_any_chat_fits_whole_in_what_matters_and_the_report_is_true(chat, window, mode, max_tokens, can_shift):
+def test_any_chat_fits_whole_in_what_matters_and_the_report_is_true(chat, window, mode, max_tokens, can_shift, ours):
     messages, question = chat
-    kept, context = fit(messages, Sizer(), Policy(window, mode, max_tokens, can_shift))
+    kept, context = fit(messages, Sizer(), Policy(window, mode, max_tokens, can_shift, runs_tools=ours))
     assert context.prompt_tokens == Sizer().size(kept) < window
     assert [m for m in kept if m.role == "system"] == [m for m in messages if m.role == "system"]
     assert [m for m in kept if m.role == "user"][-1].content.endswith(question)

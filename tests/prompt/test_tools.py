@@ -95,7 +95,10 @@ def test_the_work_on_a_long_call_is_linear(tokenizer, form, monkeypatch):
 def test_other_templates_get_the_generic_form_and_a_warning(tokenizer, source):
     prompt = prompt_for(tokenizer, source, CHAT)
     text = text_of(tokenizer, prompt)
-    assert "no tool calls that localchat can parse" in prompt.warning and "tool_choice" in prompt.warning
+    assert (
+        "not trained for tools" if source == TEMPLATE else "no tool calls that localchat can parse"
+    ) in prompt.warning
+    assert "tool_choice" not in prompt.warning and "tool_choice" in prompt_for(tokenizer, source, origin="api").warning
     assert text.count("Forecasts.") == 1 and "You can call" in text and text.count("<tool_response>\nresult of") == 2
     assert prompt.reply_format.calls == [GENERIC] and calls_in(tokenizer, prompt) == ARGUMENTS
     assert not prompt_for(tokenizer, source, tools=()).warning

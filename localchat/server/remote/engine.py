@@ -28,7 +28,7 @@ from localchat.prompt.continuation import continued_message
 from localchat.server.remote.body import request_body
 from localchat.server.remote.connection import LONG_TIMEOUT, Connection, Emit, TransientError
 from localchat.server.remote.continuation import Continuation, check_can_continue, check_prompt_is_open
-from localchat.server.remote.fitting import CompareService, Fitter
+from localchat.server.remote.fitting import CompareService, Fitter, estimate_tools
 from localchat.server.remote.probe import probe
 from localchat.server.remote.reply import RemoteReply
 from localchat.server.rpc import STOPPED
@@ -159,9 +159,15 @@ class RemoteEngine:
         if so_far:
             check_can_continue(fitter.served, so_far)
         shares = _SHRINK[:1] if fitter.served.tokenizes or request.truncation == "disabled" else _SHRINK
+        tools_size = estimate_tools(request, window)
         for share in shares:
             started = time.monotonic()
-            fitted, context = await fitter.fit(request, int(window * share), lambda q: self._compare(request, q, emit))
+            with tools_size.blamed():
+                fitted, context = await fitter.fit(
+                    request, int(window * share), lambda q: self._compare(request, q, emit)
+                )
+            if tools_size.notice and share == shares[0]:
+                emit(Notice(tools_size.notice, once=True))
             if so_far:
                 await check_prompt_is_open(fitter, fitted)
             try:
@@ -189,7 +195,7 @@ class RemoteEngine:
 
         async def attempt() -> RemoteReply:
             try:
-                continuation = so_far and Continuation(fitter.served, so_far, request.messages[-1])
+                continuation = Continuation(fitter.served, so_far, request.messages[-1]) if so_far else None
                 return await self._stream(url, body, RemoteReply(request, continuation), forward)
             except (TransientError, ContextLengthError) as error:
                 if not begun:

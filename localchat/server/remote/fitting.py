@@ -17,6 +17,7 @@ from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
 from localchat.prompt.plain import cut_plain
 from localchat.prompt.recall import Search
+from localchat.prompt.tool_notices import ToolsSize
 from localchat.server.remote.body import prompt_fields
 from localchat.server.remote.connection import LONG_TIMEOUT, Connection, T
 from localchat.server.remote.estimate import estimate_tokens
@@ -95,6 +96,14 @@ class Fitter:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
 
 
+def estimate_tools(request: Request, window: int) -> ToolsSize:
+    """Only for a person, as for a local model."""
+    if request.origin != "user" or not request.tools or request.tool_choice != "auto":
+        return ToolsSize(0, 0, window)
+    tokens = _TOOLS + sum(_FRAME + estimate_tokens(msgspec.json.encode(tool).decode()) for tool in request.tools)
+    return ToolsSize(len(request.tools), tokens, window, estimated=True)
+
+
 class _RemoteMeter:
     """Measures the prompts of one request, until its caller has left."""
 
@@ -115,7 +124,8 @@ class _RemoteMeter:
 
 
 def _fit_chat(request: Request, meter: _RemoteMeter, window: int, search: Search) -> tuple[Request, Context]:
-    messages, policy = request.messages, Policy(window, request.truncation, request.max_tokens, can_shift=False)
+    messages, runs_tools = request.messages, request.origin == "user"
+    policy = Policy(window, request.truncation, request.max_tokens, can_shift=False, runs_tools=runs_tools)
     if request.continue_final_message:
         before, reply, context = fit_continuation(messages, meter, policy, search)
         reply = structs.replace(reply, content=reply.content.rstrip(), reasoning=reply.reasoning.rstrip())

@@ -1,10 +1,10 @@
-"""Continuing a reply on a remote, and passing reasoning back to one."""
+"""Continuing a reply on a remote, and what the steps of a tool loop send to one."""
 
 import pytest
 
 from localchat.engine.protocol import Generate
-from localchat.errors import UsageError
-from localchat.messages import Message, Reasoning, Request, ToolCall
+from localchat.errors import ContextLengthError, UsageError
+from localchat.messages import Message, Notice, Reasoning, Request, Tool, ToolCall
 from tests.mock_remote import chunk
 from tests.server.remote.test_remote_engine import FILLER, FLAVORS, pool, run, text_of  # noqa: F401
 
@@ -69,3 +69,39 @@ async def test_a_fresh_reply_is_never_taken_for_the_rest(pool, start_remote, fla
     streams(start_remote(flavor), *deltas).prefills = False
     with pytest.raises(UsageError, match=cause):
         await run(pool, work)
+
+
+def step(number):
+    call = ToolCall(str(number), "look", "{}")
+    return Message("assistant", "", (call,), reasoning=f"thought {number}"), Message("tool", "ok", (), call.id)
+
+
+@pytest.mark.parametrize(
+    ("flavor", "fields"),
+    [
+        ("vllm", {"reasoning", "reasoning_content"}),
+        ("llama-server", {"reasoning_content"}),
+        ("ollama", {"reasoning"}),
+        ("other", {"reasoning_content"}),
+    ],
+)
+async def test_this_turns_reasoning_goes_back_in_the_servers_field(pool, start_remote, flavor, fields):  # noqa: F811
+    server = streams(start_remote(flavor), {"reasoning_content": "Hm."})
+    await run(pool, Generate(0, Request((QUESTION,))))
+    await run(pool, Generate(0, Request((QUESTION, *step(1), Message("assistant", "So."), QUESTION, *step(2)))))
+    sent = server.generations[-1]["messages"]
+    assert "thought 1" not in str(sent) and {key for key, value in sent[-2].items() if value == "thought 2"} == fields
+
+
+async def test_tools_that_take_much_of_the_window_are_reported(pool, start_remote):  # noqa: F811
+    start_remote("ollama", window=1024)
+
+    async def notices(sentences, **fields):
+        request = Request((QUESTION,), tools=(Tool("look", FILLER * sentences),), strict_tools=True, **fields)
+        return [each.text for each in await run(pool, Generate(0, request)) if isinstance(each, Notice)][1:]
+
+    assert not await notices(1) and not await notices(15, origin="api")
+    [notice] = await notices(15)
+    assert "1 tool take about" in notice and "1,024" in notice
+    with pytest.raises(ContextLengthError, match="The tools do not fit"):
+        await notices(100)
