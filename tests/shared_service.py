@@ -27,7 +27,7 @@ def shared(tmp_path_factory):
 def home(shared):
     path = shared[0] / "home"
     shutil.rmtree(path / "data", ignore_errors=True)
-    for name in "config.toml", "remotes.json", "state/theme", "state/last-model":
+    for name in "config.toml", "remotes.json", "mcp.json", "state/theme", "state/last-model":
         (path / name).unlink(missing_ok=True)
     path.mkdir(exist_ok=True)
     return path

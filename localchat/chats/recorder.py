@@ -29,7 +29,7 @@ class ReplyRecorder:
     ) -> None:
         """`continued` is a saved reply that the events add to."""
         self.reply = structs.replace(continued or SavedMessage("assistant"), status="partial", error="")
-        self.is_finished = False
+        self.is_finished = self.from_notes = False
         self._store, self._chat_id, self._parent = store, chat_id, parent
         self._system_messages = system_messages
         self._saved = self._continued = continued
@@ -48,7 +48,8 @@ class ReplyRecorder:
             case Context() | Done():
                 self.is_finished = isinstance(event, Done)
                 status = "done" if self.is_finished else "partial"
-                self._change(stats=Stats.of(event, self._system_messages), status=status)
+                stats = structs.replace(Stats.of(event, self._system_messages), from_notes=self.from_notes)
+                self._change(stats=stats, status=status)
 
     def close(self, error: str = "") -> SavedMessage | None:
         """Save the reply as finished, failed or stopped, and return it. None if it ended before it said anything."""

@@ -37,6 +37,7 @@ class Stats(Struct, frozen=True, omit_defaults=True):
     engine: EngineInfo | None = None
     looped: bool = False
     system_messages: int | None = None  # how many came before the chat's own in the request, which the indexes count
+    from_notes: bool = False  # the model was given notes on a long question, in place of its text
 
     @classmethod
     def of(cls, event: Context | Done, system_messages: int = 0) -> "Stats":
@@ -126,6 +127,10 @@ def conversation(branch: Sequence[SavedMessage], system: str | None = None) -> t
         reasoning = saved.reasoning if calls else ""
         messages.append(Message(saved.role, saved.content, calls, saved.tool_call_id, saved.pinned, reasoning))
     return tuple(messages)
+
+
+def last_question(messages: Sequence[Message] | Sequence[SavedMessage]) -> str:
+    return next((message.content for message in messages[::-1] if message.role == "user"), "")
 
 
 def title_for(question: SavedMessage) -> str:

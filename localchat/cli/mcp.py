@@ -10,11 +10,9 @@ import click
 
 from localchat.cli.options import json_option
 from localchat.cli.terminal import print_json, print_table, say
-from localchat.errors import LocalchatError, UsageError
+from localchat.errors import UsageError
 from localchat.tools import config
-from localchat.tools.entries import address_fault, parse_entry
-
-_BUILT_IN = "lists, searches and reads the files of the working folder"
+from localchat.tools.entries import address_fault, describe, parse_entry
 
 
 @click.group()
@@ -61,7 +59,7 @@ def add(name: str, command: tuple[str, ...], url: str | None, env: tuple[str, ..
 def list_command(as_json: bool) -> None:
     """List the servers. Nothing is started, and no variable or header is shown."""
     entries = config.read_entries()
-    rows = [(name, *_describe(name, entries)) for name in config.server_names()]
+    rows = [(name, *describe(name, entries)) for name in config.server_names()]
     if as_json:
         print_json([dict(zip(("name", "type", "target"), row, strict=True)) for row in rows])
         return
@@ -75,17 +73,6 @@ def rm(name: str) -> None:
     """Remove a server."""
     with _telling_of_comments():
         say(f"Removed {config.remove_server(name)}.")
-
-
-def _describe(name: str, entries: dict[str, Any]) -> tuple[str, str]:
-    if name not in entries:
-        return "built-in", _BUILT_IN
-    try:
-        entry = parse_entry(name, entries[name])
-    except LocalchatError as error:
-        return "invalid", error.cause
-    kind = "stdio" if entry.command else "sse" if entry.type == "sse" else "http"
-    return "disabled" if entry.disabled else kind, entry.target
 
 
 def _pairs(given: tuple[str, ...], separator: str, flag: str) -> dict[str, str]:

@@ -75,7 +75,7 @@ def plan(branch: Sequence[SavedMessage], rewrite: Rewrite) -> Change:
 def _check_seen(branch: Sequence[SavedMessage], name: str, at: int) -> None:
     if (stats := branch[-1].stats) is None:
         raise UsageError(f"It is not known whether the model saw all of {name}.", _ATTACH_AGAIN)
-    if at in marks.dropped(stats, branch, False) | marks.shortened(stats, branch, False):
+    if stats.from_notes or at in marks.dropped(stats, branch, False) | marks.shortened(stats, branch, False):
         raise UsageError(
             f"The model saw only an excerpt of {name}, so writing its version would lose the rest.",
             "Use a larger context window or a smaller file, and ask again.",

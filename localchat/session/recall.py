@@ -1,5 +1,6 @@
 """What a turn does for recall: searches the chat's indexes, and says once how to get the recall model."""
 
+from localchat.chats.records import last_question
 from localchat.config import Settings, is_first_suggestion
 from localchat.index.names import index_names
 from localchat.messages import Notice, Report, Request, Source
@@ -20,8 +21,7 @@ def passages_for(session: Session, request: Request, report: Report) -> tuple[So
         if name not in names:
             report(Notice(f"The index {name} has been removed, so it is no longer searched."))
     session.update(indexes=names)
-    asked = next((message.content for message in reversed(request.messages) if message.role == "user"), "")
-    if not (names and (query := search_query(asked))):
+    if not (names and (query := search_query(last_question(request.messages)))):
         return ()
     from localchat.session.indexes import search_indexes  # numpy is slow to import
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from localchat import client
 from localchat.chats.recorder import ReplyRecorder
-from localchat.chats.records import SavedMessage
+from localchat.chats.records import SavedMessage, last_question
 from localchat.errors import LocalchatError
 from localchat.messages import Done, Event, LoadOptions, ModelSpec, Notice, Request
 from localchat.session.calls import ServiceCall
@@ -35,6 +35,7 @@ class Replier(ServiceCall):
         session.update(branch=before, streaming=recorder.reply, error=None)
         try:
             request = prepare()
+            recorder.from_notes = last_question(request.messages) != last_question(before)
             with self._open(client.generate(model, options, request)) as stream:
                 for event in stream:
                     recorder.feed(event)

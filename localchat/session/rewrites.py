@@ -15,6 +15,7 @@ _WORD = re.compile(r"[0-9A-Za-z_]+|\w")  # letter by letter, for scripts that ha
 # Shares of words. Below the first, a block is a snippet of the file. Below the second, it is another text.
 _KEPT, _ALIKE = 0.6, 0.4
 _MAX_GROWTH = 4
+_MIN_PROSE_WORDS = 30
 
 
 class Attached(NamedTuple):
@@ -37,7 +38,7 @@ def attached_files(branch: Sequence[SavedMessage]) -> list[Attached]:
 
 def find_rewrites(reply: SavedMessage, files: Sequence[Attached], any_block: bool = False) -> list[Rewrite]:
     """For each file, the block that is most like it. With `any_block`, a lone file takes one that is not."""
-    blocks = _blocks(reply) if files else []
+    blocks = (_code(reply) or _prose(reply, files)) if files else []
     best: dict[Attached, tuple[float, CodeBlock]] = {}
     for block in blocks:
         likeness, file = max((_likeness(file.text, block.text), file) for file in files)
@@ -59,20 +60,30 @@ def diff_size(lines: Sequence[str]) -> str:
     return f"+{signs['+']:,} -{signs['-']:,}"
 
 
-def _blocks(reply: SavedMessage) -> list[CodeBlock]:
-    """Prose comes back with no fence around it."""
-    is_whole = not reply.can_continue
-    return _code(reply) or [CodeBlock(reply.content.strip("\n"), is_whole)]
+def _prose(reply: SavedMessage, files: Sequence[Attached]) -> list[CodeBlock]:
+    """A text comes back with no fence around it. But an answer about a short note repeats most of that note too."""
+    if all(_words(file.text[: 100 * _MIN_PROSE_WORDS]).total() < _MIN_PROSE_WORDS for file in files):
+        return []
+    return [CodeBlock(reply.content.strip("\n"), not reply.can_continue)]
 
 
 def _code(reply: SavedMessage) -> list[CodeBlock]:
-    """A model may copy the frame that the file came in, inside a fence or in place of one."""
+    """A model may copy the frame that the file came in, inside a fence or in place of one, and not close it."""
+    is_framed = reply.content.lstrip().startswith("<file ")
+    fenced = [] if is_framed else fenced_blocks(reply.content)
     blocks = []
-    for block in fenced_blocks(reply.content) if not reply.content.lstrip().startswith("<file ") else ():
-        is_whole = block.is_closed or not reply.can_continue
-        texts = [text for _, text in _framed_files(block.text)] or [block.text.rstrip("\n")]
-        blocks += [CodeBlock(text, is_whole) for text in texts]
-    return blocks or [CodeBlock(text, True) for _, text in _framed_files(reply.content)]
+    for text, is_closed in fenced or [CodeBlock(reply.content, False)]:
+        whole = [CodeBlock(inner, True) for _, inner in _framed_files(text)]
+        opening = _FRAME.search(text)
+        rest = text[opening.end() + 1 :] if opening and opening[1] else text if fenced else ""
+        blocks += whole or [CodeBlock(rest.rstrip("\n"), is_closed or not reply.can_continue)]
+    return [block._replace(text=_unfenced(block.text)) if is_framed else block for block in blocks if block.text]
+
+
+def _unfenced(text: str) -> str:
+    """For a fence inside a frame."""
+    blocks = fenced_blocks(text) if text.startswith("```") and text.endswith("```") else []
+    return blocks[0].text.rstrip("\n") if len(blocks) == 1 else text
 
 
 @lru_cache(maxsize=32)

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from localchat.tools.base import ServerError
-from localchat.tools.config import mcp_path
+from localchat.tools.config import FILES, mcp_path
 
 TIMEOUT_SECONDS = 60.0
 _MILLISECONDS_FROM = 1000  # some apps give `timeout` in seconds, and some in milliseconds
@@ -62,6 +62,18 @@ def parse_entry(name: str, written: Any) -> ServerEntry:
     if bool(entry.command) == bool(entry.url):
         raise _wrong(name, "it needs either a `command` or a `url`")
     return entry
+
+
+def describe(name: str, entries: dict[str, Any]) -> tuple[str, str]:
+    """A server's type, and what it runs or connects to."""
+    if name not in entries:
+        return ("built-in", "reads the files of the working folder") if name == FILES else ("removed", "")
+    try:
+        entry = parse_entry(name, entries[name])
+    except ServerError as error:
+        return "invalid", error.cause
+    kind = "stdio" if entry.command else "sse" if entry.type == "sse" else "http"
+    return "disabled" if entry.disabled else kind, entry.target
 
 
 def resolved(name: str, entry: ServerEntry, folder: Path) -> ServerEntry:

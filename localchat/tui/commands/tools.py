@@ -12,7 +12,8 @@ from localchat.session.session import Session
 from localchat.session.tool_calls import Answer, ApprovalWanted
 from localchat.text import plural
 from localchat.threads import in_thread
-from localchat.tools.config import FILES, NONE, existing, server_names
+from localchat.tools.config import FILES, NONE, existing, read_entries
+from localchat.tools.entries import describe
 from localchat.tui.actions import Perform
 from localchat.tui.open_chat import OpenChat
 from localchat.tui.screens.consent import ToolApproval
@@ -58,11 +59,10 @@ class ToolCommands:
         self.app.notify(f"{name} is on, with {plural(len(offered), 'tool')}: {names}")
 
     async def _choose(self, session: Session) -> str | None:
-        on, choices = session.state.tools, []
-        for name in dict.fromkeys([*await in_thread(server_names), *on]):
+        on, entries, choices = session.state.tools, await in_thread(read_entries), []
+        for name in dict.fromkeys([FILES, *entries, *on]):
             tools = ", ".join(each.name for each in session.toolbox.offered([name]))
-            about = "List, search and read the files of this folder" if name == FILES else tools
-            choices.append(Choice(name, name, about, "on" if name in on else "off"))
+            choices.append(Choice(name, name, tools or describe(name, entries)[1], "on" if name in on else "off"))
         if on:
             choices.append(Choice(NONE, NONE, "Turn them all off"))
         return await Picker("Turn tools on or off for this chat", choices, note=_HOW_TO_ADD).ask(self.app)
