@@ -25,6 +25,10 @@ def rendered(body):
     return json.dumps(body.get("tools", "")) + "".join(f"<{m['role']}>{m['content']}\n" for m in body["messages"])
 
 
+def generates(path, body):
+    return path.endswith("completions") and "_debug_render_only" not in body
+
+
 def chunk(finish_reason=None, **delta):
     return {
         "object": "chat.completion.chunk",
@@ -41,7 +45,7 @@ class MockRemote(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []  # (path, body)
         self.loaded = False  # Ollama's model
-        self.prefills = True  # llama-server leaves a continued message open
+        self.prefills = True  # its template leaves a continued message open
         # Given a path and a body, `fault` may return a status and a message to answer with, or "drop".
         self.fault = lambda path, body: None
         self.script = None  # given a body, the chunks to stream; "drop" among them cuts the connection
@@ -50,7 +54,7 @@ class MockRemote(ThreadingHTTPServer):
 
     @property
     def generations(self):
-        return [body for path, body in self.requests if path.endswith("completions")]
+        return [body for path, body in self.requests if generates(path, body)]
 
     def close(self):
         self.fault = lambda path, body: "drop"
@@ -78,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif fault:
             self.refuse(*fault)
-        elif path.endswith("completions"):
+        elif generates(path, body):
             self.generate(body)
         elif (value := self.route(path, body)) is not None:
             self.answer(value)
@@ -102,10 +106,9 @@ class _Handler(BaseHTTPRequestHandler):
             case "llama-server", "/tokenize":
                 return {"tokens": tokens_of(body.get("content", ""))}
             case "llama-server", "/apply-template":
-                if not (server.prefills and body.get("continue_final_message")):
-                    return {"prompt": rendered(body) + "<assistant>" * (not server.prefills)}
-                last = body["messages"][-1]
-                return {"prompt": rendered(body)[:-1] + ("" if last["content"] else last["reasoning_content"])}
+                return {"prompt": self.prompt(body)}
+            case "ollama", "/v1/chat/completions":
+                return {"_debug_info": {"rendered_template": self.prompt(body)}}
             case "llama-server", "/props":
                 return {"default_generation_settings": {"n_ctx": server.window}}
             case "ollama", "/api/ps":
@@ -117,6 +120,14 @@ class _Handler(BaseHTTPRequestHandler):
                 server.loaded = True
                 return {"done": True, "done_reason": "load"}
         return None
+
+    def prompt(self, body):
+        last = body["messages"][-1]
+        if last["role"] != "assistant":
+            return rendered(body)
+        if not self.server.prefills:
+            return rendered(body) + "<assistant>"
+        return rendered(body)[:-1] + ("" if last["content"] else last["reasoning_content"])
 
     def generate(self, body):
         server, size = self.server, len(tokens_of(rendered(body)))

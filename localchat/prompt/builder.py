@@ -58,19 +58,18 @@ class PromptBuilder:
         reply = continued_message(request)
         if request.prompt is not None:
             return self._plain(request)
-        messages, hashes = request.messages, _message_hashes(request)
         if reply and reply.reasoning and not request.think and self._forbids_reasoning(request):
             request = structs.replace(request, think=True)  # as it was when the reply began
-        if any(message.reasoning and message.tool_calls for message in messages):
-            messages = tuple(map(self._tool_format(request.think).with_shown_reasoning, messages))
+        messages, hashes = self._with_shown_reasoning(request), _message_hashes(request)
         if request.prefill_only and messages and messages[-1].role == "user":
             hashes = hashes[:-1]
         elif request.prefill_only:
             messages = (*messages, Message("user"))
         sizer = _TokenizerSizer(self._count, self._renderer(request), self._tokenizer)
-        is_asked = not request.prefill_only
-        policy = Policy(self._window, request.truncation, request.max_tokens, self._can_shift, generated, is_asked)
-        policy = policy._replace(runs_tools=request.origin == "user")
+        is_asked, runs_tools = not request.prefill_only, request.origin == "user"
+        policy = Policy(
+            self._window, request.truncation, request.max_tokens, self._can_shift, generated, is_asked, runs_tools
+        )
         search = Search(self._corpora, compare, request.passages)
         tools_size = self._tools_size(request)
         with tools_size.blamed():
@@ -155,6 +154,11 @@ class PromptBuilder:
         tools = [with_inline_definitions(tool) for tool in request.tools]  # their types say how markup is read
         is_strict = request.strict_tools and bool(calls)
         return ReplyFormat(request.stop, syntax, starts_thinking, calls, tools, request.parallel_tool_calls, is_strict)
+
+    def _with_shown_reasoning(self, request: Request) -> tuple[Message, ...]:
+        if not any(message.reasoning and message.tool_calls for message in request.messages):
+            return request.messages  # so a plain chat never probes for calls
+        return tuple(map(self._tool_format(request.think).with_shown_reasoning, request.messages))
 
     def _warning(self, request: Request) -> str:
         if not request.tools or request.tool_choice != "auto":

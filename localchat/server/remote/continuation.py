@@ -6,8 +6,6 @@ from localchat.prompt.prefix import common_prefix
 from localchat.server.remote.fitting import Fitter
 from localchat.server.remote.probe import RemoteInfo
 
-_SIGN_OF_A_RESTART = 32  # characters that repeat the reply's start
-
 
 def _cannot_continue(why: str) -> UsageError:
     return UsageError(f"This remote cannot continue the reply: {why}.", "Retry it, or ask the model to go on.")
@@ -21,11 +19,11 @@ def check_can_continue(served: RemoteInfo, reply: Message) -> None:
 
 
 async def check_prompt_is_open(fitter: Fitter, fitted: Request) -> None:
-    """An old llama-server, or one run with --no-prefill-assistant, closes the message and opens another."""
-    if fitter.served.flavor == "llama-server" and fitter.served.tokenizes:
+    """Many of Ollama's templates close the message and open another, and so may an old llama-server."""
+    if fitter.served.flavor != "vllm":
         prompt, reply = await fitter.chat_text(fitted, fitted.messages), fitted.messages[-1]
         if not prompt.rstrip().endswith((reply.content or reply.reasoning).strip()):
-            raise _cannot_continue("its llama-server would start a new one")
+            raise _cannot_continue("its chat template would start a new one")
 
 
 class Continuation:
@@ -38,10 +36,6 @@ class Continuation:
         last = reply.content or reply.reasoning
         self._space = last.removeprefix(last.rstrip())
         self._echo = sent if served.flavor == "llama-server" else None  # older ones put it in their first delta
-        # Whether Ollama continues depends on the model's template, which cannot be seen from here.
-        is_unsure = served.flavor == "ollama" and len(reply.content) >= _SIGN_OF_A_RESTART
-        self._restart = reply.content[:_SIGN_OF_A_RESTART] if is_unsure else ""
-        self.held = ""  # the answer so far, while it may be a restart
 
     def feed(self, reasoning: str, text: str) -> tuple[str, str]:
         if self._echo:
@@ -51,14 +45,7 @@ class Continuation:
             return self._without_space(reasoning), text
         if self._flavor == "vllm":  # its reasoning parser takes all for reasoning until it has seen a closing tag
             reasoning, text = "", reasoning + text
-        text, self.held = self.held + text, ""
-        if reasoning.strip() or (self._restart and text.startswith(self._restart)):
-            raise _cannot_continue("its model started the reply again")
-        if self._restart.startswith(text):
-            self.held = text
-            return "", ""
-        self._restart = ""
-        return "", self._without_space(text)
+        return reasoning, self._without_space(text)
 
     def _without_space(self, text: str) -> str:
         repeated = common_prefix(text, self._space)

@@ -78,8 +78,6 @@ class RemoteReply:
             call.function.arguments = (call.function.arguments or "") + (part.function.arguments or "")
 
     def finish(self, engine: EngineInfo, context: Context, fit_s: float) -> Iterator[Event]:
-        if self._continuation:
-            yield from self._parser.feed_text(self._continuation.held)
         yield from self._parser.finish()
         called, cut_short = False, self.finish_reason == "length"
         for call in self._calls:

@@ -56,19 +56,20 @@ async def test_a_long_reply_keeps_its_end(pool, start_remote):  # noqa: F811
 
 
 @pytest.mark.parametrize(
-    ("flavor", "work", "deltas", "cause"),
+    ("flavor", "work", "cause"),
     [
-        ("other", continuing("Hello"), [], "only vLLM"),
-        ("vllm", continuing(reasoning="One"), [], "in its reasoning"),
-        ("llama-server", continuing("Hello"), [], "would start a new one"),
-        ("ollama", continuing(FILLER), [{"content": word + " "} for word in FILLER.split()], "started the reply again"),
-        ("ollama", continuing("Hello"), [{"reasoning": "They ask"}], "started the reply again"),
+        ("other", continuing("Hello"), "only vLLM"),
+        ("vllm", continuing(reasoning="One"), "in its reasoning"),
+        ("llama-server", continuing("Hello"), "would start a new one"),
+        ("ollama", continuing("Hello"), "would start a new one"),
     ],
 )
-async def test_a_fresh_reply_is_never_taken_for_the_rest(pool, start_remote, flavor, work, deltas, cause):  # noqa: F811
-    streams(start_remote(flavor), *deltas).prefills = False
+async def test_a_fresh_reply_is_never_taken_for_the_rest(pool, start_remote, flavor, work, cause):  # noqa: F811
+    server = start_remote(flavor)
+    server.prefills = False
     with pytest.raises(UsageError, match=cause):
         await run(pool, work)
+    assert not server.generations
 
 
 def step(number):
