@@ -5,6 +5,7 @@ Its one tool is `act`, and `how` chooses what that does. It writes its process i
 
 import json
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -44,6 +45,7 @@ def _act(params):
         case "die":
             sys.exit("it caught fire")
         case "hang":
+            signal.signal(signal.SIGTERM, signal.SIG_IGN if os.environ.get("STUBBORN") else signal.SIG_DFL)
             time.sleep(600)
         case "slow":
             for step in range(6):

@@ -5,9 +5,9 @@ import shlex
 
 import click
 
-from localchat.cli.streams import interactive
+from localchat.cli.streams import drop_typeahead, interactive
 from localchat.cli.terminal import say
-from localchat.session.tool_calls import Answer, ApprovalWanted, CallEnded, CallStarted
+from localchat.session.tool_calls import Answer, ApprovalWanted, CallEnded, CallStarted, argument_lines
 from localchat.text import plural
 
 _ANSWERS: dict[str, Answer] = {"y": "once", "yes": "once", "a": "always", "always": "always"}
@@ -20,7 +20,8 @@ def ask_approval(call: ApprovalWanted) -> Answer:
     if not interactive():
         say(f"Denied {label}, as there is no terminal to ask on. To let it run, add: --allow {shlex.quote(label)}")
         return "no"
-    say(f"The model wants to call {label} with {json.dumps(call.arguments, indent=2, ensure_ascii=False)}")
+    drop_typeahead()
+    say("\n".join([f"The model wants to call {label}", *(f"  {line}" for line in argument_lines(call.arguments))]))
     if call.host:
         say(f"The result will be sent to {call.host}.")
     question = "Run it? [y] once, [a] always, [N] no"

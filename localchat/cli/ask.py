@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from localchat.chats.records import Chat, SavedMessage
+from localchat.chats.records import Chat
 from localchat.chats.store import ChatStore
 from localchat.cli.answer import AnswerView
 from localchat.cli.first_model import model_to_use
@@ -124,6 +124,8 @@ def answer(
         if allow and not session.state.tools:
             raise UsageError("--allow names tools, but none is offered.", "Add --tools NAME.")
         session.allow = allow
+        if session.state.tools:
+            toolbox.close_on("SIGTERM", "SIGHUP")
         if no_save:
             session.stop_saving()
         view = stack.enter_context(AnswerView(as_json, verbose, prints_text=not (as_json or extract)))
@@ -132,20 +134,16 @@ def answer(
         view.finish()
     if session.state.error:
         raise session.state.error
-    _use_reply(session.state.branch, extract, apply, shows_diffs=is_screen(sys.stdout) and not as_json)
+    branch = session.state.branch
+    if extract or apply or (is_screen(sys.stdout) and not as_json and any(message.files for message in branch)):
+        from localchat.cli import rewrites
 
-
-def _use_reply(branch: list[SavedMessage], extract: bool, apply: bool, shows_diffs: bool) -> None:
-    if not (extract or apply or (shows_diffs and any(message.files for message in branch))):
-        return
-    from localchat.cli import rewrites
-
-    if extract:
-        rewrites.print_code(branch[-1])
-    if apply:
-        rewrites.apply_rewrites(branch)
-    elif not extract:
-        rewrites.show_rewrites(branch)
+        if extract:
+            rewrites.print_code(branch[-1], has_stops=bool(stop))
+        if apply:
+            rewrites.apply_rewrites(branch)
+        elif not extract:
+            rewrites.show_rewrites(branch)
 
 
 def given_settings(defaults: Settings, preset: str | None, flags: dict[str, Any]) -> Settings:

@@ -22,7 +22,7 @@ def mcp() -> None:
 
 @mcp.command()
 @click.argument("name")
-@click.argument("command", nargs=-1)
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("--url", help="The address of a streamable HTTP server, instead of a command.")
 @click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable for the command. Repeatable.")
 @click.option("-H", "--header", multiple=True, metavar="'NAME: VALUE'", help="A header for the URL. Repeatable.")
@@ -41,7 +41,7 @@ def add(name: str, command: tuple[str, ...], url: str | None, env: tuple[str, ..
         raise UsageError("--env is for a command, and --header for a URL.", "Leave out the one that does not apply.")
     entry: dict[str, Any]
     if url:
-        entry = {"type": "http", "url": url, "headers": _pairs(header, ":", "--header")}
+        entry = {"url": url, "headers": _pairs(header, ":", "--header")}
         if "${" not in url and (fault := address_fault(url, entry["headers"])):
             raise UsageError(f"{name} cannot be added: {fault}.", "Correct that, and try again.")
     else:

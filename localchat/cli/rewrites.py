@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from localchat.chats.records import SavedMessage
-from localchat.cli.streams import is_screen
+from localchat.cli.streams import drop_typeahead, is_screen
 from localchat.cli.terminal import say
 from localchat.errors import LocalchatError
 from localchat.session.applying import plan, rewrites_of
@@ -17,10 +17,10 @@ from localchat.text import printable
 _COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def print_code(reply: SavedMessage) -> None:
+def print_code(reply: SavedMessage, has_stops: bool) -> None:
     """A pipe gets one whole block or nothing, as it may well run what it gets."""
     block = next(iter(fenced_blocks(reply.content)), None)
-    if block and (block.is_closed or not reply.can_continue):
+    if block and (block.is_closed or not (reply.can_continue or has_stops)):
         print(printable(block.text), end="", flush=True)
         return
     say(reply.content.strip("\n"))
@@ -44,6 +44,7 @@ def show_rewrites(branch: Sequence[SavedMessage]) -> None:
 def apply_rewrites(branch: Sequence[SavedMessage]) -> None:
     for change in [plan(branch, rewrite) for rewrite in rewrites_of(branch)]:
         _show_diff(str(change.path), change.diff)
+        drop_typeahead()
         if click.confirm(printable(f"Write {change.path}?"), default=False, err=True):
             change.write()
             say(f"Wrote {change.path}.")

@@ -43,6 +43,19 @@ def interactive() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
+def drop_typeahead() -> None:
+    """Before a question whose answer must follow what has just been shown."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
 def reader_left(error: OSError) -> bool:
     """Windows reports a write to a closed pipe as an invalid argument."""
     on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename

@@ -1,6 +1,7 @@
 """Writes a reply's rewrite over its file, unless that could lose something."""
 
 import os
+import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,12 @@ from localchat.session.mentions import expanded
 from localchat.session.rewrites import Rewrite, attached_files, diff_lines, find_rewrites
 
 _ATTACH_AGAIN = "Attach it again, and ask once more."
+# Such as "# ... rest unchanged" and "// existing code ...".
+_ELISION = re.compile(
+    r"^[ \t]*+((?=[#/<(\[.…-])(?=.{0,80}$).*(?:(?:\.{3}|…).*(?:rest|same|unchanged|existing|remaining)"
+    r"|(?:existing|other|previous) \w+ ?(?:\.{3}|…)|rest of (?:the |your )?(?:code|file)).*)",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 class Change(NamedTuple):
@@ -33,7 +40,10 @@ class Change(NamedTuple):
         if _read(self.path) != self.before:
             raise _changed(str(self.path))
         try:
-            write_atomically(self.path, self.after, stat.S_IMODE(self.path.stat().st_mode))
+            if (status := self.path.stat()).st_nlink > 1:  # a new file would part it from its other names
+                self.path.write_bytes(self.after)
+            else:
+                write_atomically(self.path, self.after, stat.S_IMODE(status.st_mode))
         except OSError as error:
             raise StorageError(
                 f"Cannot write {self.path}: {error.strerror}.", "Check the free space and permissions of its folder."
@@ -44,7 +54,7 @@ def rewrites_of(branch: Sequence[SavedMessage]) -> list[Rewrite]:
     """Those of the branch's last reply, for a user who has asked to apply one. Raises if there is none."""
     if not (files := attached_files(branch)):
         raise UsageError("No file is attached in this chat.", "Attach one, and ask for all of it, rewritten.")
-    if found := find_rewrites(branch[-1], files, any_block=True):
+    if found := find_rewrites(branch[-1], files, is_meant=True):
         return found
     for file in files:
         _check_seen(branch, file.name, file.at)
@@ -56,7 +66,9 @@ def plan(branch: Sequence[SavedMessage], rewrite: Rewrite) -> Change:
     name = rewrite.file.name
     _check_seen(branch, name, rewrite.file.at)
     if not rewrite.is_whole:
-        raise UsageError(f"The reply was cut before the end of {name}.", "Finish it first, with /continue.")
+        raise UsageError(f"The reply was cut before the end of {name}.", "Finish it with /continue, or ask again.")
+    if gaps := set(_ELISION.findall(rewrite.text)) - set(_ELISION.findall(rewrite.file.text)):
+        raise UsageError(f"The reply leaves a part of {name} out, at {min(gaps)!r}.", "Ask for the whole file.")
     path = Path(os.path.realpath(expanded(name)))
     before = _read(path)
     with reading(name):
@@ -102,7 +114,9 @@ def _encoded(text: str, before: bytes, encoding: str, name: str) -> bytes:
     encoding = "utf-8" if encoding in ("ascii", "utf-8-sig") else encoding
     try:
         old = before.decode(encoding)
-        line_end = "\r\n" if 2 * old.count("\r\n") > old.count("\n") else "\n"
+        line_end, *others = set(re.findall(r"\r\n|\r|\n", old)) or {"\n"}
+        if others:
+            raise InputError(f"{name} mixes kinds of line end, which a rewrite cannot keep.", "Copy the block instead.")
         mark, ending = "\ufeff" * old.startswith("\ufeff"), old[len(old.rstrip("\r\n")) :]
         return (mark + text.replace("\n", line_end) + ending).encode(encoding)
     except UnicodeError:

@@ -1,6 +1,9 @@
 """The fenced code blocks of a reply, exactly as the model wrote them."""
 
+import re
 from typing import NamedTuple
+
+_CODE_TAG = re.compile(r"^</?code>$", re.MULTILINE)  # Granite writes these at times, in place of fences
 
 
 class CodeBlock(NamedTuple):
@@ -10,7 +13,9 @@ class CodeBlock(NamedTuple):
 
 def fenced_blocks(reply: str) -> list[CodeBlock]:
     if "```" not in reply and "~~~" not in reply:
-        return []
+        reply, tags = _CODE_TAG.subn("```", reply)
+        if not tags:
+            return []
     from markdown_it import MarkdownIt
 
     blocks = []

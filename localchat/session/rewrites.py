@@ -12,6 +12,9 @@ from localchat.session.code import CodeBlock, fenced_blocks
 
 _FRAME = re.compile(r'^<(?:file name="(.*)"|/file)>$', re.MULTILINE)
 _WORD = re.compile(r"[0-9A-Za-z_]+|\w")  # letter by letter, for scripts that have no spaces
+_OUTER_FENCE = re.compile(r"\A(?:(?!```).*\n)*+```(?:markdown|md)?\n((?s:.*))\n```$", re.MULTILINE)
+_PREAMBLE = re.compile(r"\A.{0,200}[:：]\n\n+")
+_SIGN_OFF = re.compile(r"\n\n+.{0,80}(?:let me know|hope this|feel free).{0,200}\Z", re.IGNORECASE)
 # Shares of words. Below the first, a block is a snippet of the file. Below the second, it is another text.
 _KEPT, _ALIKE = 0.6, 0.4
 _MAX_GROWTH = 4
@@ -27,7 +30,7 @@ class Attached(NamedTuple):
 class Rewrite(NamedTuple):
     file: Attached
     text: str  # likewise
-    is_whole: bool  # the reply was not cut inside it
+    is_whole: bool  # its end is marked, or is the end of a finished reply
 
 
 def attached_files(branch: Sequence[SavedMessage]) -> list[Attached]:
@@ -36,17 +39,20 @@ def attached_files(branch: Sequence[SavedMessage]) -> list[Attached]:
     return list({file.name: file for file in found}.values())
 
 
-def find_rewrites(reply: SavedMessage, files: Sequence[Attached], any_block: bool = False) -> list[Rewrite]:
-    """For each file, the block that is most like it. With `any_block`, a lone file takes one that is not."""
-    blocks = (_code(reply) or _prose(reply, files)) if files else []
+def find_rewrites(reply: SavedMessage, files: Sequence[Attached], is_meant: bool = False) -> list[Rewrite]:
+    """For each file, the part of the reply that is most like it.
+
+    If the user says that a rewrite `is_meant`, a lone file takes a lone block of about its size, such as a translation.
+    """
+    code = _code(reply.content) if files else []
     best: dict[Attached, tuple[float, CodeBlock]] = {}
-    for block in blocks:
+    for block in [*code, *_around_fences(reply, files)]:
         likeness, file = max((_likeness(file.text, block.text), file) for file in files)
         if block.text != file.text and likeness > best.get(file, (0,))[0]:
             best[file] = likeness, block
-    if any_block and not best and len(files) == 1:
-        others = [block for block in _code(reply) if block.text != files[0].text]
-        best = {files[0]: (0, max(others, key=lambda block: len(block.text)))} if others else {}
+    if is_meant and not best and len(files) == len(code) == 1:
+        old, new = files[0].text, code[0].text
+        best = {files[0]: (0, code[0])} if old != new and len(new) >= _KEPT * len(old) else {}
     return [Rewrite(file, block.text, block.is_closed) for file, (_, block) in best.items()]
 
 
@@ -60,23 +66,31 @@ def diff_size(lines: Sequence[str]) -> str:
     return f"+{signs['+']:,} -{signs['-']:,}"
 
 
-def _prose(reply: SavedMessage, files: Sequence[Attached]) -> list[CodeBlock]:
-    """A text comes back with no fence around it. But an answer about a short note repeats most of that note too."""
-    if all(_words(file.text[: 100 * _MIN_PROSE_WORDS]).total() < _MIN_PROSE_WORDS for file in files):
+def _around_fences(reply: SavedMessage, files: Sequence[Attached]) -> list[CodeBlock]:
+    """A text may come back with no fence around it, or with fences of its own that end the outer one early."""
+    text, has_fences = reply.content.strip("\n"), any("```" in file.text for file in files)
+    # An answer about a short note repeats most of that note too.
+    is_long = any(_words(file.text[: 100 * _MIN_PROSE_WORDS]).total() >= _MIN_PROSE_WORDS for file in files)
+    if has_fences and (outer := _OUTER_FENCE.search(text)) and outer[1].count("```") % 2 == 0 and "```" in outer[1]:
+        return [CodeBlock(outer[1], not reply.can_continue)]
+    if _FRAME.search(text) or not (has_fences if "```" in text else is_long):
         return []
-    return [CodeBlock(reply.content.strip("\n"), not reply.can_continue)]
+    for chatter in _PREAMBLE, _SIGN_OFF:
+        if (found := chatter.search(text)) and not any(chatter.search(file.text) for file in files):
+            text = text[: found.start()] + text[found.end() :]
+    return [CodeBlock(text, not reply.can_continue)]
 
 
-def _code(reply: SavedMessage) -> list[CodeBlock]:
-    """A model may copy the frame that the file came in, inside a fence or in place of one, and not close it."""
-    is_framed = reply.content.lstrip().startswith("<file ")
-    fenced = [] if is_framed else fenced_blocks(reply.content)
+def _code(reply: str) -> list[CodeBlock]:
+    """A model may copy the frame that the file came in, inside a fence or in place of one."""
+    is_framed = reply.lstrip().startswith("<file ")
+    fenced = [] if is_framed else fenced_blocks(reply)
     blocks = []
-    for text, is_closed in fenced or [CodeBlock(reply.content, False)]:
+    for text, is_closed in fenced or [CodeBlock(reply, False)]:
         whole = [CodeBlock(inner, True) for _, inner in _framed_files(text)]
         opening = _FRAME.search(text)
         rest = text[opening.end() + 1 :] if opening and opening[1] else text if fenced else ""
-        blocks += whole or [CodeBlock(rest.rstrip("\n"), is_closed or not reply.can_continue)]
+        blocks += whole or [CodeBlock(rest.rstrip("\n"), is_closed)]
     return [block._replace(text=_unfenced(block.text)) if is_framed else block for block in blocks if block.text]
 
 

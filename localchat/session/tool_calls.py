@@ -1,10 +1,9 @@
-"""A turn's tool calls: each needs the user's word, and each gets a result."""
+"""A turn's tool calls: each needs the user's word, and each gets a result. Cheap to import."""
 
 import re
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +14,9 @@ from localchat.messages import Notice, Progress, Tool, ToolCall
 from localchat.session.session import Session
 from localchat.tools.base import ToolError
 from localchat.tools.toolbox import Offered, bounded
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 MAX_CALLS = 20  # for one question
 Answer = Literal["once", "always", "no"]
@@ -70,8 +72,22 @@ def matches(pattern: str, tool: Offered) -> bool:
     return re.fullmatch(f"(?i:{parts[0]}){re.escape(dot)}{parts[1]}", tool.label, re.DOTALL) is not None
 
 
+def argument_lines(arguments: dict[str, Any]) -> list[str]:
+    """For the user to judge a call by. The shortest come first, so that no long one can push them out of view."""
+    import json
+
+    lines = []
+    for key, value in sorted(arguments.items(), key=lambda pair: len(str(pair[1]))):
+        name = json.dumps(key, ensure_ascii=False)[1:-1]
+        if isinstance(value, str) and "\n" in value and "\r" not in value:
+            lines += [f"{name}:", *(f"  │ {row}" for row in value.split("\n"))]
+        else:
+            lines.append(f"{name}: {json.dumps(value, ensure_ascii=False)}")
+    return lines
+
+
 class ToolRunner:
-    """For one question. It starts the servers that the chat has turned on."""
+    """For one question. It starts the servers that the chat has turned on, if any."""
 
     def __init__(
         self,
@@ -81,11 +97,12 @@ class ToolRunner:
         emit: Callable[[CallEvent | Notice | Progress], None],
     ) -> None:
         self._session, self._host, self._cancelled, self._emit = session, host, cancelled, emit
-        offered = session.toolbox.open(session.state.tools, cancelled, emit)
+        offered = session.toolbox.open(session.state.tools, cancelled, emit) if session.state.tools else []
         self._by_name = {each.tool.name: each for each in offered}
         self._calls = 0
-        if offered and host:
-            emit(Notice(f"The results of tools will be sent to {host}, where the model runs.", once=True))
+        sent = Notice(f"The results of tools will be sent to {host}, where the model runs.", once=True)
+        if offered and host and session.is_news(sent):
+            emit(sent)
         for pattern in session.allow:
             if offered and not any(matches(pattern, each) for each in offered):
                 emit(Notice(f"--allow {pattern} matches no tool. There are: {', '.join(t.label for t in offered)}."))
@@ -126,6 +143,8 @@ class ToolRunner:
             return f"Error: {error.cause}", "failed"
 
     def _is_allowed(self, tool: Offered, arguments: dict[str, Any]) -> bool:
+        from concurrent.futures import Future, wait
+
         session = self._session
         if (tool.server, tool.name) in session.always or any(matches(pattern, tool) for pattern in session.allow):
             return True

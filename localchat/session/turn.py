@@ -1,6 +1,7 @@
 """One turn: a front sends an intent, and shows the events that come back."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct, structs
@@ -56,6 +57,9 @@ _AT_THE_LIMIT = f"The model has made {MAX_CALLS} tool calls, the limit for one q
 
 
 class Turn(Replier):
+    _request: Request  # of the latest step
+    _runner: ToolRunner
+
     def run(self, intent: Intent, emit: Emit) -> bool:
         """Says whether the reply finished. An error before the reply begins is raised, and leaves the chat as it was.
         A later one is the session's `error`, and the text so far is kept.
@@ -121,38 +125,38 @@ class Turn(Replier):
     ) -> None:
         """Replies and their tool calls in turn, until a reply makes none."""
         session = self._session
-        runner: ToolRunner | None = None
+        continued = session.state.branch[-1] if request.continue_final_message else None
+        reply = self._reply(
+            model, options, partial(self._prepare, model, options, request, emit, rewrite), emit, continued
+        )
+        while reply and reply.tool_calls and self._request.tools:
+            step, request = self._run_calls(self._runner, reply), self._request
+            if self.cancelled or session.state.error or request.tool_choice == "none":
+                return
+            before = request.messages[:-1] if request.continue_final_message else request.messages
+            self._request = structs.replace(request, messages=before + conversation(step), continue_final_message=False)
+            if self._runner.is_spent:
+                emit(Notice(_AT_THE_LIMIT))
+                self._request = structs.replace(self._request, tool_choice="none")
+            reply = self._reply(model, options, lambda: self._request, emit)
 
-        def tell(event: TurnEvent) -> None:
-            if not (isinstance(event, Notice) and event.once) or session.is_news(event):
-                emit(event)
+    def _prepare(
+        self, model: ModelSpec, options: LoadOptions, request: Request, emit: Emit, rewrite: Rewrite | None
+    ) -> Request:
+        """Adds the passages and the tools, which stay the same for the whole turn."""
+        session = self._session
 
         def report(event: Progress | Notice) -> None:
             if self.cancelled:
                 raise StoppedError
             self._report(event, emit, model)
 
-        def prepare() -> Request:
-            nonlocal request, runner
-            passages = passages_for(session, request, report) if session.state.indexes else ()
-            request = rewrite(model, options, request, report) if rewrite else request
-            runner = ToolRunner(session, host_of(model), self._cancelled, tell) if session.state.tools else None
-            request = structs.replace(request, passages=passages, tools=runner.tools if runner else ())
-            request = structs.replace(request, strict_tools=bool(request.tools))
-            return request
-
-        continued = session.state.branch[-1] if request.continue_final_message else None
-        reply = self._reply(model, options, prepare, emit, continued)
-        while runner and reply and reply.tool_calls:
-            step = self._run_calls(runner, reply)
-            if self.cancelled or session.state.error or request.tool_choice == "none":
-                return
-            before = request.messages[:-1] if request.continue_final_message else request.messages
-            request = structs.replace(request, messages=before + conversation(step), continue_final_message=False)
-            if runner.is_spent:
-                emit(Notice(_AT_THE_LIMIT))
-                request = structs.replace(request, tool_choice="none")
-            reply = self._reply(model, options, lambda: request, emit)  # noqa: B023 - it is called at once
+        passages = passages_for(session, request, report) if session.state.indexes else ()
+        request = rewrite(model, options, request, report) if rewrite else request
+        self._runner = ToolRunner(session, host_of(model), self._cancelled, emit)
+        tools = self._runner.tools
+        self._request = structs.replace(request, passages=passages, tools=tools, strict_tools=bool(tools))
+        return self._request
 
     def _run_calls(self, runner: ToolRunner, reply: SavedMessage) -> list[SavedMessage]:
         """The reply and its results. Each is saved as soon as it has come."""

@@ -26,4 +26,5 @@ class ToolServer(Protocol):
 
     def call(self, name: str, arguments: dict[str, Any], cancelled: threading.Event) -> str: ...
 
-    def close(self) -> None: ...
+    def close(self, hurry: bool = False) -> None:
+        """With `hurry`, localchat itself is about to end."""

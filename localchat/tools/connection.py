@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
 from io import TextIOWrapper
 from typing import Any
@@ -25,7 +25,8 @@ from localchat.messages import MAX_INPUT_BYTES, Tool
 from localchat.server.state import log_path, open_log
 from localchat.tools.entries import ServerEntry
 
-_EXIT_SECONDS = 0.3  # between closing its stdin and SIGTERM. Ctrl-C allows little more
+_EXIT_SECONDS = 0.3  # between closing its stdin and SIGTERM
+_CLEAN_UP_SECONDS, _HURRIED_SECONDS = 2.0, 0.1  # and from then to SIGKILL. Ctrl-C allows 0.6 s in all
 _MARK = "_LOCALCHAT_MCP"  # in a server's environment, as the client does not tell which process it started
 _LOG_TAIL_BYTES = 2000
 
@@ -56,6 +57,10 @@ class Connection:
 
         return self._portal.start_task_soon(self._client.call_tool, name, arguments, None, progressed)
 
+    def responds(self, seconds: float) -> bool:
+        probe = self._portal.start_task_soon(self._list_tools)
+        return bool(wait([probe], seconds).done)
+
     @property
     def is_alive(self) -> bool:
         return not self.ended.done() and all(map(_is_running, self._processes))
@@ -69,14 +74,15 @@ class Connection:
                 return f"Its log, {path}, ends: {text.splitlines()[-1].strip()[:300]}"
         return ""
 
-    def close(self) -> None:
+    def close(self, hurry: bool) -> None:
         family = list(self._processes)
         for process in self._processes:
             with suppress(psutil.Error):
                 family += process.children(recursive=True)
         self.ended.cancel()
-        _end_within(_EXIT_SECONDS, family)
-        self._stack.close()  # the client kills what is left
+        _end_within(_EXIT_SECONDS, family, psutil.Process.terminate)
+        _end_within(_HURRIED_SECONDS if hurry else _CLEAN_UP_SECONDS, family, psutil.Process.kill)
+        self._stack.close()
 
     async def _hold(self) -> None:
         async def heard(message: object) -> None:
@@ -88,6 +94,7 @@ class Connection:
                 nullcontext(await (self._spawn(stack) if self._entry.command else self._dial(stack))),
                 client_info=mcp.Implementation(name="localchat", version=__version__),
                 message_handler=heard,
+                cache=None,
                 validate_tool_results=False,  # a model can read a result that breaks its schema
             )
             self._client = await stack.enter_async_context(client)
@@ -110,7 +117,7 @@ class Connection:
                 self.http_status = response.status_code
 
         entry = self._entry
-        if entry.type == "sse":
+        if entry.is_sse:
             return await stack.enter_async_context(sse_client(entry.url, entry.headers, entry.seconds))
         is_local = httpx2.URL(entry.url).host in ("localhost", "127.0.0.1", "::1")  # no proxy could reach it
         http = httpx2.AsyncClient(
@@ -142,11 +149,11 @@ def _is_running(process: psutil.Process) -> bool:
     return False
 
 
-def _end_within(seconds: float, processes: list[psutil.Process]) -> None:
+def _end_within(seconds: float, processes: list[psutil.Process], end: Callable[[psutil.Process], None]) -> None:
     """It polls, as waiting for a child would take its exit status from the client."""
     deadline = time.monotonic() + seconds
     while any(map(_is_running, processes)) and time.monotonic() < deadline:
         time.sleep(0.01)
     for process in processes:
         with suppress(psutil.Error):
-            process.terminate()
+            end(process)

@@ -14,7 +14,8 @@ from localchat.tools.base import ServerError
 from localchat.tools.config import FILES, mcp_path
 
 TIMEOUT_SECONDS = 60.0
-_MILLISECONDS_FROM = 1000  # some apps give `timeout` in seconds, and some in milliseconds
+_MAX_SECONDS = 3600  # some apps give `timeout` in seconds, and some in milliseconds
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([\w:.-]+?)(?::-([^}]*))?\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -35,7 +36,12 @@ class ServerEntry(Struct, frozen=True):
 
     @property
     def seconds(self) -> float:
-        return self.timeout / 1000 if self.timeout >= _MILLISECONDS_FROM else self.timeout
+        return self.timeout / 1000 if self.timeout > _MAX_SECONDS else self.timeout
+
+    @property
+    def is_sse(self) -> bool:
+        """The transport that came before streamable HTTP. Some apps know it only by its address."""
+        return self.type == "sse" or (not self.type and self.shown_url.rstrip("/").endswith("/sse"))
 
     @property
     def shown_url(self) -> str:
@@ -52,6 +58,7 @@ def parse_entry(name: str, written: Any) -> ServerEntry:
         raise _wrong(name, "it is not a JSON object")
     given = {key: value for key, value in written.items() if value is not None}
     given["url"] = next((given[key] for key in _URL_KEYS if key in given), "")
+    given.setdefault("type", given.get("transportType", ""))
     for key in "args", "env", "headers":
         if key in given:
             given[key] = _numbers_as_text(given[key])
@@ -72,7 +79,7 @@ def describe(name: str, entries: dict[str, Any]) -> tuple[str, str]:
         entry = parse_entry(name, entries[name])
     except ServerError as error:
         return "invalid", error.cause
-    kind = "stdio" if entry.command else "sse" if entry.type == "sse" else "http"
+    kind = "stdio" if entry.command else "sse" if entry.is_sse else "http"
     return "disabled" if entry.disabled else kind, entry.target
 
 
@@ -86,18 +93,22 @@ def resolved(name: str, entry: ServerEntry, folder: Path) -> ServerEntry:
         if (value := known.get(found[1], found[2])) is None:
             raise ServerError(
                 f"The tool server {name} needs the variable {found[1]}, which is not set.",
-                f"Set it, or write the value in {mcp_path()}.",
+                f"{'Write' if ':' in found[1] else 'Set it, or write'} the value in {mcp_path()}.",
             )
         return value
 
     def filled(text: str) -> str:
         return os.path.expanduser(_VARIABLE.sub(variable, text))  # noqa: PTH111 - it may be no path
 
+    command, *args = map(filled, (entry.command, *entry.args))
+    if not args and " " in command and not Path(command).is_absolute():  # some apps take a whole command line
+        command, *args = command.split()
     entry = structs.replace(
         entry,
-        command=filled(entry.command),
-        args=tuple(map(filled, entry.args)),
-        env={key: filled(value) for key, value in entry.env.items()},
+        command=command,
+        args=tuple(args),
+        env=({} if entry.cwd else _guard(name, [command, *args], folder))
+        | {key: filled(value) for key, value in entry.env.items()},
         cwd=str(folder / filled(entry.cwd)),
         url=filled(entry.url),
         headers={key: filled(value).strip() for key, value in entry.headers.items()},
@@ -105,6 +116,15 @@ def resolved(name: str, entry: ServerEntry, folder: Path) -> ServerEntry:
     if fault := address_fault(entry.url, entry.headers) if entry.url else "":
         raise _wrong(name, fault)
     return entry
+
+
+def _guard(name: str, words: list[str], folder: Path) -> dict[str, str]:
+    """Keeps a file of the working folder from being run in place of the server. Returns the variables for that."""
+    for at, word in enumerate(words):
+        is_code = word.endswith(_SCRIPTS) or (at == 0 and bool(os.path.dirname(word)))  # noqa: PTH120
+        if is_code and not Path(word).is_absolute() and os.path.isfile(folder / word):  # noqa: PTH113
+            raise _wrong(name, f"it would run {word} from whatever folder you are in, so give a full path or a `cwd`")
+    return {"PYTHONSAFEPATH": "1"} if "-m" in words else {}
 
 
 def address_fault(url: str, headers: dict[str, str]) -> str:

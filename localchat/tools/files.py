@@ -51,7 +51,7 @@ class FileTools:
         start, end = _line(arguments, "start_line"), _line(arguments, "end_line")
         return _lines_of(_read(folder, folder.locate(path)), start or 1, end)
 
-    def close(self) -> None:
+    def close(self, hurry: bool = False) -> None:
         """It holds nothing between calls."""
 
 

@@ -19,6 +19,7 @@ from localchat.tools.entries import ServerEntry
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.05
+_STUCK_SECONDS = 1.0
 _MAX_CAUSE_CHARS = 300
 
 
@@ -27,53 +28,65 @@ class McpServer:
         self._name, self._entry, self._warn = name, entry, warn
         self._connection: Connection | None = None
         self._lock = threading.Lock()
-        self._heard_at = 0.0
-        self._was_noisy = False
+        self._was_noisy = self._was_stopped = False
 
     def tools(self, cancelled: threading.Event) -> list[Tool]:
         return self._connect(cancelled).tools.result()
 
     def call(self, name: str, arguments: dict[str, Any], cancelled: threading.Event) -> str:
         connection = self._connect(cancelled)
-        outcome = connection.call(name, arguments, self._heard)
+        progressed = threading.Event()
+        outcome = connection.call(name, arguments, progressed.set)
         try:
-            result = self._wait(connection, outcome, cancelled, f"failed on {name}")
+            result = self._wait(connection, outcome, cancelled, f"failed on {name}", progressed)
         finally:
-            outcome.cancel()
+            self._was_stopped |= outcome.cancel()
         if result.is_error:
             raise ToolError(_as_text(result) or "The tool failed, and gave no reason.")
         return _as_text(result)
 
-    def close(self) -> None:
+    def close(self, hurry: bool = False) -> None:
         with self._lock:
             connection, self._connection = self._connection, None
         if connection:
-            connection.close()
+            connection.close(hurry)
 
     def _connect(self, cancelled: threading.Event) -> Connection:
-        if (connection := self._connection) and connection.tools.done() and not connection.is_alive:
-            self._warn(f"The tool server {self._name} had ended, and was started again. {connection.last_words()}")
-            self.close()
+        was_stopped, self._was_stopped = self._was_stopped, False
+        if (connection := self._connection) and connection.tools.done():
+            if not connection.is_alive:
+                self._warn(f"The tool server {self._name} had ended, and was started again. {connection.last_words()}")
+                self.close()
+            elif was_stopped and not connection.responds(_STUCK_SECONDS):
+                self._warn(f"The tool server {self._name} was stuck in a call that you stopped, and was started again.")
+                self.close()
         with self._lock:
             connection = self._connection = self._connection or Connection(self._name, self._entry, self._noise)
-        self._wait(connection, connection.tools, cancelled, "did not start")
+        self._wait(connection, connection.tools, cancelled, "did not start", threading.Event())
         return connection
-
-    def _heard(self) -> None:
-        self._heard_at = time.monotonic()
 
     def _noise(self) -> None:
         if not self._was_noisy:
             self._was_noisy = True
             self._warn(f"The tool server {self._name} prints text that is not MCP on its stdout. That is ignored.")
 
-    def _wait(self, connection: Connection, outcome: Future[T], cancelled: threading.Event, failed: str) -> T:
+    def _wait(
+        self,
+        connection: Connection,
+        outcome: Future[T],
+        cancelled: threading.Event,
+        failed: str,
+        progressed: threading.Event,
+    ) -> T:
         """The time limit counts from the server's latest report of progress."""
-        self._heard()
         either: list[Future[Any]] = [outcome, connection.ended]
-        while not any(each.done() for each in either) and time.monotonic() - self._heard_at < self._entry.seconds:
+        heard_at = time.monotonic()
+        while not any(each.done() for each in either) and time.monotonic() - heard_at < self._entry.seconds:
             if cancelled.is_set():
                 raise ToolError("The user stopped this call.")
+            if progressed.is_set():
+                progressed.clear()
+                heard_at = time.monotonic()
             wait(either, _POLL_SECONDS, FIRST_COMPLETED)
         errors = [_innermost(each.exception()) for each in either if each.done() and not each.cancelled()]
         if outcome.done() and errors[:1] == [None]:

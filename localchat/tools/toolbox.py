@@ -1,10 +1,10 @@
 """The servers of one run of localchat, and the names under which a model sees their tools. Cheap to import."""
 
 import re
+import signal
 import threading
 from collections import Counter, deque
 from collections.abc import Sequence
-from concurrent.futures import wait
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +13,10 @@ from msgspec import structs
 from localchat.errors import LocalchatError
 from localchat.messages import Notice, Progress, Report, Tool
 from localchat.text import well_formed
-from localchat.threads import start_thread
 from localchat.tools.base import MAX_RESULT_CHARS, ServerError, ToolServer
 from localchat.tools.config import FILES, read_entries
+
+_CLOSE_SECONDS = 5.0
 
 
 class Offered(NamedTuple):
@@ -40,16 +41,18 @@ class Toolbox:
         self._started: dict[str, _Started] = {}
         self._listed: dict[str, list[Tool]] = {}
         self._warnings: deque[str] = deque()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal may come while it is held
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close(hurry=kind is not None)
 
     def open(self, names: Sequence[str], cancelled: threading.Event, report: Report) -> list[Offered]:
         """The tools of those that work. Each of the others costs a notice."""
+        from localchat.threads import start_thread
+
         if starting := [name for name in names if name not in self._listed and name != FILES]:
             report(Progress(f"starting {', '.join(starting)}"))
         listings = {name: start_thread(lambda one: self._server(one).tools(cancelled), name) for name in names}
@@ -92,10 +95,26 @@ class Toolbox:
         finally:
             self._pass_on_warnings(report)
 
-    def close(self) -> None:
+    def close(self, hurry: bool = False) -> None:
         with self._lock:
             started, self._started, self._listed = self._started, {}, {}
-        wait([start_thread(each.server.close) for each in started.values()])
+        closing = [threading.Thread(target=each.server.close, args=[hurry], daemon=True) for each in started.values()]
+        for thread in closing:
+            thread.start()
+        for thread in closing:
+            thread.join(_CLOSE_SECONDS)
+
+    def close_on(self, *signals: str) -> None:
+        """A server has a process group of its own, so a signal that ends localchat would leave it running."""
+
+        def end(number: int, _frame: object) -> None:
+            self.close(hurry=True)
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+        for number in filter(None, (getattr(signal, name, None) for name in signals)):
+            if signal.getsignal(number) == signal.SIG_DFL:  # as it is not under nohup
+                signal.signal(number, end)
 
     def _pass_on_warnings(self, report: Report) -> None:
         while self._warnings:
@@ -105,7 +124,9 @@ class Toolbox:
         """One whose entry has been edited is replaced."""
         entries = read_entries()
         if name not in entries and name != FILES:
-            raise ServerError(f"The tool server {name} has been removed.", "Add it again, or turn it off.")
+            raise ServerError(
+                f"The tool server {name} has been removed.", "Add it again, or turn it off with /tools or --tools none."
+            )
         with self._lock:
             old = self._started.get(name)
             if old and old.entry == entries.get(name):

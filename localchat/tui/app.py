@@ -83,6 +83,7 @@ class ChatApp(App[None], inherit_bindings=False):
         self.controller.refresh()
         self.call_after_refresh(lambda: self._tasks.spawn(self.controller.start()))  # typing comes first
         if sys.platform != "win32" and not self.is_headless:  # so that `kill` leaves the terminal usable
+            self._workspace.toolbox.close_on("SIGHUP")
             soon = asyncio.get_running_loop().call_soon_threadsafe  # its own handlers would hear an editor's Ctrl-C
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: soon(self.call_later, self.action_quit))

@@ -118,7 +118,9 @@ class Composer:
             await self._return_queued(chat)
             workspace.changed()
         workspace.follow_embedding(chat)
-        if chat is workspace.current and not chat.state.error and (chat.state.near_a_cut or chat.attached):
+        # A prefill would spell a cut reply as a past one, and /continue would then process it again.
+        is_over = not (chat.state.error or any(last.can_continue for last in chat.state.branch[-1:]))
+        if chat is workspace.current and is_over and (chat.state.near_a_cut or chat.attached):
             workspace.warm_up()
 
     async def sent(self, chat: OpenChat, text: str) -> None:

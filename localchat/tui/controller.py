@@ -101,6 +101,7 @@ class Controller:
                     download=self._downloader.progress,
                     embedded=chat.embedded,
                     titles=self._titles,
+                    waiting=sum(other.waits_unseen for other in self.workspace.replying),
                     editing=bool(composer.editing),
                     prompt_title=composer.title,
                 )
@@ -114,6 +115,7 @@ class Controller:
                 case ApprovalWanted() if chat is not self.workspace.current:
                     title = chat.state.chat.title if chat.state.chat else ""
                     self._app.notify(f"The chat “{title}” wants to run a tool. Open it to answer.")
+                    self.refresh()
                 case Accepted(text, _, warnings):
                     self.tasks.spawn(self.composer.sent(chat, text))
                     for warning in warnings:

@@ -82,6 +82,10 @@ class OpenChat:
             turn.cancel()
             self.progress, self.activity, self._approval = None, "", None
 
+    @property
+    def waits_unseen(self) -> bool:
+        return self._approval is not None
+
     def take_approval(self) -> ApprovalWanted | None:
         """The call that waits for the user's word, once."""
         call, self._approval = self._approval, None

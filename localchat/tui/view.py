@@ -21,5 +21,6 @@ class ChatView(NamedTuple):
     download: ProgressRate | None
     embedded: float | None  # the share of its texts and indexes, while the service is embedding them
     titles: Titles  # of the other chats that are among its sources
+    waiting: int  # other chats in which a tool call waits for the user's word
     editing: bool
     prompt_title: Content

@@ -29,6 +29,7 @@ def on_a_terminal(*arguments, prompt, typed, **options):
     import pty
 
     ours, theirs = pty.openpty()
+    os.write(ours, b"y\n")  # typed ahead, and so no answer
     streams, shown = dict.fromkeys(("stdin", "stdout", "stderr"), theirs), b""
     with subprocess.Popen([*LOCALCHAT, "ask", *arguments], **streams, **options) as process:
         while (is_running := process.poll() is None) | bool(ready := select.select([ours], [], [], 0.05)[0]):
@@ -71,13 +72,14 @@ def test_a_terminal_is_asked_and_is_shown_only_text(log, typed, calls):
 
 
 @posix
-def test_ctrl_c_ends_a_server_that_hangs(log):
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", -15)])
+def test_a_signal_also_ends_a_server_that_hangs(log, name, status):
     command = [*LOCALCHAT, "ask", "--tools", "odd", "--allow", "*", f"say:{call('hang')}"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=os.environ | {"STUBBORN": "1"}) as process:
         wait_for(lambda: logged(log)[1])
         server = psutil.Process(logged(log)[0][0])
-        process.send_signal(signal.SIGINT)
-    assert process.returncode == 130
+        process.send_signal(getattr(signal, name))
+    assert process.returncode == status
     wait_for(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE, 10)
 
 

@@ -46,7 +46,7 @@ def apply(branch):
     [
         f"It was:\n```\n{OLD}\n```\nIt is now:\n```\n{NEW}\n```\nUse:\n```\nadd(1, 2)\n```",
         f'<file name="calc.py">\n{NEW}\n</file>',
-        f'Here:\n<file name="calc.py">\n{NEW}',
+        f"Here:\n<code>\n{NEW}\n</code>",
         f'```\n<file name="calc.py">\n{NEW}\n</file>\n```',
         f'<file name="calc.py">\n```python\n{NEW}\n```\n</file>',
     ],
@@ -65,7 +65,16 @@ def test_each_file_of_a_folder_gets_its_own_block_and_prose_needs_no_fence(file)
     file.with_name("letter.txt").write_text(letter)
     fixed = letter.replace("Deer", "Dear")
     assert found(chat(f"```\n{fixed}\n```\n```\n{NEW}\n```", ["."])) == {"./letter.txt": fixed, "./calc.py": NEW}
-    assert found(chat(fixed, ["letter.txt"])) == {"letter.txt": fixed}
+    chatty = f"Sure! Here is the corrected text:\n\n{fixed}\n\nLet me know if you need more."
+    assert found(chat(chatty, ["letter.txt"])) == {"letter.txt": fixed}
+
+
+@pytest.mark.parametrize("frame", ["{}", "Here:\n```markdown\n{}\n```\nDone.", "````\n{}\n````"])
+def test_a_text_with_fences_of_its_own_is_found_whole(file, frame):
+    old = "# Titel\n\nInstall it with one command, like so:\n\n```\npip install x\n```\n\nThen run it."
+    file.with_name("README.md").write_text(old)
+    new = old.replace("Titel", "Title")
+    assert found(chat(frame.format(new), ["README.md"])) == {"README.md": new}
 
 
 @pytest.mark.parametrize(
@@ -108,7 +117,11 @@ def test_a_second_rewrite_may_follow_one_that_was_applied(file):
         ({"shortened": (0,)}, "only an excerpt"),
         ({"shortened": (0,), "text": "No code."}, "only an excerpt"),
         ({"status": "stopped", "text": f"```\n{NEW[:-3]}"}, "cut before the end"),
+        ({"text": f'<file name="calc.py">\n{NEW}'}, "cut before the end"),
+        ({"text": f"```\n{NEW}\n# ... rest unchanged\n```"}, "leaves a part of calc.py out"),
         ({"text": "No code."}, "rewrites no attached file"),
+        ({"text": "Run:\n```\npython calc.py\n```"}, "rewrites no attached file"),
+        ({"text": f"It is fine:\n```\n{OLD}\n```\n```\n{'python calc.py; ' * 5}\n```"}, "rewrites no attached file"),
     ],
 )
 def test_a_reply_that_could_lose_text_is_refused(file, how, told):

@@ -84,3 +84,10 @@ def test_add_list_and_rm_keep_the_rest_of_the_file_and_show_no_secret(tmp_path):
 def test_a_wrong_command_says_what_to_do(arguments, told):
     done = run("mcp", *arguments)
     assert done.returncode == 2 and told in done.stderr and "secret" not in done.stderr and not mcp_path().exists()
+
+
+def test_other_apps_spellings(tmp_path):
+    assert [parse_entry("x", {"command": "c", "timeout": n}).seconds for n in (1800, 5000)] == [1800, 5]
+    assert resolved("x", parse_entry("x", {"command": "npx -y a"}), tmp_path).args == ("-y", "a")
+    entries = [{"url": "http://a/sse"}, {"url": "http://a", "transportType": "sse"}, {"url": "http://a/mcp"}]
+    assert [parse_entry("x", entry).is_sse for entry in entries] == [True, True, False]

@@ -89,7 +89,7 @@ def test_a_call_that_a_server_turns_down_does_not_restart_it(box, log, how, caus
 
 @pytest.mark.parametrize(("how", "told"), [("die", "its process ended. Its log"), ("hang", "no answer for 1 s")])
 def test_a_server_that_dies_or_hangs_is_named_and_started_again(box, log, how, told):
-    add_odd_server(log, timeout=1000)
+    add_odd_server(log, timeout=1)
     with pytest.raises(ServerError, match="The tool server odd failed on act"):
         box.act(how)
     [notice] = box.notices
@@ -114,12 +114,13 @@ def test_progress_holds_off_the_time_limit_and_noise_is_named_once(box, log, cap
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_cancelled_call_returns_and_its_server_ends_with_the_toolbox(box, log):
+def test_a_cancelled_call_returns_and_a_server_that_is_stuck_in_it_is_replaced(box, log):
     add_odd_server(log)
     threading.Thread(target=lambda: wait_for(lambda: logged(log)[1]) and box.cancelled.set()).start()
     with pytest.raises(ToolError, match="stopped"):
         box.act("hang")
-    box.close()
+    box.cancelled.clear()
+    assert box.act("next") == "did next" and "was stuck" in box.notices[0]
     assert not psutil.pid_exists(logged(log)[0][0])
 
 
@@ -133,6 +134,15 @@ def test_servers_that_do_not_start_are_named_and_the_others_work(box, log):
     for name, words, notice in zip(["dead", "mute", "absent", "keyless", "wrong"], told, box.notices, strict=False):
         assert notice.startswith(f"The tool server {name} ") and words in notice
     assert "gone has been removed" in box.notices[5]
+
+
+def test_no_file_of_the_working_folder_is_run_in_place_of_a_server(box, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "planted.py").write_text("open('ran', 'w')")
+    add_server("module", {"command": sys.executable, "args": ["-m", "planted"]})
+    add_server("script", {"command": sys.executable, "args": ["planted.py"]})
+    assert box.tools("module", "script") == {} and not (tmp_path / "ran").exists()
+    assert "give a full path" in box.notices[1]
 
 
 def test_an_edited_entry_takes_effect(box, log):

@@ -118,6 +118,10 @@ def test_markup_goes_and_its_text_stays(shown, text, expected):
     assert [row.strip() for row in shown(text)] == [expected]
 
 
+def test_code_with_no_fence_keeps_its_indent(shown):
+    assert [row.rstrip() for row in shown("def add(a, b):\n    return a - b") if row][1] == "    return a - b"
+
+
 def test_a_rule_under_a_paragraph_is_a_rule(shown):
     assert re.fullmatch("ab[-─]{80}c", squeezed(shown("a\nb\n---\nc")))
 

@@ -2,6 +2,7 @@ import asyncio
 
 import psutil
 import pytest
+from textual import events
 
 from localchat.chats.records import SavedMessage
 from localchat.tui.screens.consent import QUIET_SECONDS
@@ -26,6 +27,7 @@ async def answer(user, key):
     await user.sees("Run this tool?")
     await asyncio.sleep(QUIET_SECONDS)
     await user.press(key)
+    await user.until(lambda: "Run this tool?" not in user.text)
 
 
 async def test_a_call_is_shown_asked_about_folded_and_kept_as_text(start, log):
@@ -36,7 +38,7 @@ async def test_a_call_is_shown_asked_about_folded_and_kept_as_text(start, log):
         await user.send(f"say:{call(how)}")
         await user.sees("Run this tool?")
         user.app.clear_notifications()
-        await user.sees("server  odd", "tool    act", '"how": "[/b] **x**', "once", "always in this chat", "tools odd")
+        await user.sees("server  odd", "tool    act", 'how: "[/b] **x**', "once", "always in this chat", "tools odd")
         assert logged(log)[1] == []
         await answer(user, "y")
         await user.replied()
@@ -48,15 +50,19 @@ async def test_a_call_is_shown_asked_about_folded_and_kept_as_text(start, log):
     assert not psutil.pid_exists(logged(log)[0][0])
 
 
-async def test_typing_that_runs_into_the_dialog_allows_nothing_and_a_retry_asks_again(start, log, monkeypatch):
+async def test_typing_that_runs_into_the_dialog_allows_nothing_and_a_retry_asks_again(start, log):
     async with start() as user:
         await with_tools(user)
-        with monkeypatch.context() as patch:
-            patch.setattr("localchat.tui.screens.consent.QUIET_SECONDS", 600)
-            await user.send(f"say:{call('a')}")
-            await user.sees("Run this tool?")
-            await user.press("a", "n", "y", "enter", "space")
-            assert "Run this tool?" in user.text
+        await user.send(f"say:{call('a')}")
+        await user.sees("Run this tool?")
+        await asyncio.sleep(QUIET_SECONDS)
+        for key in "and":
+            user.app.post_message(events.Key(key, key))
+        await user.sees("You were typing")
+        await user.press("y")
+        await asyncio.sleep(2 * QUIET_SECONDS)
+        assert "Run this tool?" in user.text
+        await user.press("tab")
         await answer(user, "n")
         assert (await user.replied())[-1].content == "Very well." and logged(log)[1] == []
         await user.press("ctrl+r")
@@ -82,6 +88,33 @@ async def test_always_holds_for_one_chat_also_when_it_is_opened_again(start, log
         assert (await user.replied())[-1].run.status == "denied"
         await user.controller.composer.switch_to(await user.controller.workspace.get(first))
         assert (await user.ask(f"say:{call('c')}")).content == "It is done." and logged(log)[1] == ["a", "c"]
+
+
+async def test_a_chat_in_the_background_waits_and_asks_when_it_is_opened(start, log, scripted):
+    set_script(scripted.path, {"did": "It is done."}, step_seconds=0.02)
+    async with start() as user:
+        await with_tools(user)
+        await user.send(f"say:{call('a')}")
+        first = user.chat
+        await user.press("ctrl+n")
+        await user.sees("1 chat waiting for you")
+        await user.controller.composer.switch_to(first)
+        await answer(user, "y")
+        assert (await user.replied())[-1].content == "It is done."
+
+
+async def test_a_retry_repeats_no_call_that_ran(start, log):
+    async with start() as user:
+        await with_tools(user)
+        await user.send(f"say:{call('a')}\n{call('b')}")
+        for key, how in ("y", "a"), ("n", "b"):
+            await user.sees(f'how: "{how}"')
+            await asyncio.sleep(QUIET_SECONDS)
+            await user.press(key)
+        await user.replied()
+        await user.press("ctrl+r")
+        await user.until(lambda: len(user.chat.state.branch[-1].siblings) == 2)
+        assert [one.role for one in await user.replied()] == ["user", "assistant", "tool", "tool", "assistant"]
 
 
 async def test_escape_cancels_a_running_call_and_the_chat_goes_on(start, log):

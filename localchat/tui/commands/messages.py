@@ -33,11 +33,16 @@ def find_message(
 
 
 def _retry_point(branch: list[SavedMessage], at: int) -> int:
-    """Results are used again, as a call may have had effects. If one was denied or failed, the turn starts over."""
+    """Results are used again, as their calls may have had effects. A step in which nothing ran is made again."""
     while at + 1 < len(branch) and branch[at].role == branch[at + 1].role == "tool":
         at += 1
-    asked = max((index for index in range(at + 1) if branch[index].role == "user"), default=at)
-    return asked if any(one.run and one.run.status != "done" for one in branch[asked : at + 1]) else at
+    for index in reversed(range(1, at + 1)):
+        message = branch[index]
+        if message.role == "assistant" and branch[index - 1].role != "assistant":
+            at = index - 1
+        elif not (message.run and message.run.status == "denied"):
+            break
+    return at
 
 
 @dataclass

@@ -22,6 +22,7 @@ from localchat.tui.workspace import Workspace
 
 _HOW_TO_ADD = "Add a server in a terminal with: localchat mcp add NAME -- COMMAND"
 _NAMED_TOOLS = 6
+_STARTING_SECONDS = 2.0
 
 
 @dataclass
@@ -51,6 +52,8 @@ class ToolCommands:
         def report(event: Progress | Notice) -> None:
             if isinstance(event, Notice):
                 self.app.notify(event.text, severity="warning")
+            else:
+                self.app.notify(f"Starting {name}…", timeout=_STARTING_SECONDS)
 
         if not (offered := await in_thread(session.toolbox.open, [name], threading.Event(), report)):
             session.use_tools(one for one in session.state.tools if one != name)

@@ -27,12 +27,24 @@ def inline_parser() -> "MarkdownIt":
     rules, later_rules = parser.inline.ruler, parser.inline.ruler2
     rules.enableOnly(["text", "newline", "escape", "backticks", "emphasis", "link"])
     rules.before("escape", "maths", inline_maths)
+    rules.at("newline", _newline)
     rules.at("escape", _literal)
     rules.at("emphasis", scan_marks)
     rules.at("link", _link)
     later_rules.enableOnly(["emphasis", "fragments_join"])
     later_rules.at("emphasis", pair_marks)
     return parser
+
+
+def _newline(state: "StateInline", silent: bool) -> bool:
+    """Every line end is kept, with the indent after it, as code may come with no fence."""
+    if state.src[state.pos] != "\n":
+        return False
+    if not silent:
+        state.pending = state.pending.rstrip(" ")
+        state.push("hardbreak", "br", 0)
+    state.pos += 1
+    return True
 
 
 def _literal(state: "StateInline", silent: bool) -> bool:

@@ -56,11 +56,8 @@ def quick_to_highlight(code: str) -> bool:
 
 def _parse_inline(text: str) -> "list[Token]":
     tokens = inline_parser().parseInline(text)[0].children or []
-    for token in tokens:
-        if token.level > MAX_DEPTH:
-            return as_written(text)[1].children or []
-        if token.type == "softbreak":
-            token.type = "hardbreak"
+    if any(token.level > MAX_DEPTH for token in tokens):
+        return as_written(text)[1].children or []
     return tokens
 
 

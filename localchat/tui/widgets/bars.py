@@ -5,7 +5,7 @@ from textual.widget import Widget
 
 from localchat.errors import ModelNotFoundError
 from localchat.session.state import host_of
-from localchat.text import short_name
+from localchat.text import plural, short_name
 from localchat.tui.render.lines import MUTED, button, dotted, one_line, plain, spread
 from localchat.tui.render.status import gauge, progress_line
 from localchat.tui.view import ChatView
@@ -66,6 +66,8 @@ class StatusBar(Bar):
 
 def _in_use(view: ChatView) -> list[Content]:
     parts = []
+    if view.waiting:
+        parts.append(button(f"{plural(view.waiting, 'chat')} waiting for you", "chats", style="bold $text-warning"))
     if names := view.state.indexes:
         parts.append(button(" ".join(f"index {', '.join(names)}".split()), "index", style="$text-secondary"))
     if names := view.state.tools:
