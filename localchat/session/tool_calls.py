@@ -23,7 +23,7 @@ Answer = Literal["once", "always", "no"]
 _POLL_SECONDS = 0.05
 _DENIED = "The user did not allow this call. Do not try it again."
 _STOPPED = "The user stopped the reply before this call was run."
-_OVER_LIMIT = f"This call was not run, as the limit of {MAX_CALLS} calls is reached. Answer with what you have."
+_NO_MORE = "This call was not run, and no other will be. Answer with what you have."
 
 
 class ApprovalWanted(Struct, frozen=True):
@@ -100,6 +100,8 @@ class ToolRunner:
         offered = session.toolbox.open(session.state.tools, cancelled, emit) if session.state.tools else []
         self._by_name = {each.tool.name: each for each in offered}
         self._calls = 0
+        self._refused: list[tuple[str, object]] = []  # names and arguments
+        self.spent = ""  # why no more calls may be made, as a clause
         sent = Notice(f"The results of tools will be sent to {host}, where the model runs.", once=True)
         if offered and host and session.is_news(sent):
             emit(sent)
@@ -111,16 +113,14 @@ class ToolRunner:
     def tools(self) -> tuple[Tool, ...]:
         return tuple(each.tool for each in self._by_name.values())
 
-    @property
-    def is_spent(self) -> bool:
-        return self._calls >= MAX_CALLS
-
     def answer(self, call: ToolCall) -> SavedMessage:
         """The call's result, whether it ran or not."""
         tool, arguments = self._by_name.get(call.name), _arguments(call)
         server, name = (tool.server, tool.name) if tool else ("", call.name)
         result, status = self._outcome(call, tool, arguments)
         self._calls += 1
+        if self._calls == MAX_CALLS:
+            self.spent = f"has made {MAX_CALLS} tool calls, the limit for one question"
         result = bounded(result, f"{server}.{name}", self._emit)
         self._emit(CallEnded(server, name, arguments or {}, result, status))
         return SavedMessage("tool", result, tool_call_id=call.id, run=ToolRun(server, name, status))
@@ -128,13 +128,16 @@ class ToolRunner:
     def _outcome(
         self, call: ToolCall, tool: Offered | None, arguments: dict[str, Any] | None
     ) -> tuple[str, CallStatus]:
-        if self._cancelled.is_set() or self.is_spent:
-            return _STOPPED if self._cancelled.is_set() else _OVER_LIMIT, "denied"
+        if (call.name, arguments) in self._refused:
+            self.spent = "repeated a call that was denied"
+        if self._cancelled.is_set() or self.spent:
+            return _STOPPED if self._cancelled.is_set() else _NO_MORE, "denied"
         if tool is None:
             return f"Error: There is no tool {call.name}. Choose from: {', '.join(self._by_name)}.", "failed"
         if arguments is None:
             return "Error: The arguments must be a JSON object.", "failed"
         if not self._is_allowed(tool, arguments) or self._cancelled.is_set():
+            self._refused.append((call.name, arguments))
             return _STOPPED if self._cancelled.is_set() else _DENIED, "denied"
         self._emit(CallStarted(tool.server, tool.name, arguments))
         try:

@@ -14,7 +14,7 @@ from localchat.session import questions
 from localchat.session.recall import passages_for, remaining_indexes
 from localchat.session.reply import Replier, StoppedError
 from localchat.session.state import host_of
-from localchat.session.tool_calls import MAX_CALLS, CallEvent, ToolRunner
+from localchat.session.tool_calls import CallEvent, ToolRunner
 
 # Changes a request before it is sent, and may call the model to do so.
 Rewrite = Callable[[ModelSpec, LoadOptions, Request, Report], Request]
@@ -53,7 +53,6 @@ class Accepted(Struct, frozen=True):
 Intent = Send | Retry | Continue
 TurnEvent = Event | Accepted | CallEvent
 Emit = Callable[[TurnEvent], None]
-_AT_THE_LIMIT = f"The model has made {MAX_CALLS} tool calls, the limit for one question, so it must now answer."
 
 
 class Turn(Replier):
@@ -135,10 +134,12 @@ class Turn(Replier):
                 return
             before = request.messages[:-1] if request.continue_final_message else request.messages
             self._request = structs.replace(request, messages=before + conversation(step), continue_final_message=False)
-            if self._runner.is_spent:
-                emit(Notice(_AT_THE_LIMIT))
+            if self._runner.spent:
+                emit(Notice(f"The model {self._runner.spent}, so it must now answer without tools."))
                 self._request = structs.replace(self._request, tool_choice="none")
             reply = self._reply(model, options, lambda: self._request, emit)
+            if reply and not (reply.content.strip() or reply.tool_calls):
+                emit(Notice("The model said nothing after its tool calls. Ask again, or use a larger model."))
 
     def _prepare(
         self, model: ModelSpec, options: LoadOptions, request: Request, emit: Emit, rewrite: Rewrite | None

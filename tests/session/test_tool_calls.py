@@ -114,6 +114,13 @@ def test_a_loop_of_calls_ends_at_the_limit(session, scripted, log):
     assert session.state.branch[-1].role == "assistant" and not session.state.branch[-1].tool_calls
 
 
+def test_the_user_is_not_asked_again_about_a_call_that_was_denied(session, scripted, log):
+    set_script(scripted.path, {"not allow": call("a"), "no other": ""})
+    events = run(session, f"say:{call('a')}", "no")
+    assert statuses(events) == ["denied", "denied"] and logged(log)[1] == []
+    assert "repeated a call that was denied" in notices(events) and "said nothing" in notices(events)
+
+
 @pytest.mark.parametrize(("stop_at", "first"), [(ApprovalWanted, "denied"), (CallStarted, "failed")])
 def test_stopping_gives_every_call_a_result_and_runs_no_more(session, log, stop_at, first):
     answers = ["once"] * (stop_at is CallStarted)
