@@ -58,7 +58,9 @@ class ToolFormat:
         self._shows_tools = self.knows_syntax and TOOL.name in offer
         self.ignores_tools = TOOL.name not in offer and TEXT not in one
         self._shows_calls = self._shows_tools and own is not None
-        self._shows_results = self._shows_tools and RESULT in one
+        # SmolLM3's template writes a result exactly as it does a question, and the model then takes it for one.
+        as_question = probe.whole(calling(ARGUMENTS), Message("user", RESULT), generation_prompt=True)
+        self._shows_results = self._shows_tools and RESULT in one and one != as_question
         self._shows_parallel = two.count(TEXT) > one.count(TEXT)
         self._adapters = [with_properties, *(_adapters_for(template) if self._shows_tools else ())]
         # A grammar enforces the first. A model that knows the generic tags writes plain JSON in them at times.

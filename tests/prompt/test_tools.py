@@ -54,6 +54,11 @@ def test_what_a_template_writes_is_read_back(tokenizer, form):
     assert not any(parse(tokenizer, prompt, reply)[1] for reply in replies_in(tokenizer, prompt))
 
 
+def test_a_result_that_a_template_would_write_as_a_question_gets_tags(tokenizer):
+    template = "Use <tool_call> with {{ tools | tojson }}" + TEMPLATE.replace(".role", ".role.replace('tool', 'user')")
+    assert "user\n<tool_response>\nresult of call_0\n" in text_of(tokenizer, prompt_for(tokenizer, template, CHAT))
+
+
 @pytest.mark.parametrize("form", CALL_FORMS)
 def test_any_chunking_gives_the_same_parts(tokenizer, form):
     prompt, chance = prompt_for(tokenizer, template_with(CALL_FORMS[form]), CHAT), random.Random(form)
