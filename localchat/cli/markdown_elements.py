@@ -34,7 +34,7 @@ class _Code(markdown.CodeBlock):
         yield Syntax(str(self.text).rstrip(), self.lexer_name, theme=self.theme, word_wrap=True, padding=(0, 1, 1, 1))
 
 
-class _Quote(markdown.BlockQuote):
+class _BlockQuote(markdown.BlockQuote):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         margin = Segment("▌ ", self.style)
         for line in console.render_lines(self.elements, _narrowed(options, margin), style=self.style) or [[]]:
@@ -88,7 +88,7 @@ class ReplyMarkdown(markdown.Markdown):
         **markdown.Markdown.elements,
         "fence": _Code,
         "code_block": _Code,
-        "blockquote_open": _Quote,
+        "blockquote_open": _BlockQuote,
         "bullet_list_open": _List,
         "ordered_list_open": _List,
         "list_item_open": _Item,

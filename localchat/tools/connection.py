@@ -35,7 +35,7 @@ for _name in "mcp", "client":  # or the library's tracebacks would go to the ter
     logging.getLogger(_name).propagate = False
 
 
-class Connection:
+class McpConnection:
     """It starts at once. `on_noise` hears of each line on stdout that is not a message."""
 
     def __init__(self, name: str, entry: ServerEntry, on_noise: Callable[[], None]) -> None:

@@ -14,7 +14,7 @@ from localchat.errors import LocalchatError, first_line
 from localchat.messages import Tool
 from localchat.tools.base import ServerError, ToolError
 from localchat.tools.config import mcp_path
-from localchat.tools.connection import Connection
+from localchat.tools.connection import McpConnection
 from localchat.tools.entries import ServerEntry
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ _MAX_CAUSE_CHARS = 300
 class McpServer:
     def __init__(self, name: str, entry: ServerEntry, warn: Callable[[str], None]) -> None:
         self._name, self._entry, self._warn = name, entry, warn
-        self._connection: Connection | None = None
+        self._connection: McpConnection | None = None
         self._lock = threading.Lock()
         self._was_noisy = self._was_stopped = False
 
@@ -51,7 +51,7 @@ class McpServer:
         if connection:
             connection.close(hurry)
 
-    def _connect(self, cancelled: threading.Event) -> Connection:
+    def _connect(self, cancelled: threading.Event) -> McpConnection:
         was_stopped, self._was_stopped = self._was_stopped, False
         if (connection := self._connection) and connection.tools.done():
             if not connection.is_alive:
@@ -61,7 +61,7 @@ class McpServer:
                 self._warn(f"The tool server {self._name} was stuck in a call that you stopped, and was started again.")
                 self.close()
         with self._lock:
-            connection = self._connection = self._connection or Connection(self._name, self._entry, self._noise)
+            connection = self._connection = self._connection or McpConnection(self._name, self._entry, self._noise)
         self._wait(connection, connection.tools, cancelled, "did not start", threading.Event())
         return connection
 
@@ -72,7 +72,7 @@ class McpServer:
 
     def _wait(
         self,
-        connection: Connection,
+        connection: McpConnection,
         outcome: Future[T],
         cancelled: threading.Event,
         failed: str,
@@ -98,7 +98,7 @@ class McpServer:
         self.close()
         raise ServerError(f"The tool server {self._name} {failed}: {fault}.", connection.last_words() or hint)
 
-    def _explain(self, connection: Connection, error: Exception | None) -> tuple[str, str]:
+    def _explain(self, connection: McpConnection, error: Exception | None) -> tuple[str, str]:
         entry, check = self._entry, f"Check its entry in {mcp_path()}."
         if error is None:
             return f"it gave no answer for {entry.seconds:g} s", f'If it is slow, raise its "timeout" in {mcp_path()}.'

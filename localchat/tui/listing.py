@@ -18,7 +18,7 @@ KEPT_SECONDS = 5.0  # after its last use
 
 
 @dataclass
-class Listing:
+class PathListing:
     """Paths are relative to the folder. A folder's ends in a slash."""
 
     visible: list[str] = field(default_factory=list)  # directly in it, with links to anywhere
@@ -26,10 +26,10 @@ class Listing:
     below: list[str] = field(default_factory=list)  # in its subfolders, shallow ones first
 
 
-_kept: dict[tuple[Path, Path, bool], tuple[Listing, float]] = {}
+_kept: dict[tuple[Path, Path, bool], tuple[PathListing, float]] = {}
 
 
-def listing_of(folder: Path, deep: bool) -> Listing:
+def listing_of(folder: Path, deep: bool) -> PathListing:
     """Raises OSError or ValueError if it cannot be opened. For one thread at a time."""
     for stale in [key for key, (_, used) in _kept.items() if time.monotonic() - used > KEPT_SECONDS]:
         del _kept[stale]
@@ -39,8 +39,8 @@ def listing_of(folder: Path, deep: bool) -> Listing:
     return listing
 
 
-def _read(folder: Path, deep: bool) -> Listing:
-    tree, listing = FolderTree(Path.cwd()), Listing()
+def _read(folder: Path, deep: bool) -> PathListing:
+    tree, listing = FolderTree(Path.cwd()), PathListing()
     top = None if folder.is_absolute() else tree.find(folder.parts)
     if top is None:  # it is outside, hidden or ignored, and could be the whole disk
         tree, top, deep = FolderTree(folder), "", False

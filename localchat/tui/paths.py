@@ -10,7 +10,7 @@ from localchat.session.mentions import expanded, locate
 from localchat.text import printable
 from localchat.tui.desktop import shell_words
 from localchat.tui.fuzzy import best_matches, is_file_name
-from localchat.tui.listing import Listing, listing_of
+from localchat.tui.listing import PathListing, listing_of
 
 _UNFINISHED = re.compile(r'(?<![^\s(])@(?:"([^"\n]*)|([^\s"]*))\Z')
 _MAX_PATH_CHARS = 4096
@@ -44,7 +44,7 @@ def complete_path(typed: str) -> list[str]:
     return list(islice(usable, _MAX_COMPLETIONS))
 
 
-def _matches(stem: str, listing: Listing) -> list[str]:
+def _matches(stem: str, listing: PathListing) -> list[str]:
     """A hidden or ignored name must be asked for: by its dot, in full, or by a start that no other name has."""
     wanted = folded(stem)
     hidden = [name for name in listing.hidden if folded(name).startswith(wanted)]

@@ -16,7 +16,7 @@ def opened(monkeypatch):
     flags = []
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     monkeypatch.setattr(tui, "is_screen", lambda _: True)
-    monkeypatch.setattr(command, "open_tui", lambda resume, chat, given, indexes: flags.append(given))
+    monkeypatch.setattr(command, "open_tui", lambda resume, chat, given, indexes, tools: flags.append(given))
     return flags
 
 

@@ -52,7 +52,8 @@ def test_a_state_from_disk_equals_uncached(model):
 
 def test_a_rerendered_reply_equals_uncached(model, no_quiet_time):
     """Its tokens are not those that its text is split into, so the next prompt differs as with a forgetful template."""
-    fields, engine = FIELDS | {"chat": SavedChat("abc", 0, 0)}, Engine(model)
+    # A random model stops only at the token limit, where a person's reply would be left to be continued.
+    fields, engine = FIELDS | {"origin": "api"}, Engine(model)
     first = engine.ask(words(1, 20), **fields | {"max_tokens": 40})
     steps = engine.watch()
     engine.rest()

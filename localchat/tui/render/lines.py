@@ -14,7 +14,7 @@ FAINT = "$foreground 25%"
 MIN_WIDTH = 8
 
 
-class Source(NamedTuple):
+class SourceSpan(NamedTuple):
     """What a part of a row was rendered from."""
 
     start: int
@@ -44,10 +44,10 @@ class Line(NamedTuple):
         return any(isinstance(span.style, Style) and "action" in span.style.meta for span in self.spans)
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[SourceSpan]:
         """The parts that are copied as something else, from left to right."""
         metas = ((start, end, style.meta) for start, end, style in self.spans if isinstance(style, Style))
-        return sorted(Source(start, end, *meta["source"]) for start, end, meta in metas if "source" in meta)
+        return sorted(SourceSpan(start, end, *meta["source"]) for start, end, meta in metas if "source" in meta)
 
     def with_argument(self, argument: str) -> "Line":
         """The same row, whose button passes another argument."""
