@@ -7,7 +7,7 @@ from localchat.cli.sources import describe_sources
 from localchat.cli.streams import is_screen
 from localchat.cli.terminal import StatusLine, print_json, say
 from localchat.messages import Context, Done, Notice, Progress, Reasoning, Text, ToolCallText
-from localchat.session.tool_calls import ApprovalWanted, CallEnded, CallEvent, CallStarted
+from localchat.session.call_events import ApprovalWanted, CallEnded, CallEvent, CallStarted
 from localchat.session.turn import Accepted, TurnEvent
 from localchat.text import plural, printable
 

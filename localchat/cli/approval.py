@@ -7,7 +7,8 @@ import click
 
 from localchat.cli.streams import drop_typeahead, interactive
 from localchat.cli.terminal import say
-from localchat.session.tool_calls import Answer, ApprovalWanted, CallEnded, CallStarted, argument_lines
+from localchat.session.call_events import Answer, ApprovalWanted, CallEnded, CallStarted
+from localchat.session.tool_calls import argument_lines
 from localchat.text import plural
 
 _ANSWERS: dict[str, Answer] = {"y": "once", "yes": "once", "a": "always", "always": "always"}

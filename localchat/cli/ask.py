@@ -22,11 +22,8 @@ from localchat.errors import InputError, StorageError, UsageError
 from localchat.index.names import chosen
 from localchat.session.session import Session
 from localchat.session.settings import for_one_turn
-from localchat.session.tool_calls import checked_patterns
 from localchat.session.turn import Rewrite, Send, Turn
 from localchat.text import well_formed
-from localchat.tools import config as servers
-from localchat.tools.toolbox import Toolbox
 
 _STDIN_HINT = f"Reading stdin until it closes. To skip it, add < {os.devnull}"
 _STDIN_HINT_SECONDS = 2.0
@@ -101,7 +98,7 @@ def answer(
     defaults = load_settings()
     given = given_settings(defaults, preset, flags)
     json_schema, searched = _read_schema(schema), chosen(indexes)
-    offered, allow = servers.chosen(tools), checked_patterns(allow)
+    offered = _checked_tools(tools, allow) if tools or allow else ()
     if extract and (as_json or schema):
         raise UsageError("-x prints code, and --json and --schema print JSON.", "Leave one of them out.")
     if apply and not interactive():
@@ -115,8 +112,7 @@ def answer(
         store = _open_store(stack, required=resume) if resume or not no_save else None
         chat = _latest(store) if store and resume else None
         saved, overrides = for_one_turn(defaults, chat.settings if chat else Preset(), given)
-        resolve, toolbox = partial(model_to_use, verbose=verbose), stack.enter_context(Toolbox())
-        session = Session(store, defaults, saved, chat, overrides, resolve, toolbox)
+        session = Session(store, defaults, saved, chat, overrides, partial(model_to_use, verbose=verbose))
         if indexes:
             session.use_indexes(searched)
         if tools:
@@ -125,7 +121,7 @@ def answer(
             raise UsageError("--allow names tools, but none is offered.", "Add --tools NAME.")
         session.allow = allow
         if session.state.tools:
-            toolbox.close_on("SIGTERM", "SIGHUP")
+            stack.enter_context(session.toolbox).close_on("SIGTERM", "SIGHUP")
         if no_save:
             session.stop_saving()
         view = stack.enter_context(AnswerView(as_json, verbose, prints_text=not (as_json or extract)))
@@ -149,6 +145,19 @@ def answer(
 def given_settings(defaults: Settings, preset: str | None, flags: dict[str, Any]) -> Settings:
     """What the command line sets, and nothing else."""
     return Settings(presets=defaults.presets).with_preset(preset).updated(**flags)
+
+
+def _checked_tools(tools: tuple[str, ...], allow: tuple[str, ...]) -> tuple[str, ...]:
+    """The servers' names, as they are stored."""
+    from localchat.tools import config
+
+    for pattern in allow:
+        if not ("." in pattern or "*" in pattern):
+            raise UsageError(
+                f"--allow takes SERVER.TOOL, not {pattern!r}.",
+                "Give one such as files.read_file, or 'files.*' for all.",
+            )
+    return config.chosen(tools)
 
 
 def _open_store(stack: ExitStack, required: bool) -> ChatStore | None:

@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
@@ -15,7 +16,9 @@ from localchat.index.names import chosen
 from localchat.messages import LoadOptions, ModelSpec, Notice, Request
 from localchat.session.settings import layered
 from localchat.session.state import SessionState
-from localchat.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from localchat.tools.toolbox import Toolbox
 
 
 def _resolve(name: str | None) -> ModelSpec:
@@ -35,13 +38,9 @@ class Session:
         chat: Chat | None = None,
         overrides: Preset | None = None,
         resolve: Callable[[str | None], ModelSpec] = _resolve,
-        toolbox: Toolbox | None = None,
     ) -> None:
-        """With no store, nothing is saved. `overrides` are never saved. `resolve` finds a model by its name.
-
-        Whoever turns tools on gives a `toolbox`, and closes it.
-        """
-        self.store, self.toolbox = store, toolbox or Toolbox()
+        """With no store, nothing is saved. `overrides` are never saved. `resolve` finds a model by its name."""
+        self.store = store
         # What may run without asking. It is never saved, so no file can grant it.
         self.allow: tuple[str, ...] = ()  # patterns
         self.always: set[tuple[str, str]] = set()  # servers and their tools
@@ -52,6 +51,13 @@ class Session:
         self._told: set[str] = set()
         self._lock = threading.RLock()  # held briefly, around a change of `state`
         self._editing = threading.Lock()  # held from a change in the store until `state` has it
+
+    @cached_property
+    def toolbox(self) -> "Toolbox":
+        """A front that turns tools on closes it. It may set one that several sessions share."""
+        from localchat.tools.toolbox import Toolbox
+
+        return Toolbox()
 
     def update(self, **changes: Any) -> None:
         with self._lock:

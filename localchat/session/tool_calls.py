@@ -1,68 +1,26 @@
-"""A turn's tool calls: each needs the user's word, and each gets a result. Cheap to import."""
+"""A turn's tool calls: each needs the user's word, and each gets a result."""
 
+import json
 import re
 import threading
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from localchat.chats.records import CallStatus, SavedMessage, ToolRun
-from localchat.errors import UsageError
 from localchat.messages import Notice, Progress, Tool, ToolCall
+from localchat.session.call_events import Answer, ApprovalWanted, CallEnded, CallEvent, CallStarted
 from localchat.session.session import Session
 from localchat.tools.base import ToolError
 from localchat.tools.toolbox import Offered, bounded
 
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
 MAX_CALLS = 20  # for one question
-Answer = Literal["once", "always", "no"]
 _POLL_SECONDS = 0.05
 _DENIED = "The user did not allow this call. Do not try it again."
 _STOPPED = "The user stopped the reply before this call was run."
 _NO_MORE = "This call was not run, and no other will be. Answer with what you have."
-
-
-class ApprovalWanted(Struct, frozen=True):
-    """The turn waits until the front has set `answer`. It cancels that if it is stopped first."""
-
-    server: str
-    name: str
-    arguments: dict[str, Any]
-    host: str  # where the result will go, if it leaves this machine
-    answer: "Future[Answer]"
-
-
-class CallStarted(Struct, frozen=True):
-    server: str
-    name: str
-    arguments: dict[str, Any]
-
-
-class CallEnded(Struct, frozen=True):
-    """Also an item of `tool_calls` in `ask --json`."""
-
-    server: str  # "" if the model named a tool that none has
-    name: str
-    arguments: dict[str, Any]
-    result: str
-    status: CallStatus
-
-
-CallEvent = ApprovalWanted | CallStarted | CallEnded
-
-
-def checked_patterns(patterns: Iterable[str]) -> tuple[str, ...]:
-    for pattern in patterns:
-        if not pattern.strip() or not ("." in pattern or "*" in pattern):
-            raise UsageError(
-                f"--allow takes SERVER.TOOL, not {pattern!r}.",
-                "Give one such as files.read_file, or 'files.*' for all.",
-            )
-    return tuple(patterns)
 
 
 def matches(pattern: str, tool: Offered) -> bool:
@@ -74,8 +32,6 @@ def matches(pattern: str, tool: Offered) -> bool:
 
 def argument_lines(arguments: dict[str, Any]) -> list[str]:
     """For the user to judge a call by. The shortest come first, so that no long one can push them out of view."""
-    import json
-
     lines = []
     for key, value in sorted(arguments.items(), key=lambda pair: len(str(pair[1]))):
         name = json.dumps(key, ensure_ascii=False)[1:-1]
@@ -87,7 +43,7 @@ def argument_lines(arguments: dict[str, Any]) -> list[str]:
 
 
 class ToolRunner:
-    """For one question. It starts the servers that the chat has turned on, if any."""
+    """For one question. It starts the servers that the chat has turned on."""
 
     def __init__(
         self,
@@ -97,7 +53,7 @@ class ToolRunner:
         emit: Callable[[CallEvent | Notice | Progress], None],
     ) -> None:
         self._session, self._host, self._cancelled, self._emit = session, host, cancelled, emit
-        offered = session.toolbox.open(session.state.tools, cancelled, emit) if session.state.tools else []
+        offered = session.toolbox.open(session.state.tools, cancelled, emit)
         self._by_name = {each.tool.name: each for each in offered}
         self._calls = 0
         self._refused: list[tuple[str, object]] = []  # names and arguments
@@ -146,8 +102,6 @@ class ToolRunner:
             return f"Error: {error.cause}", "failed"
 
     def _is_allowed(self, tool: Offered, arguments: dict[str, Any]) -> bool:
-        from concurrent.futures import Future, wait
-
         session = self._session
         if (tool.server, tool.name) in session.always or any(matches(pattern, tool) for pattern in session.allow):
             return True

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs
 
@@ -11,10 +11,13 @@ from localchat.documents.read import Document
 from localchat.errors import LocalchatError, StorageError, UsageError
 from localchat.messages import Event, LoadOptions, ModelSpec, Notice, Progress, Report, Request
 from localchat.session import questions
+from localchat.session.call_events import CallEvent
 from localchat.session.recall import passages_for, remaining_indexes
 from localchat.session.reply import Replier, StoppedError
 from localchat.session.state import host_of
-from localchat.session.tool_calls import CallEvent, ToolRunner
+
+if TYPE_CHECKING:
+    from localchat.session.tool_calls import ToolRunner
 
 # Changes a request before it is sent, and may call the model to do so.
 Rewrite = Callable[[ModelSpec, LoadOptions, Request, Report], Request]
@@ -57,7 +60,7 @@ Emit = Callable[[TurnEvent], None]
 
 class Turn(Replier):
     _request: Request  # of the latest step
-    _runner: ToolRunner
+    _runner: "ToolRunner"  # if the request has tools
 
     def run(self, intent: Intent, emit: Emit) -> bool:
         """Says whether the reply finished. An error before the reply begins is raised, and leaves the chat as it was.
@@ -154,12 +157,16 @@ class Turn(Replier):
 
         passages = passages_for(session, request, report) if session.state.indexes else ()
         request = rewrite(model, options, request, report) if rewrite else request
-        self._runner = ToolRunner(session, host_of(model), self._cancelled, emit)
-        tools = self._runner.tools
-        self._request = structs.replace(request, passages=passages, tools=tools, strict_tools=bool(tools))
+        self._request = structs.replace(request, passages=passages)
+        if session.state.tools:
+            from localchat.session.tool_calls import ToolRunner  # late, so that a plain `ask` starts sooner
+
+            self._runner = ToolRunner(session, host_of(model), self._cancelled, emit)
+            tools = self._runner.tools
+            self._request = structs.replace(self._request, tools=tools, strict_tools=bool(tools))
         return self._request
 
-    def _run_calls(self, runner: ToolRunner, reply: SavedMessage) -> list[SavedMessage]:
+    def _run_calls(self, runner: "ToolRunner", reply: SavedMessage) -> list[SavedMessage]:
         """The reply and its results. Each is saved as soon as it has come."""
         session, step = self._session, [reply]
         for call in reply.tool_calls:

@@ -1,10 +1,11 @@
-"""The servers of one run of localchat, and the names under which a model sees their tools. Cheap to import."""
+"""The servers of one run of localchat, and the names under which a model sees their tools."""
 
 import re
 import signal
 import threading
 from collections import Counter, deque
 from collections.abc import Sequence
+from concurrent.futures import wait
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +14,7 @@ from msgspec import structs
 from localchat.errors import LocalchatError
 from localchat.messages import Notice, Progress, Report, Tool
 from localchat.text import well_formed
+from localchat.threads import start_thread
 from localchat.tools.base import MAX_RESULT_CHARS, ServerError, ToolServer
 from localchat.tools.config import FILES, read_entries
 
@@ -51,8 +53,6 @@ class Toolbox:
 
     def open(self, names: Sequence[str], cancelled: threading.Event, report: Report) -> list[Offered]:
         """The tools of those that work. Each of the others costs a notice."""
-        from localchat.threads import start_thread
-
         if starting := [name for name in names if name not in self._listed and name != FILES]:
             report(Progress(f"starting {', '.join(starting)}"))
         listings = {name: start_thread(lambda one: self._server(one).tools(cancelled), name) for name in names}
@@ -98,11 +98,7 @@ class Toolbox:
     def close(self, hurry: bool = False) -> None:
         with self._lock:
             started, self._started, self._listed = self._started, {}, {}
-        closing = [threading.Thread(target=each.server.close, args=[hurry], daemon=True) for each in started.values()]
-        for thread in closing:
-            thread.start()
-        for thread in closing:
-            thread.join(_CLOSE_SECONDS)
+        wait([start_thread(each.server.close, hurry) for each in started.values()], _CLOSE_SECONDS)
 
     def close_on(self, *signals: str) -> None:
         """A server has a process group of its own, so a signal that ends localchat would leave it running."""

@@ -9,7 +9,7 @@ from textual.app import App
 from localchat.chats.records import Hit, SavedMessage
 from localchat.errors import LocalchatError, ModelNotFoundError, UsageError
 from localchat.messages import Done, Notice
-from localchat.session.tool_calls import ApprovalWanted
+from localchat.session.call_events import ApprovalWanted
 from localchat.session.turn import Accepted, TurnEvent
 from localchat.threads import in_thread
 from localchat.tui.actions import Keys, Perform, parse_command

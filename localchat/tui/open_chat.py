@@ -8,10 +8,10 @@ from localchat.chats.store import ChatStore
 from localchat.errors import StorageError
 from localchat.messages import Context, Done, Event, Notice, Progress, Ready, Reasoning, Text, ToolCall, ToolCallText
 from localchat.progress import ProgressRate
+from localchat.session.call_events import ApprovalWanted, CallEnded, CallStarted
 from localchat.session.calls import WarmUp
 from localchat.session.session import Session
 from localchat.session.state import SessionState
-from localchat.session.tool_calls import ApprovalWanted, CallEnded, CallStarted
 from localchat.session.turn import Accepted, Intent, Send, Turn, TurnEvent
 from localchat.threads import in_thread
 from localchat.tui.relay import relay

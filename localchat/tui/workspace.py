@@ -52,7 +52,8 @@ class Workspace:
         return next((chat for chat in self.replying if chat.state.chat_id == chat_id), None)
 
     def _open(self, saved_settings: Preset, chat: Chat | None) -> OpenChat:
-        session = Session(self.store, self.defaults, saved_settings, chat, toolbox=self.toolbox)
+        session = Session(self.store, self.defaults, saved_settings, chat)
+        session.toolbox = self.toolbox
         session.always = self._always.get(session.state.chat_id, session.always)
         return OpenChat(session, self.store, self._listener)
 

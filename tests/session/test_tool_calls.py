@@ -10,8 +10,9 @@ from localchat.chats.store import ChatStore
 from localchat.config import Preset, load_settings
 from localchat.errors import UsageError
 from localchat.messages import Notice, Tool, ToolCall
+from localchat.session.call_events import ApprovalWanted, CallEnded, CallStarted
 from localchat.session.session import Session
-from localchat.session.tool_calls import MAX_CALLS, ApprovalWanted, CallEnded, CallStarted, matches
+from localchat.session.tool_calls import MAX_CALLS, matches
 from localchat.session.turn import Continue, Retry, Send, Turn
 from localchat.tools.base import MAX_RESULT_CHARS
 from localchat.tools.toolbox import Offered

@@ -24,10 +24,10 @@ async def with_tools(user):
 
 
 async def answer(user, key):
-    await user.sees("Run this tool?")
+    await user.sees("esc stop the reply")
     await asyncio.sleep(QUIET_SECONDS)
     await user.press(key)
-    await user.until(lambda: "Run this tool?" not in user.text)
+    await user.until(lambda: "esc stop the reply" not in user.text)
 
 
 async def test_a_call_is_shown_asked_about_folded_and_kept_as_text(start, log):
@@ -36,7 +36,7 @@ async def test_a_call_is_shown_asked_about_folded_and_kept_as_text(start, log):
         await user.sees("/tools  let the model use tools", "/index", "attach a file", "switch the model")
         await with_tools(user)
         await user.send(f"say:{call(how)}")
-        await user.sees("Run this tool?")
+        await user.sees("esc stop the reply")
         user.app.clear_notifications()
         await user.sees("server  odd", "tool    act", 'how: "[/b] **x**', "once", "always in this chat", "tools odd")
         assert logged(log)[1] == []
@@ -54,14 +54,14 @@ async def test_typing_that_runs_into_the_dialog_allows_nothing_and_a_retry_asks_
     async with start() as user:
         await with_tools(user)
         await user.send(f"say:{call('a')}")
-        await user.sees("Run this tool?")
+        await user.sees("esc stop the reply")
         await asyncio.sleep(QUIET_SECONDS)
         for key in "and":
             user.app.post_message(events.Key(key, key))
         await user.sees("You were typing")
         await user.press("y")
         await asyncio.sleep(2 * QUIET_SECONDS)
-        assert "Run this tool?" in user.text
+        assert "esc stop the reply" in user.text
         await user.press("tab")
         await answer(user, "n")
         assert (await user.replied())[-1].content == "Very well." and logged(log)[1] == []

@@ -8,8 +8,8 @@ from typing import cast
 from textual.app import App
 
 from localchat.messages import Notice, Progress
+from localchat.session.call_events import Answer, ApprovalWanted
 from localchat.session.session import Session
-from localchat.session.tool_calls import Answer, ApprovalWanted
 from localchat.text import plural
 from localchat.threads import in_thread
 from localchat.tools.config import FILES, NONE, existing, read_entries

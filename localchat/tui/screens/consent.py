@@ -11,8 +11,9 @@ from textual.timer import Timer
 from textual.widgets import Static
 
 from localchat.session.applying import Change
+from localchat.session.call_events import ApprovalWanted
 from localchat.session.rewrites import diff_size
-from localchat.session.tool_calls import ApprovalWanted, argument_lines
+from localchat.session.tool_calls import argument_lines
 from localchat.text import plural
 from localchat.tui.render.diff import colored
 from localchat.tui.render.lines import MUTED, one_line, plain, wrap
