@@ -141,8 +141,7 @@ def test_a_long_call_that_holds_the_gil_is_no_hang_even_when_throttled(monkeypat
             process, dog = psutil.Process(busy.pid), watchdog.Watchdog(busy.pid)
             for _ in range(5):
                 before = process.cpu_times()
-                process.resume()
-                wait_for(lambda before=before: process.cpu_times() != before)
+                wait_for(lambda before=before: process.resume() or process.cpu_times() != before)
                 process.suspend()
                 time.sleep(0.2)
                 assert dog.poll(has_work=True, on_cpu=True, is_exiting=False) is None
