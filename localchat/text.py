@@ -1,6 +1,7 @@
 """Small things that every front does to text."""
 
 import re
+from collections.abc import Iterable
 
 # C0 and C1 controls but tab and newline, and the overrides that reorder what a terminal shows.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -22,6 +23,21 @@ def _picture(match: re.Match[str]) -> str:
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which undecodable arguments and some JSON hold, and UTF-8 cannot."""
     return text if text.isascii() else _SURROGATES.sub("\ufffd", text)
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max((len(run) + 1 for run in re.findall("`{3,}", text)), default=3)
+    return "\n".join([fence + language, text.strip("\n"), fence])
+
+
+def in_any_case(name: str, known: Iterable[str]) -> str | None:
+    """The first known name that differs from `name` at most in case."""
+    return next((each for each in known if each.casefold() == name.casefold()), None)
+
+
+def tool_label(server: str, name: str) -> str:
+    """As users see it, and as --allow matches it. A tool that a model made up has no server."""
+    return f"{server}.{name}" if server else name
 
 
 def plural(count: int, noun: str) -> str:

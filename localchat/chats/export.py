@@ -1,6 +1,5 @@
 """Chats as Markdown to read, and as JSON that `importing` reads back with nothing lost."""
 
-import re
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +12,7 @@ from localchat.chats.records import Chat, SavedMessage
 from localchat.chats.store import ChatStore
 from localchat.errors import StorageError, UsageError
 from localchat.server.state import owner_only
+from localchat.text import fenced, tool_label
 
 VERSION = 1
 
@@ -69,16 +69,11 @@ def local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
-def _fenced(text: str, label: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-    return f"{fence}{label}\n{text}\n{fence}"
-
-
 def _body(message: SavedMessage, attachments: bool) -> Iterable[str]:
     if message.role == "tool":
         run = message.run
-        yield f"`{'.'.join(filter(None, (run.server, run.name)))}`: {run.status}" if run else ""
-        yield _fenced(message.content.strip("\n"))
+        yield f"`{tool_label(run.server, run.name)}`: {run.status}" if run else ""
+        yield fenced(message.content)
         return
     if message.reasoning:
         yield f"<details><summary>Reasoning</summary>\n\n{message.reasoning.strip()}\n\n</details>"
@@ -89,6 +84,6 @@ def _body(message: SavedMessage, attachments: bool) -> Iterable[str]:
     open_fence = sum(line.startswith("```") for line in text.split("\n")) % 2
     yield text + "\n```" * open_fence
     for call in message.tool_calls:
-        yield f"Tool call: `{call.name}`\n\n{_fenced(call.arguments, 'json')}"
+        yield f"Tool call: `{call.name}`\n\n{fenced(call.arguments, 'json')}"
     if message.status != "done":
         yield f"*This reply is unfinished{': ' + message.error if message.error else '.'}*"

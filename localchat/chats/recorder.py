@@ -29,7 +29,7 @@ class ReplyRecorder:
     ) -> None:
         """`continued` is a saved reply that the events add to."""
         self.reply = structs.replace(continued or SavedMessage("assistant"), status="partial", error="")
-        self.is_finished = self.from_notes = False
+        self.from_notes = False
         self._store, self._chat_id, self._parent = store, chat_id, parent
         self._system_messages = system_messages
         self._saved = self._continued = continued
@@ -46,8 +46,7 @@ class ReplyRecorder:
             case ToolCall():
                 self._change(tool_calls=(*self.reply.tool_calls, event))
             case Context() | Done():
-                self.is_finished = isinstance(event, Done)
-                status = "done" if self.is_finished else "partial"
+                status = "done" if isinstance(event, Done) else "partial"
                 stats = structs.replace(Stats.of(event, self._system_messages), from_notes=self.from_notes)
                 self._change(stats=stats, status=status)
 
@@ -70,7 +69,7 @@ class ReplyRecorder:
 
     def _save(self) -> None:
         reply, saved = self.reply, self._saved
-        if _said(reply) == _said(self._continued or SavedMessage("assistant")) and not self.is_finished:
+        if _said(reply) == _said(self._continued or SavedMessage("assistant")) and reply.status != "done":
             return
         if self._store and saved:
             reply = structs.replace(reply, id=saved.id, parent=saved.parent, created=saved.created)

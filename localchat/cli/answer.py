@@ -9,7 +9,7 @@ from localchat.cli.terminal import StatusLine, print_json, say
 from localchat.messages import Context, Done, Notice, Progress, Reasoning, Text, ToolCallText
 from localchat.session.call_events import ApprovalWanted, CallEnded, CallEvent, CallStarted
 from localchat.session.turn import Accepted, TurnEvent
-from localchat.text import plural, printable
+from localchat.text import plural, printable, tool_label
 
 if TYPE_CHECKING:
     from localchat.cli.markdown import LiveMarkdown
@@ -88,7 +88,7 @@ class AnswerView:
                 event.answer.set_result(ask_approval(event))
             case CallStarted() if self._verbose or sys.stderr.isatty():
                 say(describe_call(event))
-                self._status.show(Progress(f"running {event.server}.{event.name}"))
+                self._status.show(Progress(f"running {tool_label(event.server, event.name)}"))
             case CallEnded():
                 self._calls.append(event)
                 self._done = None  # another reply follows

@@ -9,7 +9,7 @@ from localchat.cli.streams import drop_typeahead, interactive
 from localchat.cli.terminal import say
 from localchat.session.call_events import Answer, ApprovalWanted, CallEnded, CallStarted
 from localchat.session.tool_calls import argument_lines
-from localchat.text import plural
+from localchat.text import plural, tool_label
 
 _ANSWERS: dict[str, Answer] = {"y": "once", "yes": "once", "a": "always", "always": "always"}
 _LINE_CHARS = 160
@@ -17,7 +17,7 @@ _LINE_CHARS = 160
 
 def ask_approval(call: ApprovalWanted) -> Answer:
     """Anything but a yes is a no, as is having no terminal to ask on."""
-    label = _one_line(f"{call.server}.{call.name}")
+    label = _one_line(tool_label(call.server, call.name))
     if not interactive():
         say(f"Denied {label}, as there is no terminal to ask on. To let it run, add: --allow {shlex.quote(label)}")
         return "no"
@@ -30,11 +30,11 @@ def ask_approval(call: ApprovalWanted) -> Answer:
 
 
 def describe_call(call: CallStarted) -> str:
-    return _one_line(f"→ {call.server}.{call.name} {json.dumps(call.arguments, ensure_ascii=False)}")
+    return _one_line(f"→ {tool_label(call.server, call.name)} {json.dumps(call.arguments, ensure_ascii=False)}")
 
 
 def describe_result(call: CallEnded) -> str:
-    label = ".".join(filter(None, (call.server, call.name)))
+    label = tool_label(call.server, call.name)
     if call.status == "done":
         return _one_line(f"← {plural(len(call.result), 'character')}: {call.result}")
     return _one_line(

@@ -59,7 +59,7 @@ def add(name: str, command: tuple[str, ...], url: str | None, env: tuple[str, ..
 def list_command(as_json: bool) -> None:
     """List the servers. Nothing is started, and no variable or header is shown."""
     entries = config.read_entries()
-    rows = [(name, *describe(name, entries)) for name in config.server_names()]
+    rows = [(name, *describe(name, entries)) for name in config.server_names(entries)]
     if as_json:
         print_json([dict(zip(("name", "type", "target"), row, strict=True)) for row in rows])
         return

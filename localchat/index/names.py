@@ -6,6 +6,7 @@ from pathlib import Path
 
 from localchat.config import folder
 from localchat.errors import UsageError
+from localchat.text import in_any_case
 
 CHATS = "chats"  # built in: every saved chat
 NONE = "none"  # as `ask --index none`
@@ -27,9 +28,8 @@ def index_names() -> list[str]:
 def existing(name: str) -> str:
     """The name as it is stored. Case does not count, as on most disks."""
     names = index_names()
-    for known in names:
-        if known.casefold() == name.casefold():
-            return known
+    if known := in_any_case(name, names):
+        return known
     raise UsageError(
         f"There is no index {name!r}.", f"Choose from: {', '.join(names)}. `localchat index add NAME PATH` makes one."
     )
@@ -49,4 +49,4 @@ def for_adding(name: str) -> str:
             f"{name!r} cannot be the name of an index.",
             "Give up to 60 letters, digits, dots, dashes and underscores, and then the paths: index add notes ~/Notes",
         )
-    return next((known for known in index_names() if known.casefold() == name.casefold()), name)
+    return in_any_case(name, index_names()) or name

@@ -1,9 +1,10 @@
-"""Finding and ending a service that does not answer. Slow to import, so commands do that only when they need it."""
+"""Finding a service that does not answer, and ending processes. Slow to import, so commands import it late."""
 
 import contextlib
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -48,16 +49,35 @@ def _has_lock_open(process: psutil.Process) -> bool:
     return False
 
 
-def kill_tree(root: psutil.Process) -> None:
-    """Kill a process and its descendants, and wait for them to exit. psutil never signals a pid that was reused."""
-    processes = [root]
+def is_running(process: psutil.Process) -> bool:
+    """A zombie has exited, however late its parent is to reap it."""
     with contextlib.suppress(psutil.Error):
-        processes += root.children(recursive=True)
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def with_descendants(root: psutil.Process) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return [root, *root.children(recursive=True)]
+    return [root]
+
+
+def end_each(processes: list[psutil.Process], end: Callable[[psutil.Process], None]) -> None:
+    """psutil never signals a pid that was reused."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            process.kill()
-    deadline = time.monotonic() + _EXIT_SECONDS
-    for process in processes:
-        with contextlib.suppress(psutil.Error):  # a zombie has exited, however late its parent is to reap it
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.01)
+            end(process)
+
+
+def wait_for_exit(processes: list[psutil.Process], seconds: float) -> None:
+    """It polls, as waiting for a child would take its exit status from whoever started it."""
+    deadline = time.monotonic() + seconds
+    while any(map(is_running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def kill_tree(root: psutil.Process) -> None:
+    """Kill a process and its descendants, and wait for them to exit."""
+    processes = with_descendants(root)
+    end_each(processes, psutil.Process.kill)
+    wait_for_exit(processes, _EXIT_SECONDS)

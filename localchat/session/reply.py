@@ -56,7 +56,7 @@ class Replier(ServiceCall):
                 failure = error
             if failure:
                 session.update(error=failure)
-        return recorder.reply if recorder.is_finished and not failure else None
+        return recorder.reply if recorder.reply.status == "done" and not failure else None
 
     def _explain(self, done: Done, request: Request, emit: Callable[[Event], None]) -> None:
         if done.finish_reason == "tool_calls":  # the answer is still to come

@@ -3,8 +3,8 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from localchat.chats.records import SavedMessage
@@ -44,10 +44,10 @@ def find_rewrites(reply: SavedMessage, files: Sequence[Attached], is_meant: bool
 
     If the user says that a rewrite `is_meant`, a lone file takes a lone block of about its size, such as a translation.
     """
-    code = _code(reply.content) if files else []
+    code, words = _code(reply.content) if files else [], cache(_words)  # each block meets each file
     best: dict[Attached, tuple[float, CodeBlock]] = {}
     for block in [*code, *_around_fences(reply, files)]:
-        likeness, file = max((_likeness(file.text, block.text), file) for file in files)
+        likeness, file = max((_likeness(file.text, block.text, words), file) for file in files)
         if block.text != file.text and likeness > best.get(file, (0,))[0]:
             best[file] = likeness, block
     if is_meant and not best and len(files) == len(code) == 1:
@@ -121,11 +121,11 @@ def _unframe(message: str) -> Iterator[tuple[str, str]]:
                 yield start[1], text
 
 
-def _likeness(old: str, new: str) -> float:
+def _likeness(old: str, new: str, words: Callable[[str], Counter[str]]) -> float:
     """0 unless `new` could be a version of `old`."""
     if not len(old) / _MAX_GROWTH <= len(new) <= max(len(old), 100) * _MAX_GROWTH:
         return 0
-    before, after = _words(old), _words(new)
+    before, after = words(old), words(new)
     shared = (before & after).total()
     alike = 2 * shared / max(before.total() + after.total(), 1)
     return alike if shared >= _KEPT * before.total() and alike >= _ALIKE else 0

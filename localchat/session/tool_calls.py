@@ -13,6 +13,7 @@ from localchat.chats.records import CallStatus, SavedMessage, ToolRun
 from localchat.messages import Notice, Progress, Tool, ToolCall
 from localchat.session.call_events import Answer, ApprovalWanted, CallEnded, CallEvent, CallStarted
 from localchat.session.session import Session
+from localchat.text import tool_label
 from localchat.tools.base import ToolError
 from localchat.tools.toolbox import Offered, bounded
 
@@ -77,7 +78,7 @@ class ToolRunner:
         self._calls += 1
         if self._calls == MAX_CALLS:
             self.spent = f"has made {MAX_CALLS} tool calls, the limit for one question"
-        result = bounded(result, f"{server}.{name}", self._emit)
+        result = bounded(result, tool_label(server, name), self._emit)
         self._emit(CallEnded(server, name, arguments or {}, result, status))
         return SavedMessage("tool", result, tool_call_id=call.id, run=ToolRun(server, name, status))
 

@@ -10,6 +10,7 @@ from typing import Any
 from localchat.config import folder
 from localchat.documents.read import read_path
 from localchat.errors import InputError, StorageError, UsageError
+from localchat.text import in_any_case
 
 FILES = "files"  # built in
 NONE = "none"  # as `ask --tools none`
@@ -27,20 +28,19 @@ def mcp_path() -> Path:
 
 def read_entries() -> dict[str, Any]:
     """By name, as they are written. `entries.py` checks each when it is used, so that a wrong one spoils no other."""
-    return {name: entry for table in _tables(_parse(_read())) for name, entry in table.items()}
+    return _merged(_tables(_parse(_read())))
 
 
-def server_names() -> list[str]:
-    """The built-in one first."""
-    return list(dict.fromkeys([FILES, *read_entries()]))
+def server_names(entries: dict[str, Any] | None = None) -> list[str]:
+    """The built-in one first. `entries` spares reading the file again."""
+    return list(dict.fromkeys([FILES, *(read_entries() if entries is None else entries)]))
 
 
-def existing(name: str) -> str:
+def existing(name: str, entries: dict[str, Any] | None = None) -> str:
     """The name as it is stored."""
-    names = server_names()
-    for known in sorted(names, key=lambda known: known != name):
-        if known.casefold() == name.casefold():
-            return known
+    names = server_names(entries)
+    if (known := name if name in names else in_any_case(name, names)) is not None:
+        return known
     raise UsageError(
         f"There is no tool server {name!r}.", f"Choose from: {', '.join(names)}. `localchat mcp add` adds one."
     )
@@ -59,7 +59,7 @@ def add_server(name: str, entry: dict[str, Any]) -> None:
             f"{name!r} cannot be a server's name.", "Use up to 64 letters, digits, dashes and underscores."
         )
     with _editing() as tables:
-        for known, other in read_entries().items():
+        for known, other in _merged(tables).items():
             if known.casefold() == name.casefold() and (known, other) != (name, entry):
                 raise UsageError(f"There is already a server {known}.", f"To replace it: localchat mcp rm {known}")
         tables[0][name] = entry
@@ -67,7 +67,8 @@ def add_server(name: str, entry: dict[str, Any]) -> None:
 
 def remove_server(name: str) -> str:
     with _editing() as tables:
-        if (name := existing(name)) not in read_entries():
+        entries = _merged(tables)
+        if (name := existing(name, entries)) not in entries:
             raise UsageError(f"{name} is built in, and cannot be removed.", "It runs only where you turn it on.")
         for table in tables:
             table.pop(name, None)
@@ -117,6 +118,10 @@ def _is_entry(value: object) -> bool:
 
 def _tables(stored: dict[str, Any]) -> list[dict[str, Any]]:
     return [stored[key] for key in _KEYS if key in stored]
+
+
+def _merged(tables: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: entry for table in tables for name, entry in table.items()}
 
 
 @contextmanager

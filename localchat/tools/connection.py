@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
@@ -22,6 +21,7 @@ from mcp.types import CallToolResult
 
 from localchat import __version__
 from localchat.messages import MAX_INPUT_BYTES, Tool
+from localchat.server.processes import end_each, is_running, wait_for_exit, with_descendants
 from localchat.server.state import log_path, open_log
 from localchat.tools.entries import ServerEntry
 
@@ -63,7 +63,7 @@ class McpConnection:
 
     @property
     def is_alive(self) -> bool:
-        return not self.ended.done() and all(map(_is_running, self._processes))
+        return not self.ended.done() and all(map(is_running, self._processes))
 
     def last_words(self) -> str:
         """A sentence on what this run wrote to stderr, if anything."""
@@ -75,13 +75,12 @@ class McpConnection:
         return ""
 
     def close(self, hurry: bool) -> None:
-        family = list(self._processes)
-        for process in self._processes:
-            with suppress(psutil.Error):
-                family += process.children(recursive=True)
+        family = [each for process in self._processes for each in with_descendants(process)]
         self.ended.cancel()
-        _end_within(_EXIT_SECONDS, family, psutil.Process.terminate)
-        _end_within(_HURRIED_SECONDS if hurry else _CLEAN_UP_SECONDS, family, psutil.Process.kill)
+        wait_for_exit(family, _EXIT_SECONDS)
+        end_each(family, psutil.Process.terminate)
+        wait_for_exit(family, _HURRIED_SECONDS if hurry else _CLEAN_UP_SECONDS)
+        end_each(family, psutil.Process.kill)
         self._stack.close()
 
     async def _hold(self) -> None:
@@ -141,19 +140,3 @@ def _has_mark(process: psutil.Process, mark: str) -> bool:
     with suppress(psutil.Error):
         return process.environ().get(_MARK) == mark
     return False
-
-
-def _is_running(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def _end_within(seconds: float, processes: list[psutil.Process], end: Callable[[psutil.Process], None]) -> None:
-    """It polls, as waiting for a child would take its exit status from the client."""
-    deadline = time.monotonic() + seconds
-    while any(map(_is_running, processes)) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    for process in processes:
-        with suppress(psutil.Error):
-            end(process)

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from localchat.errors import LocalchatError
 from localchat.messages import Notice, Progress, Report, Tool
-from localchat.text import well_formed
+from localchat.text import tool_label, well_formed
 from localchat.threads import start_thread
 from localchat.tools.base import MAX_RESULT_CHARS, ServerError, ToolServer
 from localchat.tools.config import FILES, read_entries
@@ -28,7 +28,7 @@ class Offered(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.server}.{self.name}"
+        return tool_label(self.server, self.name)
 
 
 class _Started(NamedTuple):

@@ -13,6 +13,7 @@ from localchat.session.calls import WarmUp
 from localchat.session.session import Session
 from localchat.session.state import SessionState
 from localchat.session.turn import Accepted, Intent, Send, Turn, TurnEvent
+from localchat.text import tool_label
 from localchat.threads import in_thread
 from localchat.tui.relay import relay
 
@@ -113,7 +114,7 @@ class OpenChat:
                 case ApprovalWanted():
                     self._approval = event
                 case CallStarted(server, name):
-                    self.activity = f"running {server}.{name}…"
+                    self.activity = f"running {tool_label(server, name)}…"
                 case ToolCall() | CallEnded():
                     self.activity = ""
         self._listener(self, events)

@@ -10,8 +10,9 @@ from localchat.chats.importing.fields import (
     first_text,
     message_objects,
 )
-from localchat.chats.importing.node import Node, fenced
+from localchat.chats.importing.node import Node
 from localchat.chats.importing.tree import Conversation
+from localchat.text import fenced
 from localchat.wire.fields import Json
 
 _FILE_TOOLS = ("myfiles_browser", "file_search")

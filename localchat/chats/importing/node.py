@@ -5,7 +5,6 @@ does not have, in roles that many chat templates refuse.
 """
 
 import json
-import re
 from collections import Counter
 from contextlib import suppress
 from typing import Any, Literal
@@ -15,7 +14,7 @@ from msgspec import Struct, field
 from localchat.chats.importing.fields import as_object, as_text, first_text
 from localchat.chats.records import Status
 from localchat.documents.read import Document
-from localchat.text import well_formed
+from localchat.text import fenced, well_formed
 
 # What these tools do is part of the answer. The apps fold the others away, so those go with the reasoning.
 _CODE_TOOLS = ("python", "python_user_visible", "repl", "code_interpreter", "execute_code")
@@ -81,11 +80,6 @@ def parsed(value: Any) -> Any:
     with suppress(ValueError, TypeError, RecursionError):
         return json.loads(value)
     return value
-
-
-def fenced(text: str, language: str = "") -> str:
-    fence = "`" * max((len(run) + 1 for run in re.findall("`{3,}", text)), default=3)
-    return "\n".join([fence + language, text.strip("\n"), fence])
 
 
 def _block(heading: str, text: str, language: str = "") -> str:

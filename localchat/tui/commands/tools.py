@@ -12,7 +12,7 @@ from localchat.session.call_events import Answer, ApprovalWanted
 from localchat.session.session import Session
 from localchat.text import plural
 from localchat.threads import in_thread
-from localchat.tools.config import FILES, NONE, existing, read_entries
+from localchat.tools.config import NONE, existing, read_entries, server_names
 from localchat.tools.entries import describe
 from localchat.tui.actions import Perform
 from localchat.tui.open_chat import OpenChat
@@ -63,7 +63,7 @@ class ToolCommands:
 
     async def _choose(self, session: Session) -> str | None:
         on, entries, choices = session.state.tools, await in_thread(read_entries), []
-        for name in dict.fromkeys([FILES, *entries, *on]):
+        for name in dict.fromkeys([*server_names(entries), *on]):
             tools = ", ".join(each.name for each in session.toolbox.offered([name]))
             choices.append(Choice(name, name, tools or describe(name, entries)[1], "on" if name in on else "off"))
         if on:

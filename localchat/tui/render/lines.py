@@ -7,11 +7,12 @@ from rich.cells import cell_len
 from textual.content import Content, Span
 from textual.style import Style
 
-from localchat.text import printable
+from localchat.text import plural, printable
 
 MUTED = "$foreground 60%"
 FAINT = "$foreground 25%"
 MIN_WIDTH = 8
+MAX_SHOWN_CHARS = 200_000  # laying out a pasted log of any size would freeze the screen
 
 
 class SourceSpan(NamedTuple):
@@ -72,6 +73,12 @@ class Line(NamedTuple):
 def plain(text: str, style: str = "") -> Content:
     """The one way in for text from a model, a file or an error."""
     return Content.styled(printable(text), style)
+
+
+def truncated(text: str, gap: str = "\n\n") -> str:
+    if len(text) <= MAX_SHOWN_CHARS:
+        return text
+    return f"{text[:MAX_SHOWN_CHARS]}{gap}… and {plural(len(text) - MAX_SHOWN_CHARS, 'character')} more."
 
 
 def one_line(text: str, style: str = "") -> Content:

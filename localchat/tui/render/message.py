@@ -7,14 +7,26 @@ from textual.content import Content
 from localchat.chats.records import SavedMessage
 from localchat.text import plural, short_name
 from localchat.tui.render.diff import rewrite_lines
-from localchat.tui.render.lines import FAINT, MUTED, Line, button, dotted, indent, one_line, panel, plain, spread, wrap
+from localchat.tui.render.lines import (
+    FAINT,
+    MUTED,
+    Line,
+    button,
+    dotted,
+    indent,
+    one_line,
+    panel,
+    plain,
+    spread,
+    truncated,
+    wrap,
+)
 from localchat.tui.render.markdown import StreamedMarkdown
 from localchat.tui.render.tool_calls import call_lines, result_lines
 from localchat.tui.sources import Citation
 
 _FOLDED_LINES = 10
 _FOLDED_CHARS = 2000
-_MAX_SHOWN_CHARS = 200_000  # laying out a pasted log of any size would freeze the screen
 _QUOTE_CHARS = 200
 _SHOWN_SOURCES = 3
 _STATUS = {"partial": "unfinished", "stopped": "stopped", "failed": "failed"}
@@ -66,7 +78,7 @@ class MessageBlock:
         view, message = self.view, self.view.message
         lines = _reasoning(view, width)
         if text := message.content.strip("\n"):
-            lines += self._markdown.lines(_truncated(text), width)
+            lines += self._markdown.lines(truncated(text), width)
         for call in message.tool_calls:
             lines += call_lines(call, view.unfolded, width)
         if view.live:
@@ -82,12 +94,6 @@ def _decoration(content: Content, width: int) -> Line:
     return Line.of(content.truncate(width, ellipsis=True))._replace(end=0)
 
 
-def _truncated(text: str) -> str:
-    if len(text) <= _MAX_SHOWN_CHARS:
-        return text
-    return f"{text[:_MAX_SHOWN_CHARS]}\n\n… and {plural(len(text) - _MAX_SHOWN_CHARS, 'character')} more."
-
-
 def _divider(dropped: int, width: int) -> list[Line]:
     if not dropped:
         return []
@@ -97,7 +103,7 @@ def _divider(dropped: int, width: int) -> list[Line]:
 
 def _question(view: MessageView, width: int) -> list[Line]:
     message, text = view.message, view.message.shown.strip("\n")
-    start = _truncated(text) if view.unfolded else text[:_FOLDED_CHARS]
+    start = truncated(text) if view.unfolded else text[:_FOLDED_CHARS]
     lines = wrap(plain(start, MUTED if view.dropped else ""), width) if text else []
     notes = [one_line(f"+ {name}", "$text-secondary") for name in message.files]
     if len(lines) > _FOLDED_LINES or len(text) > _FOLDED_CHARS:
@@ -121,7 +127,7 @@ def _reasoning(view: MessageView, width: int) -> list[Line]:
     thinking = view.live and not (message.content or message.tool_calls)
     label = f"{'▾' if view.unfolded else '▸'} {'Thinking…' if thinking else 'Reasoning'}"
     head = dotted([button(label, "fold", style="$text-accent"), plain(plural(len(thoughts.split()), "word"), MUTED)])
-    text = _truncated(thoughts) if view.unfolded else " ".join(thoughts[-width // 2 :].split()) * thinking
+    text = truncated(thoughts) if view.unfolded else " ".join(thoughts[-width // 2 :].split()) * thinking
     body = indent(wrap(plain(text, f"{MUTED} italic"), width - 2), plain("│ ", FAINT)) if text else []
     return [_decoration(head, width), *body, *[Line()] * bool(message.content)]
 
