@@ -10,6 +10,7 @@ from localchat.text import plural
 
 MAX_INPUT_BYTES = 64 * 2**20
 MIN_WINDOW = 128
+MAX_IMAGES = 100  # in one request
 
 Role = Literal["system", "user", "assistant", "tool"]
 Truncation = Literal["auto", "middle", "disabled"]
@@ -35,6 +36,21 @@ class ToolCallText(Struct, frozen=True, tag=True):
     text: str
 
 
+class Image(Struct, frozen=True, omit_defaults=True):
+    """As `documents/images.py` makes it: an upright, opaque PNG or JPEG of 8 bits."""
+
+    digest: str  # the SHA-256 of `data`, in hex
+    width: int
+    height: int
+    name: str = ""
+    at: int = 0  # how many characters of its message's content come before it
+    data: bytes = b""  # a request's always has it; a saved message's may leave it in the store
+
+    @property
+    def media_type(self) -> str:
+        return "image/png" if self.data.startswith(b"\x89PNG") else "image/jpeg"
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
     role: Role
     content: str = ""
@@ -42,6 +58,16 @@ class Message(Struct, frozen=True, omit_defaults=True):
     tool_call_id: str = ""
     pinned: bool = False  # the turn that holds this message is never dropped
     reasoning: str = ""  # a prompt has it only between tool steps, and in a message that is continued
+    images: tuple[Image, ...] = ()  # in order. Only of a question or a tool's result
+
+    def parts(self) -> list[str | Image]:
+        """Its images, and the runs of text around them."""
+        parts: list[str | Image] = []
+        start = 0
+        for image in self.images:
+            parts += self.content[start : image.at], image
+            start = max(start, image.at)
+        return [part for part in (*parts, self.content[start:]) if part]
 
 
 class Tool(Struct, frozen=True):
@@ -141,6 +167,10 @@ class Request(Struct, frozen=True, omit_defaults=True):
     # taken as the start of one that is still being typed.
     prefill_only: bool = False
 
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
+
 
 class LoadOptions(Struct, frozen=True, omit_defaults=True):
     """None, and the device "auto", leave the choice to the engine."""
@@ -230,10 +260,11 @@ class Context(Struct, frozen=True, tag=True):
     shortened: tuple[int, ...] = ()
     recalled: tuple[int, ...] = ()
     sources: tuple[Source, ...] = ()  # the best first
+    dropped_images: int = 0  # with their messages, or out of messages that stay
 
     @property
     def cut(self) -> bool:
-        return bool(self.dropped or self.shortened)
+        return bool(self.dropped or self.shortened or self.dropped_images)
 
     def summary(self) -> dict[str, int]:
         """The `context` object of `ask --json` and the API server."""
@@ -242,6 +273,7 @@ class Context(Struct, frozen=True, tag=True):
             "dropped_messages": len(self.dropped),
             "dropped_chars": self.dropped_chars,
             "recalled": len(self.recalled),
+            "dropped_images": self.dropped_images,
         }
 
     def describe(self) -> str:
@@ -250,10 +282,10 @@ class Context(Struct, frozen=True, tag=True):
         if self.shortened:
             cuts.append(f"shortened {plural(len(self.shortened), 'message')}")
         recall = f"; recalled passages from {plural(len(self.recalled), 'message')}" if self.recalled else ""
-        return (
-            f"To fit the {self.window:,}-token context window, {' and '.join(cuts)} "
-            f"({plural(self.dropped_chars, 'character')} left out){recall}."
-        )
+        images, chars = plural(self.dropped_images, "image"), plural(self.dropped_chars, "character")
+        lost = f"{chars} and {images}" if self.dropped_images else chars
+        what = f"{' and '.join(cuts)} ({lost} left out)" if cuts else f"left out {images}"
+        return f"To fit the {self.window:,}-token context window, {what}{recall}."
 
 
 class TokenLogprob(Struct, frozen=True):

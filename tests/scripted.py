@@ -2,6 +2,7 @@
 
 Each byte is one token. The reply is that of the first key of `replies` that the last user or tool message holds.
 Otherwise a message `say:TEXT` gets TEXT, and any other gets "You said: " and its last 60 characters.
+A model that `sees` takes IMAGE_TOKENS for each image, and reads it as `[WIDTHxHEIGHT]`.
 The script is read again whenever it changes, so a test can change it under a loaded model.
 """
 
@@ -16,6 +17,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from localchat.backends.base import Backend, BackendSetup
 from localchat.backends.folder_text import read_text
+from localchat.backends.vision import ImageEncoder, Tile
 from localchat.messages import ModelSpec
 
 CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
@@ -23,10 +25,11 @@ TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+IMAGE_TOKENS = 40
 _START = b"<|im_start|>assistant\n"
 
 
-def scripted_model(folder, template=TEMPLATE, window=4096, added=(), **script) -> ModelSpec:
+def scripted_model(folder, template=TEMPLATE, window=4096, added=(), sees=False, **script) -> ModelSpec:
     """Write a folder that localchat takes for a model. `added` are whole tokens; `script` goes to `set_script`."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -41,8 +44,12 @@ def scripted_model(folder, template=TEMPLATE, window=4096, added=(), **script) -
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": CONTROLS[2], "chat_template": template}))
     config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "max_position_embeddings": window}
     config |= {"vocab_size": tokenizer.get_vocab_size(), "hidden_size": 8, "num_hidden_layers": 1, "eos_token_id": 256}
+    if sees:
+        whole = {"model_type": "idefics3", "architectures": ["Idefics3ForConditionalGeneration"]}
+        config = whole | {"text_config": config, "vision_config": {"model_type": "idefics3_vision"}}
+        (folder / "preprocessor_config.json").write_text("{}")
     (folder / "config.json").write_text(json.dumps(config))
-    save_file({"unused": np.zeros(8, np.float32)}, folder / "model.safetensors")
+    save_file({"model.vision_model." * sees + "unused": np.zeros(8, np.float32)}, folder / "model.safetensors")
     set_script(folder, **script)
     return ModelSpec(f"{folder}:full", str(folder), "torch", "full")
 
@@ -58,6 +65,25 @@ def set_script(folder, replies=None, step_seconds=0.0, load_seconds=0.0, fault=N
     draft.replace(Path(folder) / "script.txt")
 
 
+class ScriptedEncoder(ImageEncoder):
+    """An image's embeddings are the bytes of its size, and then zeros."""
+
+    def __init__(self):
+        self.encoded = []  # the size of each picture
+        self.tile = Tile(IMAGE_TOKENS, IMAGE_TOKENS)
+
+    def layout(self, width, height):
+        return [self.tile]
+
+    def prepare(self, picture):
+        def encode(number):
+            self.encoded.append(picture.size)
+            text = f"[{picture.width}x{picture.height}]".encode().ljust(self.tile.tokens, b"\0")
+            return np.array([[byte] for byte in text], np.float32)
+
+        return encode
+
+
 class ScriptedBackend(Backend):
     can_batch = True
 
@@ -71,6 +97,7 @@ class ScriptedBackend(Backend):
         self.can_shift = self.can_rewind = self.script["can_rewind"]
         self.held = {}  # by sequence
         self.steps = []  # every call's steps, for tests of the loop
+        self.encoder = ScriptedEncoder()
         self._pieces = [self.text.tokenizer.piece(token) for token in range(self.vocab_size)]
         self._longest_first = sorted(range(self.vocab_size), key=lambda token: -len(self._pieces[token]))
 
@@ -85,10 +112,15 @@ class ScriptedBackend(Backend):
         for step in steps:
             held = self.held.setdefault(step.sequence, [])
             assert not held or step.position == len(held), "the loop and the backend disagree about a length"
-            held += step.tokens
+            if step.image:  # an embedding is held as the negative of its byte
+                assert len(step.image.embeddings) == len(step.tokens)
+                held += [-1 - int(byte) for byte in step.image.embeddings[:, 0]]
+            else:
+                assert all(token < self.vocab_size for token in step.tokens), "a placeholder came without its image"
+                held += step.tokens
             rows = np.zeros((step.logits, self.vocab_size), np.float32)
             for row, end in zip(rows, range(len(held) - step.logits + 1, len(held) + 1), strict=True):
-                row[self._next(b"".join(self._pieces[token] for token in held[:end]), script)] = 40
+                row[self._next(b"".join(map(self._piece, held[:end])), script)] = 40
             results.append(rows * np.nan if script["fault"] == "nan" and self._setup.device != "cpu" else rows)
         assert sum(map(len, self.held.values())) <= self.window, "the cache holds more than a window"
         if any(256 + 1 in self.held[step.sequence] for step in steps):  # not the self-test
@@ -96,6 +128,12 @@ class ScriptedBackend(Backend):
             if script["fault"] == "crash":
                 os.abort()
         return results
+
+    def open_encoder(self, path):
+        return self.encoder
+
+    def _piece(self, token):
+        return self._pieces[token] if token >= 0 else bytes([-1 - token]).strip(b"\0")
 
     def _next(self, text, script):
         before, found, so_far = text.rpartition(_START)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from localchat.backends.kernels.library import Kernels
 from localchat.backends.limits import PLAIN_SEQUENCES, STATEFUL_SEQUENCES
 from localchat.backends.offload import Offload
+from localchat.backends.vision import ImageEncoder, TileRows
 from localchat.messages import Sampling
 from localchat.prompt.tokenizer import Tokenizer
 
@@ -37,8 +38,9 @@ class Step(NamedTuple):
 
     sequence: int
     tokens: Sequence[int]
-    position: int
+    position: int  # how many tokens the sequence holds before these
     logits: int
+    image: TileRows | None = None  # then all of `tokens` are placeholders, and the model is given these instead
 
 
 def split_logits(rows: Logits, steps: Sequence[Step]) -> list[Logits]:
@@ -105,8 +107,12 @@ class Backend(ABC):
         """One (logits, vocab) array a step, valid until the next call. MAX_STEP_* bound a call's totals."""
 
     @abstractmethod
+    def open_encoder(self, path: Path) -> ImageEncoder:
+        """From a GGUF projector, or a folder with the vision weights. Safe on any thread. `close` closes it too."""
+
+    @abstractmethod
     def rewind(self, sequence: int, length: int) -> None:
-        """Keep only the first `length` tokens."""
+        """Keep only the first `length` tokens, which never end inside a tile."""
 
     @abstractmethod
     def shift(self, sequence: int, start: int, end: int) -> None:

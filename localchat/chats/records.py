@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, structs
 
 from localchat.config import Preset
-from localchat.messages import Context, Done, EngineInfo, FinishReason, Message, Role, Timings, ToolCall, Usage
+from localchat.messages import Context, Done, EngineInfo, FinishReason, Image, Message, Role, Timings, ToolCall, Usage
 
 # "partial": still streaming, or its process was killed.
 Status = Literal["done", "partial", "stopped", "failed"]
@@ -73,6 +73,7 @@ class SavedMessage(Struct, frozen=True, omit_defaults=True):
     content: str = ""  # what the model reads, attached files included
     typed: str | None = None  # what the user typed, where that is not all of `content`
     files: tuple[str, ...] = ()  # the names of attached files
+    images: tuple[Image, ...] = ()
     indexes: tuple[str, ...] = ()  # the names of those that are searched for this question
     tools: tuple[str, ...] = ()  # the names of the servers whose tools are offered with this question
     reasoning: str = ""
@@ -125,7 +126,9 @@ def conversation(branch: Sequence[SavedMessage], system: str | None = None) -> t
     for saved in branch:
         calls = saved.tool_calls and tuple(call for call in saved.tool_calls if call.id in answered or "" in answered)
         reasoning = saved.reasoning if calls else ""
-        messages.append(Message(saved.role, saved.content, calls, saved.tool_call_id, saved.pinned, reasoning))
+        messages.append(
+            Message(saved.role, saved.content, calls, saved.tool_call_id, saved.pinned, reasoning, saved.images)
+        )
     return tuple(messages)
 
 

@@ -132,6 +132,9 @@ class GgufBackend(Backend):
         self.rewind(sequence, 0)
         return False
 
+    def open_encoder(self, path: Path) -> Any:
+        raise NotImplementedError
+
     def close(self) -> None:
         if self.mtp_head:
             self.mtp_head.close()

@@ -131,6 +131,9 @@ class TorchBackend(Backend):
             return False
         return True
 
+    def open_encoder(self, path: Path) -> Any:
+        raise NotImplementedError
+
     def close(self) -> None:
         self._caches.clear()
         del self._model
