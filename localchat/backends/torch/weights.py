@@ -18,7 +18,7 @@ from localchat.errors import ModelError, first_line
 
 LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 # Where checkpoints with a vision or audio tower keep their text model.
-_TEXT_PART = {r"^model\.language_model\.": "model.", r"^language_model\.(model|lm_head)\.": r"\1."}
+_TEXT_PART = {r"^model\.(?:language|text)_model\.": "model.", r"^language_model\.(model|lm_head)\.": r"\1."}
 
 
 def load_model(path: Path, device: str, dtype: torch.dtype, kernels: Kernels | None = None) -> Any:
