@@ -17,7 +17,8 @@ _SMALLEST_PAGE = 512
 _CORRUPTION_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
 _FTS_TOKENIZER = "tokenize=\"unicode61 remove_diacritics 2 categories 'L* N* M* So'\""
 
-# Append only: a database's user_version is how many of these it has had.
+# Append only: a database's user_version is how many of these it has had. An older one is migrated by its first write,
+# so that it can be read on a full or read-only disk. Reading must therefore work on every version.
 MIGRATIONS: list[tuple[str, ...]] = [
     (
         f"PRAGMA application_id = {APPLICATION_ID}",
@@ -55,6 +56,19 @@ MIGRATIONS: list[tuple[str, ...]] = [
             DELETE FROM prompts WHERE chat_id = old.id;
         END""",
     ),
+    (
+        "CREATE TABLE images (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+        """CREATE TABLE message_images (
+            message INTEGER NOT NULL REFERENCES messages ON DELETE CASCADE,
+            digest TEXT NOT NULL,
+            PRIMARY KEY (message, digest)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX messages_by_image ON message_images (digest)",
+        """CREATE TRIGGER image_unused AFTER DELETE ON message_images
+            WHEN NOT EXISTS (SELECT 1 FROM message_images WHERE digest = old.digest) BEGIN
+            DELETE FROM images WHERE digest = old.digest;
+        END""",
+    ),
 ]
 
 
@@ -85,15 +99,15 @@ class Database:
         """A nested transaction joins the outer one."""
         with self._lock, self._translate_errors():
             if self._sql.in_transaction:
-                yield self._sql
+                yield self._migrated() if write else self._sql
                 return
             with self._sql:
                 # A reader that turns writer fails at once if another has written since, so writers lock first.
                 self._sql.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                yield self._sql
+                yield self._migrated() if write else self._sql
 
     def purge_deleted(self) -> None:
-        """Clear deleted text out of the search index and the write-ahead log, where it would linger."""
+        """Clear deleted text and images out of the search index and the write-ahead log, where it would linger."""
         with self.transaction(write=True) as sql:
             for table in ("message_words", "title_words"):
                 sql.execute(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
@@ -133,14 +147,19 @@ class Database:
         version = self._version()
         for setting in ("foreign_keys = ON", "synchronous = NORMAL", "secure_delete = ON"):
             self._sql.execute(f"PRAGMA {setting}")
-        if version == len(MIGRATIONS):
-            return
-        self._use_wal()
-        with self.transaction(write=True) as sql:
+        if not version:
+            self._use_wal()
+            with self.transaction(write=True):
+                pass  # which creates the tables
+
+    def _migrated(self) -> sqlite3.Connection:
+        """The version is read each time, since a migration is rolled back with the write that it came with."""
+        if self._sql.execute("PRAGMA user_version").fetchone() != (len(MIGRATIONS),):
             for migration in MIGRATIONS[self._version() :]:
                 for statement in migration:
-                    sql.execute(statement)
-            sql.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+                    self._sql.execute(statement)
+            self._sql.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        return self._sql
 
     def _version(self) -> int:
         version, owner, tables = self._sql.execute(

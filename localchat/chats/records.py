@@ -96,6 +96,12 @@ class SavedMessage(Struct, frozen=True, omit_defaults=True):
         return self.content if self.typed is None else self.typed
 
     @property
+    def attached(self) -> list[str]:
+        """The names of its files, and of any images that are not among them."""
+        images = dict.fromkeys(image.name or "image" for image in self.images)
+        return [*self.files, *(name for name in images if name not in self.files)]
+
+    @property
     def can_continue(self) -> bool:
         was_cut = self.status != "done" or bool(self.stats and self.stats.finish_reason == "length")
         return self.role == "assistant" and was_cut and not self.tool_calls and bool(self.content or self.reasoning)
@@ -137,7 +143,7 @@ def last_question(messages: Sequence[Message] | Sequence[SavedMessage]) -> str:
 
 
 def title_for(question: SavedMessage) -> str:
-    text = question.shown.lstrip()[: _TITLE_CHARS * 10] or ", ".join(question.files)
+    text = question.shown.lstrip()[: _TITLE_CHARS * 10] or ", ".join(question.attached)
     line = " ".join(text.split())
     if len(line) <= _TITLE_CHARS:
         return line

@@ -16,7 +16,7 @@ from localchat.chats import words
 from localchat.chats.database import Database
 from localchat.chats.records import Chat, Hit, SavedMessage, Time, chat_settings, new_id, title_for
 from localchat.config import Preset
-from localchat.errors import LocalchatError
+from localchat.errors import LocalchatError, StorageError
 from localchat.index.names import CHATS, index_path
 from localchat.server.rpc import encode_line
 from localchat.text import well_formed
@@ -119,7 +119,7 @@ class ChatStore:
         self._write("UPDATE chats SET settings = ? WHERE id = ?", _json(chat_settings(settings)), chat_id)
 
     def delete(self, *chat_ids: str) -> None:
-        """Remove chats, and their text wherever else it is kept: the indexes, the prompt history, the disk cache."""
+        """Remove chats, the images that only they have, and their text in the indexes, prompts and disk cache."""
         import shutil
 
         with self.transaction(write=True) as sql:
@@ -134,7 +134,10 @@ class ChatStore:
             forget_chats(chat_ids)
 
     def add(self, chat_id: str, parent: int | None, message: SavedMessage) -> SavedMessage:
-        """Save a message and make it the leaf. Under a parent that has a child already, it starts a branch."""
+        """Save a message and make it the leaf. Under a parent that has a child already, it starts a branch.
+
+        An image is stored once, and needs its `data` only that time. Messages come back without it: see `image_data`.
+        """
         now = time.time()
         message = structs.replace(message, content=well_formed(message.content), created=message.created or now)
         with self.transaction(write=True) as sql:
@@ -152,9 +155,10 @@ class ChatStore:
             sql.execute("UPDATE chats SET leaf = ?, updated = ? WHERE id = ?", (added, now, chat.id))
             message = structs.replace(message, id=added, parent=parent)
             _index(sql, message)
+            _store_images(sql, message)
             if not chat.title and message.role == "user":
                 self.rename(chat.id, title_for(message))
-        return message
+        return _without_image_data(message)
 
     def update(self, message: SavedMessage) -> None:
         """Save the new text and details of a message, unless it was deleted. Its place and its pin stay."""
@@ -163,6 +167,12 @@ class ChatStore:
             row = (_details_json(message), message.content, message.id)
             if sql.execute("UPDATE messages SET details = ?, content = ? WHERE id = ?", row).rowcount:
                 _index(sql, message)
+                _store_images(sql, message)
+
+    def image_data(self, digest: str) -> bytes:
+        if not (rows := self._rows(list[tuple[bytes]], "SELECT data FROM images WHERE digest = ?", digest)):
+            raise _image_gone()
+        return rows[0][0]
 
     def pin(self, message_id: int, pinned: bool = True) -> None:
         self._write("UPDATE messages SET pinned = ? WHERE id = ?", pinned, message_id)
@@ -290,7 +300,30 @@ def _json(value: object) -> str:
 
 def _details_json(message: SavedMessage) -> str:
     """The fields that have no column of their own."""
+    message = _without_image_data(message)
     return _json(structs.replace(message, id=0, parent=None, created=0, pinned=False, content="", siblings=()))
+
+
+def _without_image_data(message: SavedMessage) -> SavedMessage:
+    return structs.replace(message, images=tuple(structs.replace(image, data=b"") for image in message.images))
+
+
+def _store_images(sql: sqlite3.Connection, message: SavedMessage) -> None:
+    """Make the message's images the ones that it holds on to. A trigger deletes an image that no message holds."""
+    for image in message.images:
+        if not sql.execute("SELECT 1 FROM images WHERE digest = ?", (image.digest,)).fetchone():
+            if not image.data:
+                raise _image_gone()
+            sql.execute("INSERT INTO images VALUES (?, ?)", (image.digest, image.data))
+        sql.execute("INSERT OR IGNORE INTO message_images VALUES (?, ?)", (message.id, image.digest))
+    sql.execute(
+        "DELETE FROM message_images WHERE message = ? AND digest NOT IN (SELECT value FROM json_each(?))",
+        (message.id, _json([image.digest for image in message.images])),
+    )
+
+
+def _image_gone() -> StorageError:
+    return StorageError("An image of this chat is no longer in the chat database.", "Attach it again in a new chat.")
 
 
 def _index(sql: sqlite3.Connection, message: SavedMessage) -> None:

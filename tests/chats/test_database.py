@@ -5,15 +5,17 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
 from localchat.chats import database
 from localchat.chats.records import SavedMessage
-from localchat.chats.store import ChatStore, database_path
+from localchat.chats.store import ChatNotFoundError, ChatStore, database_path
 from localchat.errors import StorageError
 from tests.conftest import ROOT, run
+from tests.pictures import image
 
 FIXTURE = ROOT / "tests/fixtures/chats-v1.db"
 
@@ -56,13 +58,43 @@ def test_a_version_1_database_opens_whole(path):
         check_whole(store)
 
 
+def test_a_version_1_database_is_migrated_by_its_first_write_that_succeeds(path):
+    with ChatStore() as store:
+        store.branch("0123456789")
+        with pytest.raises(ChatNotFoundError):
+            store.add("none", None, SavedMessage("user"))
+        assert execute(path, "PRAGMA user_version") == [(1,)]
+        chat = store.create()
+        store.add(chat.id, None, SavedMessage("user", images=(image(),)))
+        assert execute(path, "PRAGMA user_version") == [(2,)] and store.image_data(image().digest) == image().data
+        store.delete(chat.id)
+        check_whole(store)
+
+
+def test_a_version_2_database_opens_whole(path):
+    shutil.copyfile(FIXTURE.with_name("chats-v2.db"), path)
+    with ChatStore() as store:
+        question, _ = store.branch("2222222222")
+        assert [(each.name, each.width, each.height, each.at) for each in question.images] == [
+            ("left.png", 64, 16, 0),
+            ("right.jpg", 32, 32, 8),
+        ]
+        assert all(sha256(store.image_data(each.digest)).hexdigest() == each.digest for each in question.images)
+        store.delete("2222222222")
+        check_whole(store)
+    assert execute(path, "SELECT count(*) FROM images") == [(0,)]
+
+
 def test_a_migration_runs_once_and_a_failed_one_changes_nothing(path, monkeypatch):
     released, addition = database.MIGRATIONS, "ALTER TABLE drafts ADD COLUMN extra"
     monkeypatch.setattr(database, "MIGRATIONS", [*released, (addition, "NOT SQL")])
-    with pytest.raises(StorageError):
-        ChatStore()
+    with pytest.raises(StorageError), ChatStore() as store:
+        store.pin(1)
+    assert path.read_bytes() == FIXTURE.read_bytes()
     monkeypatch.setattr(database, "MIGRATIONS", [*released, (addition,)])
-    ChatStore().close()
+    for _ in range(2):
+        with ChatStore() as store:
+            store.pin(1)
     with ChatStore() as store:
         check_whole(store)
     assert execute(path, "PRAGMA user_version") == [(len(released) + 1,)]
@@ -96,7 +128,7 @@ def test_a_damaged_or_newer_database_is_reported_and_left_as_it_is(path, kind):
 
 def test_a_full_disk_loses_only_the_write_that_met_it(path):
     with ChatStore() as store:
-        with store.transaction() as sql:
+        with store.transaction(write=True) as sql:
             sql.execute("PRAGMA max_page_count = 1")  # no page more than it has
         with pytest.raises(StorageError, match=r"disk is full.*free space"):
             store.add("0123456789", None, SavedMessage("user", "long " * 100_000))
