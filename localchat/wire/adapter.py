@@ -4,15 +4,31 @@ import itertools
 import os
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from msgspec import structs
 
-from localchat.engine.protocol import Tokenize, Work
+from localchat.engine.protocol import Embed, Tokenize, Work
 from localchat.errors import UsageError
-from localchat.messages import Context, Done, Event, Logprobs, Reasoning, Request, Sampling, Text, ToolCall, Truncation
+from localchat.messages import (
+    Context,
+    Done,
+    Event,
+    Image,
+    Logprobs,
+    Reasoning,
+    Request,
+    Sampling,
+    Text,
+    ToolCall,
+    Truncation,
+)
+from localchat.wire.content import check_image_count, with_images
 from localchat.wire.errors import ApiError
 from localchat.wire.fields import Body, Json
+from localchat.wire.images import UnreadImage
 from localchat.wire.sse import sse
 
 B = TypeVar("B", bound=Body)
@@ -65,6 +81,7 @@ class Adapter(ABC, Generic[B]):
         self.id, self.created = os.urandom(12).hex(), int(time.time())
         self.work = self.build_work()
         self.answers = [Answer() for _ in self.work]
+        check_image_count(len(self.image_urls))
 
     @abstractmethod
     def build_work(self) -> list[Work]:
@@ -73,6 +90,19 @@ class Adapter(ABC, Generic[B]):
     @abstractmethod
     def response(self) -> Json:
         """The response, once every answer is complete."""
+
+    @property
+    def image_urls(self) -> list[str]:
+        """Of the images that the caller must read, and give to `set_images`, before the work can run."""
+        first = self.work[0]  # the others have the same messages
+        images = () if isinstance(first, Embed) else first.request.images
+        return [image.url for image in images if isinstance(image, UnreadImage)]
+
+    def set_images(self, images: Sequence[Image]) -> None:
+        """One for each of `image_urls`."""
+        for work in self.work:
+            if not isinstance(work, Embed):
+                work.request = structs.replace(work.request, messages=with_images(work.request.messages, images))
 
     def truncation_notice(self) -> str | None:
         """What has been cut from the input, as far as the answers have said."""

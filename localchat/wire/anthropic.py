@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from localchat.engine.protocol import Generate, Work
 from localchat.errors import UsageError
 from localchat.messages import Context, Done, Message, Positive, Reasoning, Text, Tokens, Tool, ToolCall
 from localchat.wire.adapter import Adapter, Block, BlockStreamAdapter, extension
+from localchat.wire.content import RequestPart, message_of
 from localchat.wire.errors import ApiError, unsupported
-from localchat.wire.fields import Body, Format, Json, RequestPart, Stops, refuse_given, text_of, tool_of
+from localchat.wire.fields import Body, Format, Json, Stops, refuse_given, tool_of
 from localchat.wire.sse import named_sse
 
-_NOT_TEXT = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+_NOT_CONTENT = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 
 
@@ -32,14 +33,14 @@ class AnthropicMessage(Struct, frozen=True):
 
     def as_messages(self) -> Iterator[Message]:
         blocks = [ContentBlock(text=self.content)] if isinstance(self.content, str) else self.content
-        text = text_of(block for block in blocks if block.type not in _NOT_TEXT)
+        said = message_of(self.role, (block for block in blocks if block.type not in _NOT_CONTENT))
         results = [block for block in blocks if block.type == "tool_result"]
         uses = [block for block in blocks if block.type == "tool_use" and self.role == "assistant"]
         for result in results:
-            yield Message("tool", text_of(result.content), tool_call_id=result.tool_use_id)
-        if text or uses or not results:
+            yield message_of("tool", result.content, tool_call_id=result.tool_use_id)
+        if said.parts() or uses or not results:
             calls = (ToolCall(use.id, use.name, msgspec.json.encode(use.input or {}).decode()) for use in uses)
-            yield Message(self.role, text, tuple(calls))
+            yield structs.replace(said, tool_calls=tuple(calls))
 
 
 class ToolSpec(Struct, frozen=True):
@@ -87,7 +88,7 @@ class MessagesBody(Body, frozen=True, kw_only=True):
         if not self.messages:
             raise UsageError("The request has no `messages`.", "Send at least one.")
         choice, thinking = self.tool_choice or ToolChoice(), self.thinking or ThinkingConfig()
-        system = [Message("system", text_of(self.system))] if self.system else []
+        system = [message_of("system", self.system)] if self.system else []
         return {
             "messages": (*system, *(message for turn in self.messages for message in turn.as_messages())),
             "tools": tuple(tool.as_tool() for tool in self.tools or ()),

@@ -1,7 +1,6 @@
 """The request fields that several formats share, and how they are read."""
 
 import re
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -17,7 +16,6 @@ Texts = str | list[str | int | list[int]]  # one or several, each as text or as 
 ToolMode = Literal["auto", "none", "required"]
 
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
-_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 
 
 class Body(Sampling, frozen=True, kw_only=True):
@@ -27,17 +25,6 @@ class Body(Sampling, frozen=True, kw_only=True):
     stream: bool | None = None
     truncation: Truncation | None = None
     top_k: Annotated[int, Meta(ge=-1)] | None = None  # vLLM's clients turn it off with -1
-
-
-class Part(Struct, frozen=True):
-    """Of a message's content."""
-
-    type: str = "text"
-    text: str | None = None
-
-
-class RequestPart(Part, frozen=True):
-    refusal: str | None = None
 
 
 class Schema(Struct, frozen=True):
@@ -66,17 +53,6 @@ class Effort(Struct, frozen=True):
 
     def thinking_enabled(self) -> bool | None:
         return None if self.effort is None else self.effort not in ("none", "minimal")
-
-
-def text_of(content: str | Iterable[RequestPart] | None) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    texts = []
-    for part in content:
-        if part.type not in _TEXT_PARTS:
-            raise unsupported(f"`{part.type}` content", "Its models read only text: send the text instead.")
-        texts.append(part.text or part.refusal or "")
-    return "\n".join(texts)
 
 
 def texts_of(given: Texts, field: str) -> list[str | list[int]]:

@@ -6,14 +6,17 @@ narrows it to what a model can be given.
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, structs
 
-from localchat.errors import UsageError
-from localchat.messages import Message, Tool, ToolCall
-from localchat.wire.fields import Json, Part, RequestPart, require_function, text_of, tool_of
+from localchat.errors import InputError, UsageError
+from localchat.messages import Image, Message, Role, Tool, ToolCall
+from localchat.wire.content import ROLES_WITH_IMAGES, Part, RequestPart, joined, message_of
+from localchat.wire.fields import Json, require_function, tool_of
+from localchat.wire.images import IMAGE_PARTS, is_data_url, read_data_url, url_in, write_data_url
 
 
 class Function(Struct, frozen=True):
@@ -39,18 +42,28 @@ class ChatMessage(Struct, frozen=True):
     tool_call_id: str | None = None
 
     def as_message(self) -> Message:
-        calls = self._calls()
         role = "system" if self.role == "developer" else "tool" if self.role == "function" else self.role
-        return Message(role, self._text(), calls, self.tool_call_id or "")
+        return structs.replace(self._content(role), tool_calls=self._calls(), tool_call_id=self.tool_call_id or "")
 
     def _calls(self) -> tuple[ToolCall, ...]:
         return tuple(call.as_call() for call in self.tool_calls or ())
 
-    def _text(self) -> str:
-        """A part that is not text, such as an image, leaves a mark."""
+    def _content(self, role: Role) -> Message:
+        """Blocks while it reads images."""
         parts = [self.content] if isinstance(self.content, str) else self.content or ()
-        typed = (Part(text=part) if isinstance(part, str) else part for part in parts)
-        return "\n".join(f"[{part.type} left out]" if part.text is None else part.text for part in typed)
+        return joined(role, (part if isinstance(part, str) else _read_part(role, part) for part in parts))
+
+
+def _read_part(role: Role, part: Part) -> str | Image:
+    """A part that is neither text nor a `data:` image that can be read leaves a mark."""
+    if (
+        part.type in IMAGE_PARTS
+        and role in ROLES_WITH_IMAGES
+        and is_data_url(url := url_in(part.image_url, part.source))
+    ):
+        with suppress(InputError):
+            return read_data_url(url)
+    return f"[{part.type} left out]" if part.text is None else part.text
 
 
 class RequestFunction(Function, frozen=True):
@@ -90,17 +103,25 @@ class RequestMessage(ChatMessage, frozen=True):
     def _calls(self) -> tuple[ToolCall, ...]:
         return super()._calls() if self.role == "assistant" else ()
 
-    def _text(self) -> str:
-        return text_of(self.content)
+    def _content(self, role: Role) -> Message:
+        return message_of(role, self.content)
 
 
 def write_message(message: Message) -> Json:
     fields: Json = {"role": message.role, "content": message.content}
+    if message.images:
+        fields["content"] = [_write_part(part) for part in message.parts()]
     if message.tool_calls:
         fields["tool_calls"] = [write_call(call) for call in message.tool_calls]
     if message.role == "tool":
         fields["tool_call_id"] = message.tool_call_id
     return fields
+
+
+def _write_part(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image_url", "image_url": {"url": write_data_url(part)}}
 
 
 def write_call(call: ToolCall) -> Json:

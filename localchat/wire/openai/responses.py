@@ -9,19 +9,9 @@ from localchat.engine.protocol import Generate, Work
 from localchat.errors import UsageError
 from localchat.messages import Done, Message, Positive, Reasoning, Text, ToolCall
 from localchat.wire.adapter import Block, BlockStreamAdapter, extension
+from localchat.wire.content import RequestPart, message_of
 from localchat.wire.errors import ApiError, unsupported
-from localchat.wire.fields import (
-    Body,
-    Effort,
-    Format,
-    Json,
-    RequestPart,
-    ToolMode,
-    refuse_given,
-    require_function,
-    text_of,
-    tool_of,
-)
+from localchat.wire.fields import Body, Effort, Format, Json, ToolMode, refuse_given, require_function, tool_of
 from localchat.wire.sse import named_sse
 
 _STATELESS = "The API server stores nothing: send the whole conversation as `input`."
@@ -209,7 +199,7 @@ def _messages(instructions: str | None, items: list[InputItem]) -> tuple[Message
         if item.type == "message":
             if item.role is None:
                 raise UsageError("A message in `input` has no `role`.", "Add it.")
-            messages.append(Message("system" if item.role == "developer" else item.role, text_of(item.content)))
+            messages.append(message_of("system" if item.role == "developer" else item.role, item.content))
         elif item.type == "function_call":
             if not item.name or not isinstance(item.arguments, str):
                 raise UsageError(
@@ -219,7 +209,7 @@ def _messages(instructions: str | None, items: list[InputItem]) -> tuple[Message
             call = ToolCall(item.call_id, item.name, item.arguments)
             messages.append(structs.replace(turn, tool_calls=(*turn.tool_calls, call)))
         elif item.type == "function_call_output":
-            messages.append(Message("tool", text_of(item.output), tool_call_id=item.call_id))
+            messages.append(message_of("tool", item.output, tool_call_id=item.call_id))
         elif item.type != "reasoning":
             raise unsupported(
                 f"`{item.type}` in `input`", _STATELESS if item.type == "item_reference" else "Send text."

@@ -1,0 +1,81 @@
+"""A message's content parts, in any format, to its text and images."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct, structs
+
+from localchat.errors import UsageError
+from localchat.messages import MAX_IMAGES, Image, Message, Role
+from localchat.wire.errors import unsupported
+from localchat.wire.images import IMAGE_PARTS, SEND_BYTES, UnreadImage, url_in
+
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+ROLES_WITH_IMAGES = ("user", "tool")
+
+
+class Part(Struct, frozen=True):
+    """Of a message's content."""
+
+    type: str = "text"
+    text: str | None = None
+    image_url: Any = None
+    source: Any = None
+
+
+class RequestPart(Part, frozen=True):
+    refusal: str | None = None
+
+
+def message_of(role: Role, content: str | Iterable[RequestPart] | None, **fields: Any) -> Message:
+    """Its images are still unread."""
+    if content is None or isinstance(content, str):
+        return Message(role, content or "", **fields)
+    parts = list(content)
+    check_image_count(sum(part.type in IMAGE_PARTS for part in parts))
+    return joined(role, (_checked(role, part) for part in parts), **fields)
+
+
+def joined(role: Role, parts: Iterable[str | Image], **fields: Any) -> Message:
+    """A line break parts two texts, unless an image does: a template puts its own marks around that."""
+    texts: list[str] = []
+    images: list[Image] = []
+    length, separator = 0, ""
+    for part in parts:
+        if isinstance(part, str):
+            texts.append(separator + part)
+            length, separator = length + len(texts[-1]), "\n"
+        else:
+            images.append(structs.replace(part, at=length))
+            separator = ""
+    return Message(role, "".join(texts), images=tuple(images), **fields)
+
+
+def with_images(messages: Iterable[Message], images: Iterable[Image]) -> tuple[Message, ...]:
+    """Each of `images` takes the place of one that the messages have, in order."""
+    given = iter(images)
+    return tuple(
+        structs.replace(message, images=tuple([structs.replace(next(given), at=old.at) for old in message.images]))
+        for message in messages
+    )
+
+
+def check_image_count(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise UsageError(f"The request has more than {MAX_IMAGES} images.", "Leave out the oldest, or split it up.")
+
+
+def _checked(role: Role, part: RequestPart) -> str | Image:
+    if part.type in _TEXT_PARTS:
+        return part.text or part.refusal or ""
+    if part.type not in IMAGE_PARTS:
+        raise unsupported(f"`{part.type}` content", "Its models read only text and images: send those instead.")
+    if role not in ROLES_WITH_IMAGES:
+        raise unsupported(f"images in {role} messages", "Put the image in a user message or a tool's result.")
+    if not (url := url_in(part.image_url, part.source)):
+        raise UsageError(
+            f"An `{part.type}` part holds no image. A `file_id` is of no use here: the API server stores no file, "
+            "opens no path and fetches no URL.",
+            SEND_BYTES,
+        )
+    return UnreadImage("", 0, 0, url=url)
