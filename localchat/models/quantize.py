@@ -13,13 +13,16 @@ import psutil
 
 from localchat.backends.builds import require_gguf
 from localchat.errors import ModelError, StorageError
-from localchat.messages import Progress
+from localchat.messages import Notice, Progress, Report
 from localchat.models.convert.families import describe
+from localchat.models.convert.projectors import VISION_PHASE, can_write_projector
 from localchat.models.convert.vocabulary import text_metadata
-from localchat.models.files import read_json
+from localchat.models.files import delete_tree, read_json
 from localchat.models.isolated import run_isolated
 from localchat.models.names import backend_for
 from localchat.models.quants import UNIFORM_TYPES
+from localchat.models.torch.vision_folder import can_write_vision_folder, write_vision_folder
+from localchat.models.weights import examine
 
 TORCH_TYPES = ("int8", "int4")
 # All that llama.cpp can make of a dense model without calibration data.
@@ -54,27 +57,73 @@ def check_tokenizer(source: Path, quant: str) -> None:
         text_metadata(source, describe(read_json(source / "config.json"))[1]["vocab_size"])
 
 
+def can_add_vision(config: dict[str, Any], quant: str) -> bool:
+    """Whether `quantize` keeps this model's image encoder, from its config.json alone."""
+    return can_write_vision_folder(config) if quant in TORCH_TYPES else can_write_projector(config)
+
+
 def scratch_bytes(parameters: int, quant: str) -> int:
     """The disk that is taken only while quantizing: llama.cpp makes its mixed types from a 16-bit GGUF file."""
     return 0 if quant in TORCH_TYPES + UNIFORM_TYPES else 2 * parameters
 
 
-def quantize(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
-    """Write `target`, a .gguf file or a folder, whole or not at all. `report` may raise to cancel."""
-    check_supported(read_json(source / "config.json"), quant)
+def quantize(source: Path, quant: str, target: Path, report: Report) -> None:
+    """Write `target`, a .gguf file or a folder, whole or not at all. `report` may raise to cancel.
+
+    The image encoder goes with it where it can, as `add_vision` says.
+    """
+    config = read_json(source / "config.json")
+    check_supported(config, quant)
     writer = "convert.writer:convert" if quant in GGUF_TYPES else "torch.quantizer:write_quantized"
-    try:
-        with _workspace(target) as folder:
-            made = folder / "weights"
-            function, phase = f"localchat.models.{writer}", f"making {quant}"
-            run_isolated(function, source, quant, made, phase=phase, report=report, backend=backend_for(quant))
-            if target.is_dir():
-                target.rename(folder / "replaced")
-            made.replace(target)
-    except OSError as error:
-        raise StorageError(
-            f"Cannot write {target}: {error}.", "Check the folder's free space and permissions."
-        ) from error
+    with _workspace(target) as folder:
+        made, vision = folder / "weights", folder / "vision"
+        function, phase = f"localchat.models.{writer}", f"making {quant}"
+        run_isolated(function, source, quant, made, phase=phase, report=report, backend=backend_for(quant))
+        if can_add_vision(config, quant):
+            try:
+                _write_vision(source, quant, vision, report)
+            except ModelError as error:
+                delete_tree(vision)
+                report(Notice(f"This copy will not see images. {error}"))
+        if vision.exists():
+            vision.replace(_vision_path(made if made.is_dir() else target))
+        elif made.is_file():
+            _vision_path(target).unlink(missing_ok=True)  # it was made for the weights that these replace
+        _replace(made, target)
+
+
+def add_vision(source: Path, target: Path, report: Report) -> None:
+    """Give weights that exist their source's image encoder: a `vision` folder inside, or a projector beside a file."""
+    config, quant = read_json(source / "config.json"), examine(target).quant
+    if not can_add_vision(config, quant):
+        raise ModelError(
+            f"localchat cannot add an image encoder from {source} to {quant} weights.",
+            "Use the tag :full, or a ready GGUF that comes with a projector.",
+        )
+    if target.is_file():
+        require_gguf()
+    with _workspace(target) as folder:
+        _write_vision(source, quant, folder / "vision", report)
+        _replace(folder / "vision", _vision_path(target))
+
+
+def _write_vision(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
+    if quant in TORCH_TYPES:
+        write_vision_folder(source, target, report)
+    else:
+        function = "localchat.models.convert.writer:write_projector"
+        run_isolated(function, source, quant, target, phase=VISION_PHASE, report=report)
+
+
+def _vision_path(weights: Path) -> Path:
+    return weights / "vision" if weights.is_dir() else weights.with_name(f"mmproj-{weights.name}")
+
+
+def _replace(made: Path, target: Path) -> None:
+    """A folder in the way goes to the workspace, and is deleted with it."""
+    if target.is_dir():
+        target.rename(made.with_name("replaced"))
+    made.replace(target)
 
 
 @contextmanager
@@ -85,7 +134,12 @@ def _workspace(target: Path) -> Iterator[Path]:
         owner = old.name.removeprefix(prefix).partition("-")[0]
         if owner.isdigit() and not psutil.pid_exists(int(owner)):
             shutil.rmtree(old, ignore_errors=True)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # Windows may hold a killed process's files a moment longer.
-    with TemporaryDirectory(prefix=f"{prefix}{os.getpid()}-", dir=target.parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Windows may hold a killed process's files a moment longer.
+        with TemporaryDirectory(None, f"{prefix}{os.getpid()}-", target.parent, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {target}: {error}.", "Check the folder's free space and permissions."
+        ) from error

@@ -29,9 +29,9 @@ _LAYER_NAMES = {
     "mlp.up_proj": "ffn_up",
     "mlp.down_proj": "ffn_down",
 }
-_TENSOR = re.compile(r"(?:model\.)?(?:language_model\.)?(?:layers\.(\d+)\.)?(.+?)(\.weight|\.bias)?")
+_TENSOR = re.compile(r"(?:model\.)?(?:(?:language|text)_model\.)?(?:layers\.(\d+)\.)?(.+?)(\.weight|\.bias)?")
 # Vision towers, MTP heads that llama.cpp cannot run, and a table that old checkpoints stored but nothing reads.
-_UNUSED = re.compile(r"(model\.)?(visual|mtp)\.|.*\.rotary_emb\.inv_freq")
+_UNUSED = re.compile(r"(model\.)?(visual|vision_model|connector|mtp)\.|.*\.rotary_emb\.inv_freq")
 _MTP_HEAD = re.compile(r"^(model\.)?mtp\.(layers\.0\.)?")
 
 
@@ -63,15 +63,18 @@ def _pair_rotary_halves(tensor: Floats, config: Config) -> Floats:
 
 
 _PAIRED = {"attn_q": _pair_rotary_halves, "attn_k": _pair_rotary_halves}
+_LLAMA = Family("llama", edits=_PAIRED)
 _QWEN35 = Family("qwen35", qwen35.DEFAULTS, qwen35.NAMES, qwen35.EDITS, qwen35.metadata)
 _GRANITE = Family(
     "granite", granite.DEFAULTS, granite.NAMES, _PAIRED | granite.EDITS, granite.metadata, granite.rearrange
 )
 
 FAMILIES = {
-    "llama": Family("llama", edits=_PAIRED),
+    "llama": _LLAMA,
     "mistral": Family("llama", {"sliding_window": 4096}, edits=_PAIRED),
     "smollm3": Family("smollm3", {"rope_theta": 2e6}, edits=_PAIRED),
+    "idefics3": _LLAMA,
+    "smolvlm": _LLAMA,
     "qwen2": Family("qwen2"),
     "qwen3": Family("qwen3", {"head_dim": 128}),
     "qwen3_5": _QWEN35,
@@ -95,6 +98,10 @@ def describe(raw: Config) -> tuple[Family, Config]:
     if family is None:
         raise unsupported(f"{raw.get('model_type') or 'untyped'} models, only {', '.join(FAMILIES)}")
     config = {"rope_theta": 1e4, "rms_norm_eps": 1e-6, **family.defaults, **raw, **(raw.get("text_config") or {})}
+    if family is _LLAMA and config["model_type"] not in ("llama", raw["model_type"]):
+        raise unsupported(f"{raw['model_type']} around a {config['model_type']} text model")
+    # In a vision model, the output layer is the whole model's.
+    config["tie_word_embeddings"] = raw.get("tie_word_embeddings", config.get("tie_word_embeddings"))
     config |= config.get("rope_scaling") or config.get("rope_parameters") or {}
     for key in _REQUIRED:
         if not isinstance(config.get(key), int) or config[key] < 1:

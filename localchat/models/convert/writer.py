@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGML_QUANT_VERSION, GGMLQuantizationType, GGUFValueType, GGUFWriter
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from localchat.errors import ModelError
@@ -24,12 +25,14 @@ from localchat.models.convert.families import (
     model_metadata,
     with_mtp_head,
 )
+from localchat.models.convert.projectors import VISION_PHASE, describe_projector
 from localchat.models.convert.vocabulary import text_metadata
 from localchat.models.files import read_json
 from localchat.models.isolated import work_threads
 from localchat.models.quants import UNIFORM_TYPES
 
 _BLOCK_VALUES = 2**19  # small enough to stay in a core's cache between decoding and encoding
+_KEPT_WIDE = ("conv1d", "v.patch_embd.", "v.position_embd.")
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,21 @@ def convert(source: Path, quant: str, target: Path, report: Callable[[Progress],
         exact = "bf16" if any(tensor.dtype == "BF16" for tensor in stored.values()) else "f16"
         write_gguf(full, family.architecture, metadata, tensors, exact, report)
         ggml.requantize(full, quant, target, report)
+
+
+def write_projector(source: Path, quant: str, target: Path, report: Callable[[Progress], None]) -> None:
+    """The image encoder for a text model of this type."""
+    family, metadata = describe_projector(source)
+    tensors: dict[str, Tensor] = {}
+    for stored_name, stored in read_tensors(source).items():
+        if (name := family.place(stored_name)) and len(stored.shape) == 5:
+            tensors |= {name: _frame(stored, 0), f"{name}.1": _frame(stored, 1)}
+        elif name:
+            tensors[name] = Tensor(stored.shape, stored.rows)
+    if not tensors:
+        raise ModelError(f"{source} holds no weights for an image encoder.", "Use the model's original repo.")
+    encoding = {"f32": "f32", "f16": "f16", "bf16": "f16"}.get(quant, "q8_0")
+    write_gguf(target, "clip", metadata, tensors, encoding, lambda step: report(replace(step, phase=VISION_PHASE)))
 
 
 def write_gguf(
@@ -106,8 +124,13 @@ def _tensor(stored: StoredTensor, edit: Edit | None, config: Config) -> Tensor:
     return Tensor(shape, stored.rows, edit and (lambda values: edit(values, config)))
 
 
+def _frame(kernel: StoredTensor, frame: int) -> Tensor:
+    """A convolution over two video frames is (out, in, frame, height, width). mtmd wants a kernel for each."""
+    return Tensor(kernel.shape[:2] + kernel.shape[3:], lambda start, stop: kernel.rows(start, stop)[:, :, frame])
+
+
 def _encoding(name: str, shape: tuple[int, ...], quant: str) -> GGMLQuantizationType:
-    if len(shape) < 2 or shape[-1] == 1 or "conv1d" in name:
+    if len(shape) < 2 or shape[-1] == 1 or any(part in name for part in _KEPT_WIDE):
         return GGMLQuantizationType.F32
     wanted = GGMLQuantizationType[quant.upper()]
     return GGMLQuantizationType.F16 if shape[-1] % GGML_QUANT_SIZES[wanted][0] else wanted
