@@ -13,11 +13,11 @@ import sys
 from collections import defaultdict
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
 from localchat.documents.errors import UnreadableError
-from localchat.documents.formats import Parsed
 from localchat.threads import start_thread
 
 MAX_MEMORY_BYTES = 2**30
@@ -27,11 +27,11 @@ _POLL_SECONDS = 0.02
 _HINT = "Export it again, or use a part of it."
 
 
-def parse_guarded(parser: str, data: bytes) -> Parsed:
+def parse_guarded(parser: str, data: bytes, *arguments: object) -> Any:
     """Calls `parser`, a "module:function". Each concurrent caller gets a process, which is kept for the next call."""
     process = _idle_process() or _ParserProcess()
     try:
-        outcome = process.parse(parser, data)
+        outcome = process.parse(parser, data, *arguments)
     except BaseException:
         process.kill()
         raise
@@ -56,16 +56,16 @@ class _ParserProcess:
         )
         # In a virtual environment on Windows the child is only a launcher, so the interpreter says which process it is.
         self._interpreter: psutil.Process | None = None
-        self._exchange: Future[Parsed | Exception] | None = None
+        self._exchange: Future[object] | None = None
 
     @property
     def alive(self) -> bool:
         return self._child.poll() is None
 
-    def parse(self, parser: str, data: bytes) -> Parsed | Exception:
+    def parse(self, parser: str, data: bytes, *arguments: object) -> object:
         """Returns the parser's own error, after which the process is still fit for use."""
         seconds = MAX_SECONDS + EXTRA_SECONDS_PER_MIB * len(data) / 2**20
-        self._exchange = start_thread(self._send_and_receive, parser, data)
+        self._exchange = start_thread(self._send_and_receive, parser, data, *arguments)
         # Polls are counted, rather than the clock read, so that a laptop's sleep or Ctrl-Z uses up no time.
         for _ in range(round(seconds / _POLL_SECONDS)):
             if wait([self._exchange], _POLL_SECONDS).done:
@@ -102,13 +102,12 @@ class _ParserProcess:
             with suppress(OSError):
                 pipe.close()
 
-    def _send_and_receive(self, parser: str, data: bytes) -> Parsed | Exception:
+    def _send_and_receive(self, *call: object) -> object:
         assert self._child.stdin and self._child.stdout
         self._interpreter = self._interpreter or psutil.Process(pickle.load(self._child.stdout))
-        pickle.dump((parser, data), self._child.stdin)
+        pickle.dump(call, self._child.stdin)
         self._child.stdin.flush()
-        outcome: Parsed | Exception = pickle.load(self._child.stdout)
-        return outcome
+        return pickle.load(self._child.stdout)
 
 
 _idle: defaultdict[int, list[_ParserProcess]] = defaultdict(list)  # by owner: a fork must not share its parent's

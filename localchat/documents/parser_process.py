@@ -7,13 +7,10 @@ import queue
 import signal
 import sys
 import threading
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from localchat.documents.errors import UnreadableError, too_large
-from localchat.documents.formats import Parsed
+from localchat.documents.errors import UnreadableError
 from localchat.errors import first_line
-from localchat.messages import MAX_INPUT_BYTES
-from localchat.text import well_formed
 
 _MAX_DEPTH = 20_000  # old web pages leave thousands of tags open
 
@@ -24,7 +21,7 @@ def _serve() -> None:
     caller, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what libraries print must not reach the caller
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, loading a DLL waits for a pending read of stdin
-    requests: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
+    requests: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(caller, requests), daemon=True).start()
     reply: object = os.getpid()
     while True:
@@ -33,7 +30,7 @@ def _serve() -> None:
         reply = _parse(*requests.get())
 
 
-def _receive(caller: BinaryIO, requests: queue.SimpleQueue[tuple[str, bytes]]) -> None:
+def _receive(caller: BinaryIO, requests: queue.SimpleQueue[tuple[Any, ...]]) -> None:
     """On a thread of its own, so that the caller's exit is noticed in the middle of a file."""
     try:
         while True:
@@ -42,9 +39,9 @@ def _receive(caller: BinaryIO, requests: queue.SimpleQueue[tuple[str, bytes]]) -
         os._exit(0)
 
 
-def _parse(parser: str, data: bytes) -> Parsed | UnreadableError:
+def _parse(parser: str, *arguments: object) -> object:
     try:
-        text, notes = pkgutil.resolve_name(parser)(data)
+        return pkgutil.resolve_name(parser)(*arguments)
     except UnreadableError as error:
         return error
     except ImportError as error:
@@ -53,7 +50,6 @@ def _parse(parser: str, data: bytes) -> Parsed | UnreadableError:
         return UnreadableError("the machine ran out of memory", "Close other programs, or use a part of it.")
     except Exception as error:  # libraries raise every kind on damaged files
         return UnreadableError(f"it is damaged ({first_line(error)[:100]})", "Save or download it again.")
-    return too_large("its text is") if len(text) > MAX_INPUT_BYTES else (well_formed(text), notes)
 
 
 if __name__ == "__main__":

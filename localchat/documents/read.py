@@ -5,15 +5,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from localchat.documents.decoding import decode
 from localchat.documents.errors import UnreadableError, reading, too_large
-from localchat.documents.formats import HTML, parser_for
+from localchat.documents.formats import HTML, PDF, Parsed, is_image, parser_for
+from localchat.documents.images import check_limits, decoded
+from localchat.documents.paged import ParsedPdf, only_scanned
 from localchat.errors import InputError
-from localchat.messages import MAX_INPUT_BYTES
+from localchat.messages import MAX_INPUT_BYTES, Image
 from localchat.text import plural, well_formed
 
+STDIN = "stdin"  # what a document with no name is called
 _NAMED_SKIPS = 5
 
 
@@ -21,16 +24,18 @@ class Document(Struct, frozen=True):
     name: str  # "" for text that has none, such as stdin's
     text: str
     notes: tuple[str, ...] = ()  # what was left out, for the user to be told
+    images: tuple[Image, ...] = ()  # placed in `text`. A picture has one, and no text
+    scan: ParsedPdf | None = None  # if it has pages with no text, which `with_scanned_pages` can add
 
 
-def read_path(path: str | Path) -> Document:
-    """A file, or every readable file in a folder."""
+def read_path(path: str | Path, images: bool = False) -> Document:
+    """A file, or every readable text file in a folder. Without `images`, a picture or a scanned PDF is refused."""
     name = well_formed(str(path))
     if not name or "\0" in name:
         raise InputError(f"{name!r} is not a path.", "Name a file or a folder.")
     with reading(name):
         path = Path(path if os.path.lexists(path) else os.path.expanduser(path))  # noqa: PTH111 (Path's raises)
-        return _read_folder(path, name) if path.is_dir() else _parse(_file_bytes(path), name)
+        return _read_folder(path, name) if path.is_dir() else _parse(_file_bytes(path), name, images=images)
 
 
 def read_file(path: Path, name: str = "", markup: bool = True) -> Document:
@@ -42,22 +47,33 @@ def read_file(path: Path, name: str = "", markup: bool = True) -> Document:
 
 
 def read_paths(paths: Iterable[str | Path]) -> list[Document]:
-    """Stops as soon as they are too large together."""
+    """A question's attachments, which may be images. Stops as soon as they are too large together."""
     documents, size = [], 0
     for path in paths:
-        documents.append(read_path(path))
+        documents.append(read_path(path, images=True))
         _check_total(size := size + _size([documents[-1].text]))
+        if documents[-1].images:
+            check_limits([image for document in documents for image in document.images])
     return documents
 
 
-def read_stream(stream: BinaryIO, name: str = "") -> Document:
+def read_stream(stream: BinaryIO, name: str = "", images: bool = False) -> Document:
     """Reads no further than the size limit."""
-    return read_bytes(stream.read(MAX_INPUT_BYTES + 1), name)
+    return read_bytes(stream.read(MAX_INPUT_BYTES + 1), name, images)
 
 
-def read_bytes(data: bytes, name: str = "") -> Document:
+def read_bytes(data: bytes, name: str = "", images: bool = False) -> Document:
     with reading(name or "the input"):
-        return _parse(data, name)
+        return _parse(data, name, images=images)
+
+
+def with_scanned_pages(document: Document) -> Document:
+    """A PDF's pages that have no text become images. It is a step of its own, as only some models have use for them."""
+    if document.scan is None:
+        return document
+    with reading(document.name or "the input"):
+        parsed, images = document.scan.with_images(document.name or STDIN)
+        return _document(document.name, parsed, images)
 
 
 def compose(documents: Sequence[Document], question: str) -> str:
@@ -67,15 +83,34 @@ def compose(documents: Sequence[Document], question: str) -> str:
     return "\n\n".join(part for part in (*parts, question) if part.strip())
 
 
+def placed_images(documents: Sequence[Document], content: str) -> tuple[Image, ...]:
+    """Their images, placed in the `content` that `compose` made of them."""
+    images, start = [], 0
+    for document in documents:
+        part = _framed(document)
+        # A picture goes on the blank line between its neighbours.
+        offset = start + len(_opening(document)) if part else max(start - 1, 0)
+        images += [structs.replace(image, at=min(offset + image.at, len(content))) for image in document.images]
+        start += len(part) + 2 if part.strip() else 0
+    return tuple(images)
+
+
 def _check_total(size: int) -> None:
     if size > MAX_INPUT_BYTES:
         raise too_large("together they are").about("these inputs")
 
 
 def _framed(document: Document) -> str:
-    text = document.text.rstrip("\n")  # blank lines at the start stay, as a source's lines count them
+    if document.images and not document.text:
+        return ""
+    # Blank lines at the start stay, as a source's lines count them. So does a last line that holds an image.
+    text = document.text if document.images else document.text.rstrip("\n")
+    return f"{_opening(document)}{text}\n</file>" if document.name else text
+
+
+def _opening(document: Document) -> str:
     name = document.name.replace("\n", " ")
-    return f'<file name="{name}">\n{text}\n</file>' if name else text
+    return f'<file name="{name}">\n' if name else ""
 
 
 def _size(texts: Iterable[str]) -> int:
@@ -91,16 +126,31 @@ def _file_bytes(path: Path) -> bytes:
         return data + file.read(MAX_INPUT_BYTES - size) if len(data) > size else data
 
 
-def _parse(data: bytes, name: str, markup: bool = True) -> Document:
+def _parse(data: bytes, name: str, markup: bool = True, images: bool = False) -> Document:
     if len(data) > MAX_INPUT_BYTES:
         raise too_large()
+    if images and is_image(data):
+        image, notes = decoded(data, name or STDIN)
+        return _document(name, ("", notes), (image,))
     parser = parser_for(data, name)
     if parser is None or (parser == HTML and not markup):
         return Document(name, decode(data))
     from localchat.documents.guard import parse_guarded
 
-    text, notes = parse_guarded(parser, data)
-    return Document(name, text, tuple(f"{name or 'The input'}: {note}" for note in notes))
+    if parser != PDF:
+        return _document(name, parse_guarded(parser, data))
+    pdf = ParsedPdf(data, *parse_guarded(parser, data))
+    scan = pdf if images and pdf.textless else None
+    if not (scan or any(pdf.pages)):
+        raise only_scanned()
+    return structs.replace(_document(name, pdf.as_text()), scan=scan)
+
+
+def _document(name: str, parsed: Parsed, images: tuple[Image, ...] = ()) -> Document:
+    text, notes = parsed
+    if len(text) > MAX_INPUT_BYTES:
+        raise too_large("its text is")
+    return Document(name, well_formed(text), tuple(f"{name or 'The input'}: {note}" for note in notes), images)
 
 
 def _read_folder(root: Path, name: str) -> Document:

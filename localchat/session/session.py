@@ -13,7 +13,7 @@ from localchat.chats.records import Chat, SavedMessage, chat_settings, conversat
 from localchat.chats.store import ChatNotFoundError, ChatStore
 from localchat.config import Preset, Settings
 from localchat.index.names import chosen
-from localchat.messages import LoadOptions, ModelSpec, Notice, Request
+from localchat.messages import Image, LoadOptions, ModelSpec, Notice, Request
 from localchat.session.settings import layered
 from localchat.session.state import SessionState
 
@@ -41,6 +41,7 @@ class Session:
     ) -> None:
         """With no store, nothing is saved. `overrides` are never saved. `resolve` finds a model by its name."""
         self.store = store
+        self._image_store = store  # after `stop_saving`, it still holds the images of what was saved
         # What may run without asking. It is never saved, so no file can grant it.
         self.allow: tuple[str, ...] = ()  # patterns
         self.always: set[tuple[str, str]] = set()  # servers and their tools
@@ -113,6 +114,10 @@ class Session:
         return structs.replace(
             request, chat=saved, stop_loops=settings.stop_loops, recall_model=usable_recall_model(settings)
         )
+
+    def image_data(self, image: Image) -> bytes:
+        """Of an image on the branch. Raises a StorageError if it is gone."""
+        return self._image_store.image_data(image.digest) if self._image_store and not image.data else image.data
 
     def is_news(self, notice: Notice) -> bool:
         """One that comes with every call, or to each call that waits for the same load, is shown once a model."""

@@ -1,4 +1,4 @@
-"""A PDF's text, under page numbers."""
+"""A PDF's text, page by page."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -7,7 +7,6 @@ import pypdfium2 as pdfium
 
 from localchat.documents import notation
 from localchat.documents.errors import UnreadableError
-from localchat.documents.formats import Parsed
 from localchat.documents.pdf.aligned_tables import aligned_tables
 from localchat.documents.pdf.forms import opened_form, with_fields
 from localchat.documents.pdf.grid import Grid, Span, in_columns, words_in
@@ -15,13 +14,12 @@ from localchat.documents.pdf.maths import with_fractions, with_roots, with_scrip
 from localchat.documents.pdf.ruled_tables import ruled_tables
 from localchat.documents.pdf.rules import Rule, read_rules
 from localchat.documents.pdf.words import Word, joined, read_words
-from localchat.text import plural
 
 _LOCKED = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
-_NAMED_PAGES = 10
 
 
-def parse_pdf(data: bytes) -> Parsed:
+def parse_pdf(data: bytes) -> tuple[list[str], list[str]]:
+    """The text of each page, and notes."""
     try:
         with closing(pdfium.PdfDocument(data)) as pdf, opened_form(pdf) as form:
             pages = list(_page_texts(pdf, form))
@@ -30,14 +28,7 @@ def parse_pdf(data: bytes) -> Parsed:
         if error.err_code in _LOCKED:
             raise UnreadableError("this PDF is locked with a password", "Save a copy without one.") from None
         raise UnreadableError("this PDF is damaged", "Export or download it again.") from None
-    blank = [str(number) for number, text in enumerate(pages, 1) if not text]
-    if len(blank) == len(pages):
-        raise UnreadableError("this PDF has no text, so it is probably scanned", "Run it through OCR first.")
-    numbers = ", ".join(blank[:_NAMED_PAGES]) + (", ..." if len(blank) > _NAMED_PAGES else "")
-    notes = [f"no text on {plural(len(blank), 'page')}, blank or scanned: {numbers}"] if blank else []
-    if dynamic:
-        notes.append("left out its XFA form; to include it, print it to a new PDF")
-    return "\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(pages, 1) if text), notes
+    return pages, ["left out its XFA form; to include it, print it to a new PDF"] * dynamic
 
 
 def _page_texts(pdf: pdfium.PdfDocument, form: object) -> Iterator[str]:
