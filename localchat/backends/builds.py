@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from localchat.errors import ModelError
+from localchat.errors import InputError, ModelError
 
 LLAMA_CPP_VERSION = "0.3.38"
 INSTALL_GGUF = "localchat install-gguf"
@@ -47,6 +47,17 @@ def has_gguf() -> bool:
 def require_gguf() -> None:
     if not has_gguf():
         raise ModelError("GGUF models need llama.cpp, the gguf extra.", f"Install it with:\n  {INSTALL_GGUF}")
+
+
+def has_mtmd() -> bool:
+    """Whether llama.cpp is installed with libmtmd, its library for images."""
+    package = importlib.util.find_spec("llama_cpp")
+    return bool(package and package.origin and any(Path(package.origin).parent.glob("lib/*mtmd*")))
+
+
+def require_mtmd() -> None:
+    if not has_mtmd():
+        raise InputError("This llama.cpp was built without its library for images.", f"Add it with `{INSTALL_GGUF}`.")
 
 
 def python_command() -> str:

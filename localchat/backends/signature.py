@@ -15,6 +15,9 @@ _FOLDER_FILE = re.compile(
     r"|(tokenizer|special_tokens_map|added_tokens|chat_template|modules|vocab)\.json|(vocab|merges)\.txt"
 )
 GGUF_PART = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
+PROJECTOR_NAME = re.compile(r"(?!\._).*(mmproj|projector|vision).*\.gguf", re.IGNORECASE | re.DOTALL)
+_PROJECTOR_FOLDER = re.compile(".*mmproj.*", re.IGNORECASE)
+VISION_FOLDER = "vision"  # in an int8 or int4 folder
 _NESTED_SHARD = re.compile(rb'"([^"]*/[^"]*\.safetensors)"')
 _SAMPLE_BYTES = 4096
 
@@ -33,6 +36,9 @@ def model_signature(path: str | Path) -> str:
     """Of all the files that a model is loaded from. Empty if they are gone or cannot be read."""
     with suppress(OSError):
         if files := [(file.name, file_signature(file)) for file in model_files(Path(path))]:
+            for file in _vision_files(Path(path)):
+                with suppress(OSError):  # text needs none of them
+                    files.append((file.name, file_signature(file)))
             return f"{zlib.crc32(ascii(files).encode()):08x}"
     return ""
 
@@ -53,6 +59,24 @@ def model_files(path: Path) -> list[Path]:
     else:
         files = list(map(path.with_name, split_parts(path.name)))
     return sorted(file for file in files if file.is_file())  # opening a pipe would wait for ever
+
+
+def _vision_files(path: Path) -> list[Path]:
+    """A quantized folder's vision weights, or every file that could be a GGUF model's projector."""
+    if path.is_dir():
+        files = _named(path / VISION_FOLDER, _FOLDER_FILE)
+    else:
+        places = [path.parent, path.parent.parent]
+        places += [inner for place in places for inner in _named(place, _PROJECTOR_FOLDER)]
+        files = [file for place in places for file in _named(place, PROJECTOR_NAME) if file != path]
+    return sorted(filter(os.path.isfile, files))
+
+
+def _named(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+    try:
+        return [folder / name for name in os.listdir(folder) if pattern.fullmatch(name)]  # noqa: PTH208
+    except OSError:
+        return []
 
 
 def split_parts(file_name: str) -> list[str]:

@@ -35,6 +35,7 @@ class CatalogEntry(Struct, frozen=True, forbid_unknown_fields=True):
     kind: Kind = "chat"
     run: bool = False
     recommend: bool = True
+    vision: bool = False
     draft: str | None = None
     ollama: tuple[str, ...] = ()
 

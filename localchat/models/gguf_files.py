@@ -26,10 +26,10 @@ def gguf_by_tag(file_names: Iterable[str], start_of: Callable[[str], bytes]) -> 
 
     A file whose name sounds more like a side file's than its neighbours' is judged by its first bytes.
     """
-    doubts = {name: len(_SIDE_WORD.findall(name.lower())) for name in first_parts(file_names) if not _is_side(name)}
+    doubts = {name: len(_SIDE_WORD.findall(name.lower())) for name in first_parts(file_names) if not is_side_file(name)}
     least = min(doubts.values(), default=0)
     found: dict[str, str] = {}
-    for name in sorted(doubts, key=lambda name: (doubts[name], len(_stem(name)), name)):
+    for name in sorted(doubts, key=lambda name: (doubts[name], len(stem_of(name)), name)):
         if doubts[name] == least or _is_whole_model(name, start_of):
             found[next((tag for tag in possible_tags(name) if tag not in found), _as_tag(name))] = name
     return found
@@ -54,7 +54,7 @@ def first_parts(file_names: Iterable[str]) -> list[str]:
 
 def possible_tags(name: str) -> list[str]:
     """A file's quant, then longer tags for when another file has that."""
-    stem = _stem(name)
+    stem = stem_of(name)
     return [quant_in(stem) or _as_tag(stem), _as_tag(stem), _as_tag(f"{PurePosixPath(name).parent}/{stem}")]
 
 
@@ -64,8 +64,8 @@ def linked_file(link: str, file_names: Collection[str]) -> str | None:
     return first if first in file_names else next((name for name in file_names if name.lower() == first.lower()), None)
 
 
-def _is_side(name: str) -> bool:
-    stem = _stem(name)
+def is_side_file(name: str) -> bool:
+    stem = stem_of(name)
     return stem.startswith(_PREFIXES) or "mmproj" in stem or (stem.endswith("imatrix") and not quant_in(stem))
 
 
@@ -90,7 +90,7 @@ def _as_tag(text: str) -> str:
     return re.sub(r"[^a-z0-9_.-]", "-", text.lower())
 
 
-def _stem(file_name: str) -> str:
+def stem_of(file_name: str) -> str:
     name = PurePosixPath(file_name).name.lower()
     part = GGUF_PART.fullmatch(name)
     return part[1] if part else name.removesuffix(".gguf")

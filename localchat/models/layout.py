@@ -8,7 +8,8 @@ from localchat.backends.offload import GGUF_EXPERTS, Offload
 
 # For the tensors of both GGUF files and transformers. The first that matches names the part.
 _PARTS = {
-    "unused": re.compile(r"vision|visual|audio|^mtp\."),
+    "vision": re.compile(r"vision|visual|\b(connector|multi_modal_projector)\."),
+    "unused": re.compile(r"audio|^mtp\."),
     "experts": re.compile(rf"{GGUF_EXPERTS}|\.experts\.|_moe\.(in|out)put_linear\."),
     "layer": (_LAYER := re.compile(r"\b(?:blk|layers)\.(\d{1,3})\.")),
     "embedding": re.compile(r"\b(token_embd|embed_tokens)\."),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from localchat.backends.signature import model_files, model_signature
 from localchat.config import folder
@@ -34,6 +34,7 @@ class Record(Struct, frozen=True):
     original_size: int | None = None
     quality: QuantQuality | None = None
     version: int = VERSION
+    vision: bool | UnsetType = UNSET  # whether its source had vision weights for it. Older records do not say
 
     @property
     def is_own(self) -> bool:

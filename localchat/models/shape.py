@@ -28,6 +28,14 @@ class Shape(Struct):
     sliding_window: int = 0
 
 
+class EncoderShape(Struct, frozen=True):
+    """Of an image encoder."""
+
+    hidden: int
+    feed_forward: int
+    patches: int  # that it takes at once. 0 for one that takes an image whole, at any resolution
+
+
 class _Numbers:
     """Files are written by strangers: whatever is not a sensible whole number counts as absent."""
 
@@ -103,6 +111,20 @@ def _config_state(number: _Numbers, hidden: int) -> int:
     inner, state = number("mamba_expand") * hidden, number("mamba_d_state")
     history = number("mamba_d_conv") * (inner + 2 * number("mamba_n_groups") * state)
     return inner * state + history + hidden * number("conv_L_cache")
+
+
+def encoder_from_config(config: Mapping[str, Any]) -> EncoderShape:
+    number = _Numbers(config["vision_config"])
+    hidden = number("hidden_size", "mm_embed_dim", default=1152)
+    patches = (number("image_size") // (number("patch_size") or 16)) ** 2
+    return EncoderShape(hidden, number("intermediate_size", default=4 * hidden), patches)
+
+
+def encoder_from_gguf(header: Header) -> EncoderShape:
+    """A projector that merges patches states an image size, but is not held to it."""
+    number = _Numbers({key.removeprefix("clip.vision."): value for key, value in header.values.items()})
+    side = 0 if number("spatial_merge_size") else number("image_size") // (number("patch_size") or 16)
+    return EncoderShape(number("embedding_length"), number("feed_forward_length"), side**2)
 
 
 def shape_from_gguf(header: Header) -> Shape:

@@ -1,26 +1,107 @@
 """Whether a model can see, and where its vision weights are."""
 
+import math
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from localchat.errors import InputError
+from msgspec import Struct
+
+from localchat.backends.builds import require_mtmd
+from localchat.backends.signature import VISION_FOLDER
+from localchat.errors import ModelError
 from localchat.messages import ModelSpec
+from localchat.models import external
+from localchat.models.files import children, files_under, read_json
+from localchat.models.gguf_header import Header
+from localchat.models.names import quant_in
+from localchat.models.projectors import choose_projector, fits
+from localchat.models.shape import EncoderShape, encoder_from_config, encoder_from_gguf
+from localchat.models.weights import SINGLE, Weights, examine, gguf_header, safetensors_header
 
-VISION_FOLDER = "vision"  # in an int8 or int4 folder
+# The model types whose images the torch backend can encode.
+TORCH_FAMILIES = ("idefics3", "smolvlm", "qwen3_5", "qwen3_5_moe", "gemma3", "gemma4", "gemma4_unified")
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+
+
+class VisionWeights(Struct, frozen=True):
+    path: Path  # a projector, or a folder
+    size: int
+    parameters: int
+    shape: EncoderShape
 
 
 def can_see(model: ModelSpec) -> bool:
     """Whether a local model has its vision weights."""
-    return _vision_weights(Path(model.path)) is not None
+    with suppress(ModelError):
+        return model.backend != "remote" and find_vision(examine(Path(model.path))) is not None
+    return False
 
 
 def require_vision(model: ModelSpec) -> Path:
     """A local model's projector, or the folder with its vision weights. The error says what to do without them."""
-    if path := _vision_weights(Path(model.path)):
-        return path
-    raise InputError(f"{model.id} cannot see images.", "Choose a model that can.")
+    weights = examine(Path(model.path))
+    if (found := find_vision(weights)) is None:
+        from localchat.models.vision_errors import why_no_vision  # it looks at every installed model
+
+        raise why_no_vision(model, weights)
+    if model.backend == "gguf":
+        require_mtmd()
+    return found.path
 
 
-def _vision_weights(path: Path) -> Path | None:
-    if path.is_file():
-        return next(path.parent.glob("mmproj*.gguf"), None)
-    return next((one for one in (path / VISION_FOLDER, path) if (one / "preprocessor_config.json").exists()), None)
+def find_vision(weights: Weights) -> VisionWeights | None:
+    """None too where they are damaged, which never stops text."""
+    path = Path(weights.path)
+    with suppress(ModelError, OSError):
+        if weights.kind == "chat":
+            return _in_folder(path, weights) if path.is_dir() else _projector(path)
+    return None
+
+
+def has_vision_tower(config: Mapping[str, Any]) -> bool:
+    """Of a config.json: one that the torch backend can run."""
+    return config.get("model_type") in TORCH_FAMILIES and isinstance(config.get("vision_config"), dict)
+
+
+def has_processor(file_names: Container[str]) -> bool:
+    return any(name in file_names for name in PROCESSOR_FILES)
+
+
+def gguf_neighbours(path: Path) -> tuple[Path, list[str], bool]:
+    """The folder in which to look for a GGUF model's projector, the files in it, and whether it is a repo."""
+    if repo := external.repo_folder_of(path):
+        return repo, files_under(repo), True
+    root = path.parent.parent if quant_in(path.parent.name) == path.parent.name.lower() else path.parent
+    return root, [file.relative_to(root).as_posix() for place in {root, path.parent} for file in children(place)], False
+
+
+def _in_folder(path: Path, weights: Weights) -> VisionWeights | None:
+    place = path if weights.quant == "full" else path / VISION_FOLDER
+    settings = [read_json(place / name) for name in PROCESSOR_FILES if (place / name).exists()]
+    if not settings or not has_vision_tower(config := read_json(place / "config.json")):
+        return None
+    size, parameters = weights.vision_size, weights.vision_parameters
+    if place != path:
+        size = (place / SINGLE).stat().st_size
+        parameters = sum(math.prod(tensor.shape) for tensor in safetensors_header(place / SINGLE)[1].values())
+    return VisionWeights(place, size, parameters, encoder_from_config(config)) if size else None
+
+
+def _projector(path: Path) -> VisionWeights | None:
+    root, names, is_repo = gguf_neighbours(path)
+
+    @cache
+    def header_of(name: str) -> Header | None:
+        with suppress(ModelError):
+            return gguf_header(root / name)
+        return None
+
+    layers = [layer for layer in external.ollama_projectors(path) if fits(gguf_header(layer), gguf_header(path))]
+    beside = choose_projector(path.relative_to(root).as_posix(), names, header_of, is_repo=is_repo)
+    if not (found := root / beside if beside else next(iter(layers), None)):
+        return None
+    header = gguf_header(found)
+    return VisionWeights(found, found.stat().st_size, header.parameters, encoder_from_gguf(header))

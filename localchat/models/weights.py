@@ -55,6 +55,10 @@ class Weights(Struct, frozen=True):
     files: tuple[str, ...]  # those that hold tensors
     layout: Layout
     has_mtp_head: bool = False  # one that llama.cpp can run
+    family: str = ""  # a GGUF file's architecture, or a folder's model type
+    # The part of a folder's size and parameters that is a vision tower.
+    vision_size: int = 0
+    vision_parameters: int = 0
 
     def spec(self, model_id: str) -> ModelSpec:
         return ModelSpec(model_id, self.path, backend_for(self.quant), self.quant, self.kind)
@@ -81,7 +85,7 @@ def examine(path: Path) -> Weights:
 
 def _examine_gguf(path: Path) -> Weights:
     parts = [path.with_name(name) for name in split_parts(path.name)]
-    headers = [_gguf_header(part) for part in parts]
+    headers = [gguf_header(part) for part in parts]
     first = headers[0]
     count = first.values.get("split.count", 0)
     if count not in (0, len(parts)):
@@ -111,10 +115,11 @@ def _examine_gguf(path: Path) -> Weights:
         has_mtp_head=family in _MTP_FAMILIES
         and first.values.get(f"{family}.nextn_predict_layers") == 1
         and has_mtp_tensors,
+        family=str(family),
     )
 
 
-def _gguf_header(path: Path) -> Header:
+def gguf_header(path: Path) -> Header:
     """Skipping a vocabulary takes tens of milliseconds, so a header is read once for each version of a file."""
     cache_file = folder("cache") / "headers" / f"{zlib.crc32(bytes(path)):08x}.json"
     with opened(path) as (file, _):
@@ -155,8 +160,10 @@ def _examine_folder(path: Path) -> Weights:
     shards = [path / name for name in shard_names(index, names, str(path))]
     tensors = [named for shard in shards for named in safetensors_header(shard)[1].items()]
     by_part = Counter[str]()
+    parameters = Counter[str]()
     for name, tensor in tensors:
-        by_part[part_of(name)] += max(tensor.data_offsets[1] - tensor.data_offsets[0], 0)
+        by_part[part := part_of(name)] += max(tensor.data_offsets[1] - tensor.data_offsets[0], 0)
+        parameters[part] += math.prod(tensor.shape)
     if "tokenizer.json" in names:
         _check_tokenizer(path / "tokenizer.json")
     settings = read_json(path / "tokenizer_config.json") if "tokenizer_config.json" in names else {}
@@ -166,10 +173,13 @@ def _examine_folder(path: Path) -> Weights:
         kind=kind,
         shape=shape_from_config(config),
         size=sum(shard.stat().st_size for shard in shards),
-        parameters=sum(math.prod(tensor.shape) for _, tensor in tensors),
+        parameters=parameters.total(),
         has_template=bool(settings.get("chat_template") or names & {"chat_template.jinja", "chat_template.json"}),
         files=tuple(map(str, shards)),
         layout=Layout.of(by_part),
+        family=str(config.get("model_type", "")),
+        vision_size=by_part["vision"],
+        vision_parameters=parameters["vision"],
     )
 
 
