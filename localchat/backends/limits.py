@@ -9,6 +9,7 @@ DRAFT_WINDOW = 1024 + MAX_STEP_LOGITS  # what a draft model sees of the context,
 # A model that cannot rewind keeps checkpoints. These bound them over all of its sequences, though one is always kept.
 MAX_CHECKPOINTS = 8
 MAX_CHECKPOINT_BYTES = 2**30
+MAX_EMBEDDING_BYTES = 2**27  # of the images that were last seen
 
 
 def checkpoint_memory(size: int) -> int:

@@ -9,11 +9,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from localchat import hardware
-from localchat.engine.disk_cache import DiskCache
+from localchat.engine.disk_cache import DiskCache, chat_on_disk
 from localchat.engine.drafting.drafter import Drafter, DraftSource
 from localchat.engine.drafting.lookup import NgramLookup
 from localchat.engine.drafting.prediction import PredictorSource
 from localchat.engine.generation import Generation
+from localchat.engine.images import ImageInputs
 from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache
 from localchat.engine.protocol import Cancel, Shutdown
@@ -43,11 +44,14 @@ class ChatEngine:
         self.inbox: queue.SimpleQueue[EngineRequest | Cancel | Shutdown | None] = queue.SimpleQueue()
         self._loaded, self._speculates = loaded, options.speculate
         backend, text = loaded.backend, loaded.backend.text
-        self._builder = PromptBuilder(text.tokenizer, text.template, backend.window, can_shift=loaded.can_shift)
         disk = DiskCache(backend, model, f"{self.ready.engine.device} {self.ready.dtype} {loaded.can_shift}")
-        self._cache = PrefixCache(backend, disk, loaded.can_shift)
-        self._rerenderer = Rerenderer(backend, self._cache, self._builder, loaded.profile.shared_chunk // 2)
-        self._scheduler = Scheduler(loaded, self._cache, self._builder, self._rerenderer, partial(self.inbox.put, None))
+        images = ImageInputs(backend, model, disk)
+        self._builder = builder = PromptBuilder(
+            text.tokenizer, text.template, backend.window, loaded.can_shift, images.tokens
+        )
+        self._cache = cache = PrefixCache(backend, disk, loaded.can_shift)
+        self._rerenderer = Rerenderer(backend, cache, builder, images, loaded.profile.shared_chunk // 2)
+        self._scheduler = Scheduler(loaded, cache, builder, images, self._rerenderer, partial(self.inbox.put, None))
         self._defaults = text.sampling if text.sampling.temperature is not None else text.sampling.over(FALLBACK)
         self._suppressed = {token: -math.inf for token in text.suppressed if token < backend.vocab_size}
         self._compilers: tuple[GrammarCompiler, ToolGrammars] | None = None
@@ -90,8 +94,8 @@ class ChatEngine:
 
         generation = Generation(request, prompt, backend.text.tokenizer, sampler, drafter, record)
         req = EngineRequest(req_id, request, prompt, generation, emit, arrived, answer, compare)
-        if request.chat and request.chat.disk_cache_bytes and request.origin != "api":
-            DiskCache.expect(request.chat)
+        if chat := chat_on_disk(request):
+            DiskCache.expect(chat)
         if request.prefill_only and hardware.on_battery():
             generation.finish("stop")  # it takes no slot, so the chat's own is still saved to disk
         elif _has_full_grammar(request) or (prompt.reply_format.streams_calls and not request.prefill_only):

@@ -1,4 +1,4 @@
-"""The KV caches of saved chats, kept on disk. Whatever is wrong with an entry, it is only a miss."""
+"""The KV caches and image embeddings of saved chats, on disk. Whatever is wrong with an entry, it is only a miss."""
 
 import hashlib
 import os
@@ -7,15 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from localchat import __version__
 from localchat.backends.base import Backend
 from localchat.backends.signature import model_signature
+from localchat.backends.vision import Embeddings
 from localchat.config import disk_cache_folder
 from localchat.engine.checkpoints import for_disk
 from localchat.engine.slot import Contents
-from localchat.messages import ModelSpec, SavedChat
+from localchat.messages import ModelSpec, Request, SavedChat
 from localchat.models.files import file_crc
 
 _MIN_TOKENS = 32
@@ -25,6 +27,11 @@ class DiskCacheEntry(Struct):
     contents: Contents
     state_crc: int
     signature: str  # of the model's files
+
+
+def chat_on_disk(request: Request) -> SavedChat | None:
+    """The request's chat, if what is processed for it may be kept on disk."""
+    return request.chat if request.chat and request.chat.disk_cache_bytes and request.origin != "api" else None
 
 
 class DiskCache:
@@ -43,12 +50,10 @@ class DiskCache:
 
     def find(self, chat: SavedChat) -> DiskCacheEntry | None:
         with suppress(OSError, ValueError):
-            data = memoryview(self._path(chat, "index").read_bytes())
-            if zlib.crc32(data[4:]).to_bytes(4) == data[:4]:
-                entry = msgspec.msgpack.decode(data[4:], type=DiskCacheEntry)
-                if entry.signature == self._signature:
-                    return entry
-                _remove(self._path(chat, "state"))
+            entry = msgspec.msgpack.decode(_read_checked(self._path(chat, "index")), type=DiskCacheEntry)
+            if entry.signature == self._signature:
+                return entry
+            _remove(self._path(chat, "state"))
         return None
 
     def load(self, chat: SavedChat, entry: DiskCacheEntry, sequence: int) -> bool:
@@ -69,21 +74,51 @@ class DiskCache:
                 path.touch(mode=0o600)
             self._backend.save(sequence, state)
             data = msgspec.msgpack.encode(DiskCacheEntry(for_disk(contents), file_crc(state), self._signature))
-            with index.open("wb") as file:
-                file.writelines((zlib.crc32(data).to_bytes(4), data))
+            _write_checked(index, data)
         except OSError:
             _remove(state)
         with suppress(OSError):
             _trim(chat.disk_cache_bytes)
 
-    def _path(self, chat: SavedChat, kind: str) -> Path:
-        return disk_cache_folder(chat.id) / f"{self._key}.{kind}"
+    def load_embeddings(self, chat: SavedChat, key: str, tokens: int) -> Embeddings | None:
+        path = self._path(chat, "image", f"-{key}")
+        with suppress(OSError, ValueError):
+            return np.frombuffer(_read_checked(path), np.float32).reshape(tokens, -1).copy()
+        _remove(path)
+        return None
+
+    def save_embeddings(self, chat: SavedChat, key: str, rows: Embeddings) -> None:
+        path = self._path(chat, "image", f"-{key}")
+        try:
+            is_new = not path.exists()
+            path.touch(mode=0o600)
+            if is_new:
+                _write_checked(path, rows.tobytes())
+                _trim(chat.disk_cache_bytes)
+        except OSError:
+            _remove(path)
+
+    def _path(self, chat: SavedChat, kind: str, part: str = "") -> Path:
+        return disk_cache_folder(chat.id) / f"{self._key}{part}.{kind}"
+
+
+def _write_checked(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.writelines((zlib.crc32(data).to_bytes(4), data))
+
+
+def _read_checked(path: Path) -> memoryview:
+    data = memoryview(path.read_bytes())
+    if len(data) <= 4 or zlib.crc32(data[4:]).to_bytes(4) != data[:4]:
+        raise ValueError("the file is damaged")
+    return data[4:]
 
 
 def _trim(cap: int) -> None:
     """Keep the most recently used entries that fit."""
-    for state in sorted(disk_cache_folder().glob("*/*.state"), key=os.path.getmtime, reverse=True):
-        size = sum(path.stat().st_size for path in state.parent.glob(f"{state.stem}.*"))
+    entries = (path for path in disk_cache_folder().glob("*/*") if path.suffix in (".state", ".image"))
+    for state in sorted(entries, key=os.path.getmtime, reverse=True):
+        size = sum(path.stat().st_size for path in (state, state.with_suffix(".index")) if path.exists())
         if size <= cap:
             cap -= size
         else:

@@ -14,16 +14,18 @@ Between steps, these hold:
    The checkpoints of all slots together keep within `backends/limits.py`.
 8. At most one slot belongs to a saved chat, and it is never the API server's. It is written to disk before it is
    trimmed, is evicted or passes to another chat.
+9. A slot may end inside an image's tile, but is never rewound, forked or shifted there.
 """
 
 from collections.abc import Iterator, Sequence
 
 from localchat.backends.base import Backend
 from localchat.engine.checkpoints import trim_checkpoints
-from localchat.engine.disk_cache import DiskCache
+from localchat.engine.disk_cache import DiskCache, chat_on_disk
 from localchat.engine.slot import Contents, Reuse, Slot, find_reuse
 from localchat.messages import Request, SavedChat
 from localchat.prompt.builder import Prompt
+from localchat.prompt.images import before_tile
 from localchat.prompt.prefix import common_prefix
 
 _MIN_FROM_DISK = 16  # tokens, beyond what is in memory
@@ -57,7 +59,7 @@ class PrefixCache:
 
     def acquire(self, request: Request, prompt: Prompt, tokens: list[int]) -> Slot:
         """A slot that holds the longest start of `tokens` to be had. One sequence must be free or idle."""
-        chat = request.chat if request.chat and request.chat.disk_cache_bytes and not _is_from_api(request) else None
+        chat = chat_on_disk(request)
         if chat and not any(slot.chat == chat for slot in self._slots):
             self._load(chat, prompt, tokens, self.reusable(request, prompt, tokens))
         candidates = self._candidates(request, prompt, tokens)
@@ -109,7 +111,7 @@ class PrefixCache:
             if (idle := next((slot for slot in self._slots if not slot.busy), None)) is None:
                 return False
             if 0 < idle.trim_floor <= len(idle.tokens) - excess:
-                self._trim(idle, len(idle.tokens) - excess)
+                self._trim(idle, before_tile(idle.tokens, len(idle.tokens) - excess))
             else:
                 self._evict(idle)
         return True

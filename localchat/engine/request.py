@@ -39,6 +39,7 @@ class EngineRequest:
     prompt_tokens: int = 0
     cached_tokens: int = 0
     cache_miss_reason: str = ""
+    encoded_images: set[str] = field(default_factory=set)  # by digest
 
     @property
     def priority(self) -> int:
@@ -115,6 +116,8 @@ class EngineRequest:
             reasons.append("chose what to keep of a long input")
         if queue_s > _NOTABLE_SECONDS:
             reasons.append(f"waited {queue_s:.0f} s for other requests")
+        if self.encoded_images:
+            reasons.append(f"encoded {plural(len(self.encoded_images), 'image')}")
         if self.cache_miss_reason:
             again = self.prompt.history_end - self.cached_tokens
             reasons.append(f"processed {plural(again, 'token')} again: {self.cache_miss_reason}")

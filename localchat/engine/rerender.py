@@ -11,7 +11,8 @@ from concurrent.futures import wait
 from msgspec import structs
 
 from localchat import hardware
-from localchat.backends.base import Backend, Step
+from localchat.backends.base import Backend
+from localchat.engine.images import ImageInputs
 from localchat.engine.prefix_cache import PrefixCache
 from localchat.engine.request import EngineRequest
 from localchat.engine.slot import NextTurn, Slot
@@ -25,8 +26,10 @@ _POLL_SECONDS = 0.005
 
 
 class Rerenderer:
-    def __init__(self, backend: Backend, cache: PrefixCache, builder: PromptBuilder, chunk: int) -> None:
-        self._backend, self._cache, self._builder, self._chunk = backend, cache, builder, chunk
+    def __init__(
+        self, backend: Backend, cache: PrefixCache, builder: PromptBuilder, images: ImageInputs, chunk: int
+    ) -> None:
+        self._backend, self._cache, self._builder, self._images, self._chunk = backend, cache, builder, images, chunk
         self._starts_at = 0.0
 
     @property
@@ -60,10 +63,14 @@ class Rerenderer:
         if not turn.has_begun:
             self._cache.rewind_for(slot, prompt)
             turn.has_begun = True
-        tokens = prompt.tokens[len(slot.tokens) : len(slot.tokens) + self._chunk]
-        self._cache.make_room_in(slot, len(tokens))
-        self._backend.run([Step(slot.sequence, tokens, len(slot.tokens), 0)])
-        slot.tokens.extend(tokens)
+        planned = self._images.plan(turn.request, slot, prompt.tokens, len(slot.tokens) + self._chunk)
+        if planned.tile and not self._images.is_encoded(turn.request, planned.tile):  # that is no short step
+            slot.next_turn = None
+            return
+        step = self._images.fill(turn.request, planned)
+        self._cache.make_room_in(slot, len(step.tokens))
+        self._backend.run([step])
+        slot.tokens.extend(step.tokens)
         if len(slot.tokens) == len(prompt.tokens):
             slot.next_turn = None
             self._cache.checkpoint(slot)
@@ -100,7 +107,7 @@ def _is_worthwhile(slot: Slot, turn: NextTurn, prompt: Prompt) -> bool:
     if shared in (len(slot.tokens), len(prompt.tokens)):
         return False
     before, after = turn.last_prompt.context, prompt.context
-    if before.dropped_chars == after.dropped_chars:
+    if (before.dropped_chars, before.dropped_images) == (after.dropped_chars, after.dropped_images):
         return True  # it costs a small part of what the reply did
     # A cut is due, which may cost much more.
     return set(after.shortened) <= set(before.shortened) and not slot.from_api and not hardware.on_battery()

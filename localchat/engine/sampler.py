@@ -49,7 +49,7 @@ class Sampler:
     def _adjusted(self, logits: Logits, history: Sequence[int]) -> Logits:
         sampling, logits = self._sampling, logits.copy()
         if penalty := sampling.repetition_penalty:
-            recent = list(set(history[-_REPETITION_TOKENS:]))
+            recent = [token for token in set(history[-_REPETITION_TOKENS:]) if token < len(logits)]  # not an image's
             logits[recent] *= np.where(logits[recent] > 0, 1 / penalty, penalty)
         if self._counts:
             counts = np.array(list(self._counts.values()), np.float32)

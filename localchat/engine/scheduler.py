@@ -13,6 +13,7 @@ from typing import NamedTuple
 from localchat.backends.base import Logits, Step
 from localchat.backends.limits import MAX_STEP_LOGITS, MAX_STEP_TOKENS, PLAIN_SEQUENCES
 from localchat.engine.background import in_background
+from localchat.engine.images import ImageInputs, ImageTile, PlannedStep
 from localchat.engine.loader import Loaded
 from localchat.engine.prefix_cache import PrefixCache
 from localchat.engine.protocol import failure_of
@@ -22,6 +23,7 @@ from localchat.engine.slot import Slot
 from localchat.errors import LocalchatError
 from localchat.messages import Failure, Progress
 from localchat.prompt.builder import PromptBuilder
+from localchat.prompt.images import is_placeholder
 from localchat.prompt.prefix import common_prefix
 
 _HEADROOM = 64  # tokens of reply that a request must have room for, to join others
@@ -37,6 +39,7 @@ class _Scheduled(NamedTuple):
     slot: Slot
     step: Step
     draft_tokens: int = 0
+    tile: ImageTile | None = None
 
 
 class Scheduler:
@@ -45,12 +48,14 @@ class Scheduler:
         loaded: Loaded,
         cache: PrefixCache,
         builder: PromptBuilder,
+        images: ImageInputs,
         rerenderer: Rerenderer,
         wake: Callable[[], None],
     ) -> None:
         """`wake` is called, on any thread, when a blocked request can go on."""
         self._backend, self._engine, self._profile = loaded.backend, loaded.ready.engine, loaded.profile
         self._cache, self._builder, self._rerenderer, self._wake = cache, builder, rerenderer, wake
+        self._images = images
         self._requests: list[EngineRequest] = []  # running and waiting: by priority, then by arrival
         self._blocked: dict[EngineRequest, Future[None]] = {}
         self._deficit = 0  # tokens that lower priorities have run beyond the highest
@@ -84,6 +89,7 @@ class Scheduler:
         while not self._cache.make_room(_size(batch)):
             self._preempt(self._running[-1])
             batch = self._schedule()
+        batch = [filled for part in batch if (filled := self._with_embeddings(part, flush))]
         if not batch:
             return
         lower = [part for part in batch if part.req.priority > batch[0].req.priority]
@@ -180,7 +186,9 @@ class Scheduler:
         for req, slot in [p for p in highest if p not in decoding] or [p for p in running if p not in decoding]:
             if chunk > 0:
                 batch.append(self._schedule_prefill(req, slot, chunk))
-                chunk -= len(batch[-1].step.tokens)
+                chunk = 0 if batch[-1].tile else chunk - len(batch[-1].step.tokens)
+        if _size(batch) > MAX_STEP_TOKENS:  # a tile that cannot be split
+            return batch[-1:]
         return sorted(batch, key=lambda part: part.req.priority)
 
     def _schedule_decode(self, req: EngineRequest, slot: Slot, running: int) -> _Scheduled:
@@ -195,8 +203,25 @@ class Scheduler:
     def _schedule_prefill(self, req: EngineRequest, slot: Slot, chunk: int) -> _Scheduled:
         start = len(slot.tokens)
         end = min(start + chunk, len(req.tokens), *(at for at in self._checkpoint_positions(req) if at > start))
-        needs_logits = end == len(req.tokens) and not req.request.prefill_only
-        return _Scheduled(req, slot, Step(slot.sequence, req.tokens[start:end], start, int(needs_logits)))
+        step, tile = self._images.plan(req.request, slot, req.tokens, end)
+        needs_logits = start + len(step.tokens) == len(req.tokens) and not req.request.prefill_only
+        return _Scheduled(req, slot, step._replace(logits=int(needs_logits)), tile=tile)
+
+    def _with_embeddings(self, part: _Scheduled, flush: Callable[[], None]) -> _Scheduled | None:
+        """None if its image cannot be encoded, which ends only its own request."""
+        req = part.req
+        if part.tile is None:
+            return part
+        if not self._images.is_encoded(req.request, part.tile):
+            req.encoded_images.add(part.tile.image.digest)
+            req.emit(Progress("looking at the image", len(part.slot.tokens), len(req.tokens), "tokens"))
+            flush()
+        try:
+            return part._replace(step=self._images.fill(req.request, PlannedStep(part.step, part.tile)))
+        except Exception as error:  # torch and Pillow raise many kinds
+            self._remove(req)
+            req.emit(failure_of(error, "The image could not be encoded"))
+            return None
 
     def _checkpoint_positions(self, req: EngineRequest) -> tuple[int, ...]:
         prompt = req.prompt
@@ -271,7 +296,8 @@ class Scheduler:
 
 
 def _is_decoding(req: EngineRequest, slot: Slot) -> bool:
-    return req.generation.generated > 0 and len(req.tokens) - len(slot.tokens) <= _MAX_DECODE_TOKENS
+    is_near = req.generation.generated > 0 and len(req.tokens) - len(slot.tokens) <= _MAX_DECODE_TOKENS
+    return is_near and not any(map(is_placeholder, req.tokens[len(slot.tokens) :]))
 
 
 def _size(batch: list[_Scheduled]) -> int:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from localchat.backends.base import Logits
 from localchat.messages import Request, SavedChat
 from localchat.prompt.builder import Prompt
+from localchat.prompt.images import before_tile
 from localchat.prompt.prefix import as_text, common_prefix
 
 _MIN_MOVED = 16  # tokens
@@ -64,17 +65,17 @@ def find_reuse(held: Contents, tokens: list[int], prompt: Prompt, can_rewind: bo
     """`tokens` is the prompt, with the reply so far if it was preempted. Its last is left to run, for the logits."""
     usable = held.tokens if not held.trace or held.trace in prompt.message_hashes else held.tokens[: held.shifted_at]
     wanted = tokens[:-1]
-    length = common_prefix(usable, wanted)
+    length = before_tile(tokens, common_prefix(usable, wanted))
     if not can_rewind:
         return Reuse(max((end for end in (*held.checkpoints, len(held.tokens)) if end <= length), default=0))
     if can_shift and prompt.context.cut and held.head in prompt.message_hashes:
-        return _with_gaps(as_text(usable), as_text(wanted), length)
+        return _with_gaps(as_text(usable), tokens, length)
     return Reuse(length)
 
 
-def _with_gaps(held: str, wanted: str, length: int) -> Reuse:
+def _with_gaps(held: str, tokens: list[int], length: int) -> Reuse:
     """Where the prompt goes on with a later part of what is held, what lies between can be shifted out."""
-    gaps = []
+    wanted, gaps = as_text(tokens[:-1]), []
     while len(probe := wanted[length : length + _MIN_MOVED]) == _MIN_MOVED:
         starts: list[int] = []
         while len(starts) < _MAX_CANDIDATES and (at := held.find(probe, (starts or [length])[-1] + 1)) >= 0:
@@ -82,6 +83,8 @@ def _with_gaps(held: str, wanted: str, length: int) -> Reuse:
         if not starts:
             break
         moved, end = max((common_prefix(held[start:], wanted[length:]), start) for start in starts)
+        if (kept := before_tile(tokens, length + moved)) == length:
+            break
         gaps.append((length, end))
-        held, length = held[:length] + held[end:], length + moved
+        held, length = held[:length] + held[end:], kept
     return Reuse(length, tuple(gaps))

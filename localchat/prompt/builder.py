@@ -4,17 +4,18 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 from msgspec import structs
 
-from localchat.errors import ContextLengthError, ModelError, UsageError
-from localchat.messages import Context, Message, Request
+from localchat.errors import ContextLengthError, InputError, ModelError, UsageError
+from localchat.messages import Context, Image, Message, Request
 from localchat.prompt.continuation import continued_message, fit_continuation
 from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
+from localchat.prompt.images import ImageTokens, before_tile, encode_marked, with_marks
 from localchat.prompt.plain import cut_plain
 from localchat.prompt.prefix import common_prefix
 from localchat.prompt.recall import Comparer, Search
@@ -44,9 +45,20 @@ class Prompt:
     tools_notice: str = ""  # for a person, if the tools take much of the context window
 
 
+def _blind(image: Image) -> list[int]:
+    raise InputError("Images can be counted only by a loaded model that sees.", "Leave them out.")
+
+
 class PromptBuilder:
-    def __init__(self, tokenizer: Tokenizer, template: str | None, window: int, can_shift: bool = True) -> None:
-        self._tokenizer, self._window, self._can_shift = tokenizer, window, can_shift
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        template: str | None,
+        window: int,
+        can_shift: bool = True,
+        image_tokens: ImageTokens = _blind,
+    ) -> None:
+        self._tokenizer, self._window, self._can_shift, self._image_tokens = tokenizer, window, can_shift, image_tokens
         self._count = TokenCounter(lambda text: len(tokenizer.encode_text(text)), window)
         self._corpora = CorpusCache()
         self._template = ChatTemplate(template, tokenizer) if template else None
@@ -65,7 +77,7 @@ class PromptBuilder:
             hashes = hashes[:-1]
         elif request.prefill_only:
             messages = (*messages, Message("user"))
-        sizer = _TokenizerSizer(self._count, self._renderer(request), self._tokenizer)
+        sizer = _TokenizerSizer(self._count, self._renderer(request), self._encoder(request), self._image_tokens)
         is_asked, runs_tools = not request.prefill_only, request.origin == "user"
         policy = Policy(
             self._window, request.truncation, request.max_tokens, self._can_shift, generated, is_asked, runs_tools
@@ -84,8 +96,8 @@ class PromptBuilder:
             """One token early, as the last may merge with what follows it."""
             shared = common_prefix(text, sizer.render(others, generation_prompt))
             if shared < len(text) // 2:
-                return max(len(sizer.encode(text[:shared])) - 1, 0)
-            return max(len(tokens) - len(sizer.encode(text[shared:])) - 1, 0)
+                return before_tile(tokens, max(len(sizer.encode(text[:shared])) - 1, 0))
+            return before_tile(tokens, max(len(tokens) - len(sizer.encode(text[shared:])) - 1, 0))
 
         last_user = max((at for at, message in enumerate(fitted) if message.role == "user"), default=len(fitted))
         system_end = diverges_at([message for message in fitted[:1] if message.role == "system"] + [_placeholder()])
@@ -96,11 +108,12 @@ class PromptBuilder:
         if request.prefill_only:
             # The excerpt of a long message depends on the question, which is not typed yet.
             unknown = len(messages) - 1 in context.shortened
-            tokens = tokens[: history_end if unknown else diverges_at([*fitted[:-1], _placeholder(fitted[-1].content)])]
+            typed = _placeholder(with_marks(fitted[-1]).content)
+            tokens = tokens[: history_end if unknown else diverges_at([*fitted[:-1], typed])]
         first_hash = next((_digest(b"", message) for message in messages if message.role != "system"), b"")
         reply_format = self._reply_format(request, text)
         if reply:
-            tokens, reply_format = self._continued(text, reply, reply_format)
+            tokens, reply_format = self._continued(text, reply, reply_format, sizer.encode)
             context, hashes = structs.replace(context, prompt_tokens=len(tokens)), hashes[:-1]
         ends, notices = (system_end, history_end, reply_start), (self._warning(request), tools_size.notice * is_asked)
         return Prompt(tokens, context, reply_format, *ends, hashes, first_hash, *notices)
@@ -112,7 +125,7 @@ class PromptBuilder:
         system = "\n\n".join(message.content for message in request.messages if message.role == "system")
         others = [message for message in request.messages if message.role != "system"] or [Message("user")]
         messages = [Message("system", system), *others] if system else others
-        return self._tokenizer.encode_prompt(self._renderer(request)(messages, True))
+        return self._encoder(request)(self._renderer(request)(messages, True))
 
     def _chat_template(self) -> ChatTemplate:
         if self._template is None:
@@ -128,6 +141,9 @@ class PromptBuilder:
     def _derive_tool_format(self, think: bool) -> ToolFormat:
         return ToolFormat(self._chat_template(), self._reply_syntax(think), think)
 
+    def _encoder(self, request: Request) -> Callable[[str], list[int]]:
+        return partial(encode_marked, tokenizer=self._tokenizer, images=request.images, image_tokens=self._image_tokens)
+
     def _renderer(self, request: Request) -> Callable[[Sequence[Message], bool], str]:
         template, syntax = self._chat_template(), self._reply_syntax(request.think)
         now = datetime.fromtimestamp(request.chat.started) if request.chat else datetime.now()
@@ -137,6 +153,7 @@ class PromptBuilder:
         opens = request.think and syntax.reasons and (request.schema is not None or request.tool_choice == "required")
 
         def render(messages: Sequence[Message], generation_prompt: bool) -> str:
+            messages = list(map(with_marks, messages))
             if uses_tools:
                 text = self._tool_format(request.think).render(messages, tools, now, generation_prompt)
             else:
@@ -180,12 +197,12 @@ class PromptBuilder:
         prompt = self._renderer(request)([Message("user", "x")], True)
         return self._reply_syntax(request.think).closes_thought(prompt)
 
-    def _continued(self, text: str, reply: Message, reply_format: ReplyFormat) -> tuple[list[int], ReplyFormat]:
+    def _continued(
+        self, text: str, reply: Message, reply_format: ReplyFormat, encode: Callable[[str], list[int]]
+    ) -> tuple[list[int], ReplyFormat]:
         syntax, escape = reply_format.syntax, self._tokenizer.escape
         assert syntax
-        tokens = self._tokenizer.encode_prompt(
-            text + syntax.so_far(text, escape(reply.reasoning), escape(reply.content))
-        )
+        tokens = encode(text + syntax.so_far(text, escape(reply.reasoning), escape(reply.content)))
         return tokens, reply_format._replace(so_far=syntax.so_far(text, reply.reasoning, reply.content))
 
     def _plain(self, request: Request) -> Prompt:
@@ -215,13 +232,19 @@ class _TokenizerSizer:
     """Measures the prompts of one request."""
 
     def __init__(
-        self, count: TokenCounter, render: Callable[[Sequence[Message], bool], str], tokenizer: Tokenizer
+        self,
+        count: TokenCounter,
+        render: Callable[[Sequence[Message], bool], str],
+        encode: Callable[[str], list[int]],
+        image_tokens: ImageTokens,
     ) -> None:
-        self._count, self.render = count, render
-        self.encode = cache(tokenizer.encode_prompt)
+        self._count, self.render, self.encode, self._image_tokens = count, render, cache(encode), image_tokens
 
     def count(self, text: str) -> int:
         return self._count(text)
+
+    def image(self, image: Image) -> int:
+        return len(self._image_tokens(image))
 
     def size(self, messages: Sequence[Message]) -> int:
         return len(self.encode(self.render(messages, True)))
@@ -239,5 +262,5 @@ def _message_hashes(request: Request) -> tuple[bytes, ...]:
 
 
 def _digest(before: bytes, message: Message) -> bytes:
-    content = msgspec.msgpack.encode((before, message.role, message.content, message.tool_calls))
+    content = msgspec.msgpack.encode((before, message.role, with_marks(message).content, message.tool_calls))
     return hashlib.blake2b(content, digest_size=12).digest()

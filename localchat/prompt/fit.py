@@ -6,10 +6,11 @@ from typing import NamedTuple, Protocol
 from msgspec import structs
 
 from localchat.errors import ContextLengthError, UsageError
-from localchat.messages import Context, Message, Truncation
+from localchat.messages import Context, Image, Message, Truncation
 from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.excerpt import Excerpt, best_parts, two_ends
 from localchat.prompt.history import MIN_EXCERPT, Budget, KeptHistory, MessageSize
+from localchat.prompt.prefix import common_prefix
 from localchat.prompt.question import question_of, search_query, text_parts
 from localchat.prompt.quotes import Quoter, Quotes
 from localchat.prompt.recall import Passage, Search, find_passages
@@ -24,6 +25,9 @@ _LARGER_WINDOW = "or use a larger --window"
 class PromptSizer(Protocol):
     def count(self, text: str) -> int:
         """Tokens in a text. It may be an estimate for one of several windows."""
+
+    def image(self, image: Image) -> int:
+        """Tokens that stand for it."""
 
     def size(self, messages: Sequence[Message]) -> int:
         """Tokens in the whole prompt for these messages, tools included."""
@@ -95,7 +99,8 @@ class _Fitter:
         calls = sum(count(call.name) + count(call.arguments) + _TOOL_CALL_FRAME for call in message.tool_calls)
         tokens = count(message.content)
         reasoning = count(message.reasoning) if message.reasoning and message.tool_calls else 0
-        return MessageSize(index, message.role, message.pinned, frame + calls, tokens, tokens, reasoning)
+        images = tuple(self._sizer.image(image) for image in message.images) if message.images else ()
+        return MessageSize(index, message.role, message.pinned, frame + calls, tokens, tokens, reasoning, images)
 
     def run(self) -> FittedPrompt:
         uncut = self._uncut()
@@ -116,7 +121,15 @@ class _Fitter:
             kept.keep_all(self._entries)
             return kept, uncut
         kept.replay(self._entries, self._limit - self._base)
-        return kept, self._cut_until_it_fits(kept)
+        fitted, last = self._cut_until_it_fits(kept), self._entries[-1]
+        if last.role == "user" and (images := self._messages[last.index].images) and not last.images:
+            pinned = any(entry.pinned for entry in self._entries)
+            raise ContextLengthError(
+                f"The image takes {self._sizer.image(images[0]):,} tokens, which a context window of "
+                f"{self._policy.window:,} has no room for beside the rest of the prompt and a reply.",
+                f"Unpin a turn, {_LARGER_WINDOW}." if pinned else "Use a larger --window.",
+            )
+        return kept, fitted
 
     def _uncut(self) -> FittedPrompt | None:
         """The whole chat, if called for. With no token limit the replay decides, so its cuts can be foreseen."""
@@ -221,7 +234,10 @@ class _Fitter:
     def _message(self, entry: MessageSize, content: str, may_reason: bool = True) -> Message:
         message = self._messages[entry.index]
         reasoning = message.reasoning if may_reason and entry.reasoning else ""
-        return structs.replace(message, content=content, reasoning=reasoning)
+        if images := message.images[: len(entry.images)]:
+            unchanged = common_prefix(content, message.content)
+            images = tuple(structs.replace(image, at=min(image.at, unchanged)) for image in images)
+        return structs.replace(message, content=content, reasoning=reasoning, images=images)
 
     def _result(self, kept: KeptHistory, quotes: Quotes) -> FittedPrompt:
         visible = self._visible(kept)
@@ -234,8 +250,9 @@ class _Fitter:
         chars += sum(end - start for excerpt in visible.values() for start, end in excerpt.gaps)
         shortened = tuple(index for index, excerpt in visible.items() if excerpt.gaps)
         size = self._sizer.size(fitted)
-        context = Context(self._policy.window, size, chars, tuple(dropped), shortened, quotes.recalled, quotes.sources)
-        return FittedPrompt(fitted, context)
+        images = sum(len(message.images) for message in self._messages) - sum(len(one.images) for one in fitted)
+        cuts = chars, tuple(dropped), shortened
+        return FittedPrompt(fitted, Context(self._policy.window, size, *cuts, quotes.recalled, quotes.sources, images))
 
 
 def _length(message: Message) -> int:

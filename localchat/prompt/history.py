@@ -20,6 +20,7 @@ _MAX_WHOLE_SHARE = 0.8  # of the budget: a turn that tool results take past this
 _MAX_REASONING_SHARE = 0.25  # of the budget. More than this goes before tool results are cut
 # Of the budget, for a turn's first long tool results and for later ones. Older steps go before these are cut to less.
 _MIN_FIRST_RESULTS_SHARE, _MIN_LATER_RESULTS_SHARE = 1 / 3, 1 / 8
+_MIN_TEXT_SHARE = 0.25  # of a turn's room. Images go, but for one, before its text is cut to less
 
 
 @dataclass(slots=True)
@@ -31,10 +32,11 @@ class MessageSize:
     tokens: int  # of its content
     kept_tokens: int  # of those
     reasoning: int = 0  # tokens of it that the prompt has: all, or none
+    images: tuple[int, ...] = ()  # the tokens of each that the prompt has: the message's first ones
 
     @property
     def cost(self) -> int:
-        return self.overhead + self.reasoning + self.kept_tokens
+        return self.overhead + self.reasoning + self.kept_tokens + sum(self.images)
 
 
 Turn = list[MessageSize]  # a user message and all that answers it
@@ -109,7 +111,9 @@ class KeptHistory:
         if self.cost > budget.history:
             self.drop_old(budget.after_cut)
         if self._current_cost > budget.history:
-            self._cap_message_lengths(int(budget.history * _EXCERPT_SHARE))
+            self._drop_images(budget.history)
+        if self._current_cost > budget.history:
+            self._cap_message_lengths(min(budget.history, self._excerpt_cost()))
         if self._is_pinned():
             self._pinned.append(self._current)
             self._pinned_cost += self._current_cost
@@ -153,10 +157,27 @@ class KeptHistory:
         if self._current_cost <= room:
             return
         self._drop_tool_steps(self._budget.after_cut, keep=1)
+        self._drop_images(room)
         if self._current_cost > FAR_OVER * room and self._budget.follow_ups:
-            self._cap_message_lengths(min(room, int(self._budget.history * _EXCERPT_SHARE)), room)
+            self._cap_message_lengths(min(room, self._excerpt_cost()), room)
         elif self._current_cost > room:
             self._cap_message_lengths(room)
+
+    def _excerpt_cost(self) -> int:
+        """What a turn that is far too long is cut to."""
+        history, images = self._budget.history, sum(sum(entry.images) for entry in self._current)
+        return images + int(max(history - images, history * _MIN_TEXT_SHARE) * _EXCERPT_SHARE)
+
+    def _drop_images(self, room: int) -> None:
+        """Whole, from the turn's oldest message on. Each keeps its first ones longest, as the first pages of a scan."""
+        turn = self._current
+        text = min(sum(entry.kept_tokens for entry in turn), int(room * _MIN_TEXT_SHARE))
+        while holders := [entry for entry in turn if entry.images]:
+            is_last = sum(len(entry.images) for entry in holders) == 1
+            if (_cost(holders, MIN_EXCERPT) if is_last else _cost(holders, 0) + text) <= room:
+                break
+            holders[0].images = holders[0].images[:-1]
+        self._current_cost = _cost(turn)
 
     def _cap_message_lengths(self, target: int, room: int | None = None) -> None:
         """Cap the turn's longest contents, all at one length. A step that still does not fit `room` goes."""

@@ -14,6 +14,7 @@ from msgspec import structs
 
 from localchat.errors import LocalchatError, ModelError, UsageError
 from localchat.messages import Message, Tool, ToolCall
+from localchat.prompt.images import MARK
 from localchat.prompt.tokenizer import Tokenizer
 
 # For templates that take `reasoning_effort` and no switch, by a text that only they have: the efforts for off and on.
@@ -54,12 +55,15 @@ class ChatTemplate:
         generation_prompt: bool = True,
         last_fields: dict[str, Any] | None = None,
     ) -> str:
-        """The prompt, for Tokenizer.encode_prompt. Any system prompt must be one message, the first."""
+        """The prompt, for `encode_marked`. Any system prompt must be one message, the first. Images must be marks."""
         dialect = self._call_dialect if any(message.tool_calls for message in messages) else self._dialect
         chat = _as_dicts(self._reshape(list(messages)), dialect)
         if last_fields:
             chat[-1] |= last_fields
+        marks = self._split_at_images(chat)
         text = self._render(chat, tools, dialect, think, now, generation_prompt)
+        for mark in marks:
+            text = text.replace(self._image_tokens, mark, 1)
         bos = self._tokenizer.bos
         return bos + text if self._tokenizer.adds_bos and not text.startswith(bos) else text
 
@@ -85,6 +89,27 @@ class ChatTemplate:
             else:
                 merged.append(message)
         return merged
+
+    def _split_at_images(self, chat: list[dict[str, Any]]) -> list[str]:
+        """Makes parts of each question with images, as a template may space those differently. Returns their marks."""
+        marks = []
+        for message in chat:
+            content = message["content"]
+            if message["role"] == "user" and isinstance(content, str) and MARK.search(content) and self._image_tokens:
+                marks += MARK.findall(content)
+                message["content"] = [_part(part) for part in MARK.split(content) if part]
+        return marks
+
+    @cached_property
+    def _image_tokens(self) -> str:
+        """The control tokens that it writes for an image part. Empty if it writes none, or other text too."""
+        chat = [{"role": "user", "content": [_part("first probe"), {"type": "image"}, _part("second probe")]}]
+        try:
+            text = self._render(chat, (), self._dialect, False, None, True)
+        except LocalchatError:
+            return ""
+        written = text.partition("first probe")[2].partition("second probe")[0].strip()
+        return written if all(isinstance(part, int) for part in self._tokenizer.split_controls(written)) else ""
 
     @cached_property
     def _dialect(self) -> _Dialect:
@@ -193,6 +218,10 @@ def _as_dicts(messages: Sequence[Message], dialect: _Dialect) -> list[dict[str, 
             fields["content"] = [part]
         chat.append(fields | dict.fromkeys(REASONING_FIELDS if message.reasoning else (), message.reasoning))
     return chat
+
+
+def _part(text: str) -> dict[str, str]:
+    return {"type": "image"} if MARK.fullmatch(text) else {"type": "text", "text": text}
 
 
 def _call_as_dict(call: ToolCall, dialect: _Dialect) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def llama_log():
     callback = library.lib.llama_log_callback(lambda _level, text, _data: lines.append(text.decode(errors="replace")))
     library.lib.llama_log_set(callback, None)
     yield lines
-    library.lib.llama_log_set(library._log_callback, None)
+    library.lib.llama_log_set(library.log_callback, None)
 
 
 @pytest.fixture(params=["own", "real"])

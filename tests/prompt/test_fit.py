@@ -15,13 +15,17 @@ CALL = ToolCall("call_1", "read", '{"path": "a"}')
 
 
 class Sizer:
-    """Four characters a token, and four tokens around each message."""
+    """Four characters a token, and four tokens around each message. An image takes as many as it is wide."""
 
     def count(self, text):
         return (len(text) + 3) // 4
 
+    def image(self, image):
+        return image.width
+
     def size(self, messages):
-        return 3 + sum(4 + self.count(m.content + "".join(c.arguments for c in m.tool_calls)) for m in messages)
+        text = sum(4 + self.count(m.content + "".join(c.arguments for c in m.tool_calls)) for m in messages)
+        return 3 + text + sum(self.image(image) for m in messages for image in m.images)
 
 
 def prose(seed, tokens):

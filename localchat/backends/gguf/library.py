@@ -37,6 +37,6 @@ try:
 except (RuntimeError, OSError) as error:
     _cause = first_line(error).rpartition("': ")[2]  # after the path of libllama, which is rarely the one at fault
     raise ModelError(f"llama.cpp does not load: {_cause}.", f"Replace it with:\n  {INSTALL_GGUF}") from error
-_log_callback = lib.llama_log_callback(_log)  # must outlive every call into the library
-lib.llama_log_set(_log_callback, None)
+log_callback = lib.llama_log_callback(_log)  # must outlive every call into the library
+lib.llama_log_set(log_callback, None)
 lib.llama_backend_init()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from localchat.backends.base import DraftContext
 from localchat.engine.drafting.drafter import DraftToken
+from localchat.prompt.images import is_placeholder
 from localchat.prompt.prefix import as_text
 
 # Lengths of match, longest first, each with the share of draft tokens accepted, until this reply shows otherwise.
@@ -57,6 +58,8 @@ class NgramLookup:
 
     def draft(self, context: DraftContext) -> Iterator[DraftToken]:
         for at in range(self._source, len(self._text)) if self._matched else ():
+            if is_placeholder(ord(self._text[at])):
+                return
             bucket = _bucket(self._matched + at - self._source)
             yield DraftToken(ord(self._text[at]), self._accepted[bucket] / self._drafted[bucket])
 
