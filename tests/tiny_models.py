@@ -74,7 +74,7 @@ FAMILIES = {
         "attention_multiplier": 0.3,
         "tie_word_embeddings": True,
     },
-    # These three run on torch only.
+    # These run on torch only.
     "granite": {"model_type": "granite", "attention_multiplier": 0.3},
     "qwen3_moe": {"model_type": "qwen3_moe", "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
     "gemma4": {
@@ -85,6 +85,14 @@ FAMILIES = {
         "num_kv_shared_layers": 2,
         "vocab_size_per_layer_input": VOCAB_SIZE,
         "hidden_size_per_layer_input": 16,
+        "global_head_dim": 64,
+    },
+    "gemma4_unified": {
+        "model_type": "gemma4_unified_text",
+        "num_hidden_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "sliding_window": SLIDING_WINDOW,
+        "attention_k_eq_v": True,
         "global_head_dim": 64,
     },
 }

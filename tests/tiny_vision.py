@@ -77,9 +77,8 @@ def _gemma4(model_type, name, tower, **text_changes):
     patches = {"patch_size": 4, "pooling_kernel_size": 3}
     images = {"image_processor_type": f"{name}ImageProcessor", "max_soft_tokens": 70} | patches
     return VisionFamily(
-        "gemma4",
-        {"model_type": f"{model_type}_text", "use_bidirectional_attention": "vision", "tie_word_embeddings": True}
-        | text_changes,
+        model_type,
+        {"use_bidirectional_attention": "vision", "tie_word_embeddings": True} | text_changes,
         {"model_type": model_type, "vision_config": tower | patches},
         {"<|image>": "boi_token_id", "<image|>": "eoi_token_id", "<|image|>": "image_token_id"}
         | {"<|video|>": "video_token_id", "<|audio|>": "audio_token_id"},
@@ -111,9 +110,6 @@ FAMILIES = {
         "gemma4_unified",
         "Gemma4Unified",
         {"mm_embed_dim": 64, "output_proj_dims": 64, "mm_posemb_size": 70},
-        hidden_size_per_layer_input=0,
-        num_kv_shared_layers=0,
-        attention_k_eq_v=True,
     ),
     "gemma3": VisionFamily(
         "gemma",

@@ -13,11 +13,14 @@ from localchat.backends.base import Backend, BackendSetup, Logits, Step, split_l
 from localchat.backends.limits import MAX_STEP_LOGITS
 from localchat.backends.torch import batch
 from localchat.backends.torch.cache import attention_layers, get_state, growing_layers, new_cache, set_state
+from localchat.backends.torch.inputs import model_inputs
 from localchat.backends.torch.offload import moved
 from localchat.backends.torch.own_kernels import covers_heads
 from localchat.backends.torch.quantized import kernel_warnings
 from localchat.backends.torch.shift import rope_frequencies, shift_layer
+from localchat.backends.torch.vision.encoder import TorchImageEncoder
 from localchat.backends.torch.weights import load_model, load_split, load_text
+from localchat.backends.vision import ImageEncoder, Positions
 
 
 class TorchBackend(Backend):
@@ -43,6 +46,9 @@ class TorchBackend(Backend):
         self.vocab_size = self._model.config.get_text_config(decoder=True).vocab_size
         self._caches: dict[int, Any] = {}
         self._first_positions: dict[int, int] = {}
+        self._positions: dict[int, Positions] = {}
+        self._encoders: list[TorchImageEncoder] = []
+        self._encoder_setup = setup._replace(device=self._input_device)
         cache = new_cache(self._model.config)
         self.can_rewind = len(growing_layers(cache)) == len(cache.layers)
         self.can_roll_back = len(attention_layers(cache)) == len(cache.layers)
@@ -62,16 +68,13 @@ class TorchBackend(Backend):
         for step in steps:
             if step.sequence not in self._caches:
                 self._open(step.sequence, step.position)
-        caches, counts = [self._caches[step.sequence] for step in steps], [len(step.tokens) for step in steps]
-        tokens = [token for step in steps for token in step.tokens]
-        positions = [step.position + offset for step in steps for offset in range(len(step.tokens))]
-        ends = zip(steps, itertools.accumulate(counts), strict=True)
+        caches = [self._caches[step.sequence] for step in steps]
+        ends = zip(steps, itertools.accumulate(len(step.tokens) for step in steps), strict=True)
         # One row is fetched even when none is wanted, which waits for a GPU and so keeps progress and timings true.
         wanted = [row for step, end in ends for row in range(end - step.logits, end)] or [0]
         output = self._model(
-            input_ids=torch.tensor([tokens], device=self._input_device),
-            position_ids=torch.tensor([positions], device=self._input_device),
-            cache=batch.BatchCache(caches, counts, self._kernels) if self.can_batch else caches[0],
+            **model_inputs(self._model, steps, self._positions, self._input_device),
+            cache=batch.BatchCache(caches, steps, self._kernels) if self.can_batch else caches[0],
             use_cache=True,
             logits_to_keep=torch.tensor(wanted, device=self._input_device) if self.can_batch else len(wanted),
         )
@@ -80,6 +83,7 @@ class TorchBackend(Backend):
     def _open(self, sequence: int, first_position: int = 0) -> Any:
         self._caches[sequence] = new_cache(self._model.config)
         self._first_positions[sequence] = first_position
+        self._positions[sequence] = Positions()
         return self._caches[sequence]
 
     @torch.inference_mode()
@@ -87,6 +91,7 @@ class TorchBackend(Backend):
         if length:
             for layer in attention_layers(self._caches[sequence]):
                 layer.truncate(length)
+            self._positions[sequence] = self._positions[sequence].up_to(length)
         elif self._caches.pop(sequence, None) is not None and self._device == "mps":
             torch.mps.empty_cache()  # its allocator keeps a block for every shape that it has seen
 
@@ -101,6 +106,7 @@ class TorchBackend(Backend):
     def fork(self, source: int, target: int, length: int) -> None:
         for old, new in zip(self._caches[source].layers, self._open(target).layers, strict=True):
             new.update(old.keys[:, :, :length], old.values[:, :, :length])
+        self._positions[target] = self._positions[source].up_to(length)
 
     @torch.inference_mode()
     def checkpoint(self, sequence: int) -> bytes:
@@ -115,8 +121,10 @@ class TorchBackend(Backend):
 
     @torch.inference_mode()
     def save(self, sequence: int, path: Path) -> None:
+        states = get_state(self._caches[sequence], whole=True)
+        states[0]["lags"] = self._positions[sequence].lags
         try:
-            torch.save(get_state(self._caches[sequence], whole=True), path)
+            torch.save(states, path)
         except RuntimeError as error:  # how torch reports a full disk
             raise OSError(str(error)) from error
 
@@ -124,18 +132,25 @@ class TorchBackend(Backend):
     def load(self, sequence: int, path: Path) -> bool:
         try:
             states = torch.load(path, map_location="cpu", weights_only=True)  # it may have been split differently
+            positions = Positions(states[0].pop("lags", ()))
             placed = [moved(state, "cpu" if n < self._cpu_layers else self._device) for n, state in enumerate(states)]
             set_state(self._open(sequence), placed)
-        except (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError):
+            self._positions[sequence] = positions
+        except (OSError, EOFError, LookupError, RuntimeError, ValueError, pickle.UnpicklingError):
             self.rewind(sequence, 0)
             return False
         return True
 
-    def open_encoder(self, path: Path) -> Any:
-        raise NotImplementedError
+    def open_encoder(self, path: Path) -> ImageEncoder:
+        width = self._model.config.hidden_size
+        encoder = TorchImageEncoder(path, self.text.tokenizer, width, self.window, self._encoder_setup, self._threads)
+        self._encoders.append(encoder)
+        return encoder
 
     def close(self) -> None:
         self._caches.clear()
+        for encoder in self._encoders:
+            encoder.close()
         del self._model
         if self._device != "cpu":
             getattr(torch, self._device).empty_cache()

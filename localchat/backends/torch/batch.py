@@ -14,14 +14,17 @@ from torch import nn
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from localchat.backends.base import Step
 from localchat.backends.kernels.library import Kernels
 from localchat.backends.torch.own_kernels import can_attend, own_attention
 
-# Their attention is causal or sliding and nothing more, and they hand it what the cache returns untouched.
+# Their attention to text is causal or sliding and nothing more, and they hand it what the cache returns untouched.
 FAMILIES = {
     *("llama", "mistral", "smollm3", "granite", "qwen2", "qwen3", "qwen3_moe", "qwen3_5_text"),
-    *("gemma3_text", "gemma4_text", "granitemoehybrid"),
+    *("gemma3_text", "gemma4_text", "gemma4_unified_text", "granitemoehybrid"),
 }
+# A tile's tokens see each other in all of these models' layers. In Gemma 4 they do so only in the sliding ones.
+_BIDIRECTIONAL_IN_FULL_LAYERS = {"gemma3_text"}
 _LENGTH_DEPENDENT_ROPES = ("dynamic", "longrope")
 _ATTENTION = "localchat"
 # A Mamba layer pads each step to whole chunks. The usual 256 suits a fused GPU kernel, and is slow in plain torch.
@@ -39,8 +42,10 @@ class _Keys(NamedTuple):
 class BatchCache:
     """The cache of one forward pass."""
 
-    def __init__(self, caches: Sequence[Any], counts: list[int], kernels: Kernels | None) -> None:
-        self.caches, self.counts, self.kernels = caches, counts, kernels
+    def __init__(self, caches: Sequence[Any], steps: Sequence[Step], kernels: Kernels | None) -> None:
+        self.caches, self.kernels = caches, kernels
+        self.counts = [len(step.tokens) for step in steps]
+        self.are_causal = [step.image is None or step.image.tile.is_causal for step in steps]
 
     def split(self, states: torch.Tensor, axis: int) -> Sequence[torch.Tensor]:
         return states.split_with_sizes(self.counts, axis) if len(self.counts) > 1 else (states,)
@@ -83,7 +88,7 @@ def prepare(model: Any) -> bool:
 
 
 def _attention(
-    module: nn.Module,
+    module: Any,
     query: torch.Tensor,
     keys: _Keys,
     values: list[torch.Tensor],
@@ -92,11 +97,16 @@ def _attention(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     kernels, parts = keys.batch.kernels, []
-    for one in zip(keys.batch.split(query, 2), keys.each, values, strict=True):
+    sequences = zip(keys.batch.split(query, 2), keys.each, values, strict=True)
+    for one, is_causal in zip(sequences, keys.batch.are_causal, strict=True):
+        mask = None
+        if not is_causal and (keys.window or module.config.model_type in _BIDIRECTIONAL_IN_FULL_LAYERS):
+            mask = _tile_mask(one[0].shape[2], one[1].shape[2], keys.window, query.device)
         if kernels and can_attend(*one):
-            parts.append(own_attention(kernels, *one, scaling, keys.window))
+            parts.append(own_attention(kernels, *one, scaling, keys.window, mask))
         else:
-            mask = _causal_mask(one[0].shape[2], one[1].shape[2], keys.window, query.device)
+            if mask is None:
+                mask = _causal_mask(one[0].shape[2], one[1].shape[2], keys.window, query.device)
             parts.append(sdpa_attention_forward(module, *one, mask, scaling=scaling, is_causal=True)[0])
     return _joined(parts), None
 
@@ -107,6 +117,12 @@ def _causal_mask(tokens: int, length: int, window: int, device: torch.device) ->
     if tokens in (1, length) and not 0 < window < length:
         return None
     seen = torch.ones(tokens, length, dtype=torch.bool, device=device).tril(length - tokens)
+    return (seen.triu(length - tokens - window + 1) if window else seen)[None, None]
+
+
+def _tile_mask(tokens: int, length: int, window: int, device: torch.device) -> torch.Tensor:
+    """A token sees all later ones in its tile, but no further back than the window, even within the tile."""
+    seen = torch.ones(tokens, length, dtype=torch.bool, device=device)
     return (seen.triu(length - tokens - window + 1) if window else seen)[None, None]
 
 

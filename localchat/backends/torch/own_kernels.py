@@ -46,14 +46,27 @@ def can_attend(query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) ->
 
 
 def own_attention(
-    kernels: Kernels, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, window: int
+    kernels: Kernels,
+    query: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    scale: float,
+    window: int,
+    mask: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """From (1, heads, tokens, size) to (1, tokens, heads, size). The queries are those of the last keys."""
+    """From (1, heads, tokens, size) to (1, tokens, heads, size). The queries are those of the last keys.
+
+    They see earlier keys within the `window`, or else those that a (1, 1, tokens, length) `mask` is true for.
+    """
     _, heads, tokens, size = query.shape
     out = query.new_empty((1, tokens, heads, size))
     tensors = _heads(query, 2, 1), _heads(keys, 2, 1), _heads(values, 2, 1), _heads(out, 1, 2)
     sizes = tokens, keys.shape[2], heads, keys.shape[1], size
-    _require(kernels.attention(Attention(*tensors, DTYPES[query.dtype], DTYPES[keys.dtype], *sizes, scale, window)))
+    attention = Attention(*tensors, DTYPES[query.dtype], DTYPES[keys.dtype], *sizes, scale, window)
+    if mask is not None:
+        added = torch.zeros(mask.shape, dtype=torch.float16).masked_fill_(~mask, -torch.inf)
+        attention.mask = added.data_ptr()
+    _require(kernels.attention(attention))
     return out
 
 

@@ -44,13 +44,20 @@ def load_split(path: Path, gpu: str, dtype: torch.dtype, offload: Offload) -> An
 
 def load_full(path: Path, dtype: torch.dtype | str) -> Any:
     """On the CPU. Weights that are stored in `dtype` stay mapped from their files."""
-    config = _generator_config(path)
+    hint = "Check that it is a chat model, and download it again."
+    return load_weights(AutoModelForCausalLM, path, _generator_config(path), dtype, _TEXT_PART, hint)
+
+
+def load_weights(
+    kind: Any, path: Path, config: Any, dtype: torch.dtype | str, renames: dict[str, str], hint: str
+) -> Any:
+    """A model of the class `kind`, with every tensor that it needs. `hint` is for when the folder lacks one."""
     try:
-        model, found = AutoModelForCausalLM.from_pretrained(
+        model, found = kind.from_pretrained(
             path,
             config=config,
             dtype=dtype,
-            key_mapping=_TEXT_PART,
+            key_mapping=renames,
             use_safetensors=True,
             ignore_mismatched_sizes=True,  # so that they are named below
             output_loading_info=True,
@@ -60,10 +67,7 @@ def load_full(path: Path, dtype: torch.dtype | str) -> Any:
         raise ModelError(f"Cannot load the weights in {path}: {first_line(error)}.", "Download them again.") from error
     # transformers fills these with random numbers and carries on.
     if wrong := sorted([*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])]):
-        raise ModelError(
-            f"{path} lacks {wrong[0]}, or has it in another shape.",
-            "Check that it is a chat model, and download it again.",
-        )
+        raise ModelError(f"{path} lacks {wrong[0]}, or has it in another shape.", hint)
     return model.requires_grad_(False)
 
 
@@ -76,6 +80,12 @@ def load_text(path: Path) -> ModelText:
 
 def read_config(path: Path) -> Any:
     """The configuration of the folder's text model."""
+    config = read_whole_config(path).get_text_config(decoder=True)
+    config.transformers_weights = None
+    return config
+
+
+def read_whole_config(path: Path) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -87,9 +97,8 @@ def read_config(path: Path) -> Any:
         ) from error
     if getattr(whole, "quantization_config", None):
         raise ModelError(f"{path} was quantized for another library.", "Use the full-size model, or a GGUF of it.")
-    config = whole.get_text_config(decoder=True)
-    config.transformers_weights = None  # it may name a pickle
-    return config
+    whole.transformers_weights = None  # it may name a pickle
+    return whole
 
 
 def _generator_config(path: Path) -> Any:

@@ -1,0 +1,1 @@
+"""Images to embeddings, through transformers' PIL image processors and vision towers."""
