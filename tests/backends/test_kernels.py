@@ -156,6 +156,13 @@ def test_causal_and_sliding_attention_equal_plain_arithmetic(kernels, size, dtyp
             assert torch.equal(attend(kernels, query[-tokens:], keys, values, window), found[-tokens:])
 
 
+def test_an_image_encoders_attention_sees_every_key(kernels):
+    for seed in range(5):
+        _, _, query, keys, values = attention_inputs(seed, 64, torch.float32, torch.float16)
+        wanted = plain_attention(query, keys, values, torch.zeros(len(query), len(keys)))
+        assert np.abs(attend(kernels, query, keys, values, window=-1).numpy() - wanted).max() < 1e-4
+
+
 @pytest.mark.parametrize("size", [64, 128, 256])
 def test_masked_attention_over_a_shared_cache_equals_plain_arithmetic(kernels, size):
     for seed in range(10):

@@ -61,7 +61,8 @@ static void read_mask(const Attention *a, int token, int first, float mask[BLOCK
     UNROLLED(line, BLOCK * 2 / LINE) prefetch((const char *)(own + BLOCK) + line * LINE);
     return;
   }
-  int last = a->length - a->tokens + token - first, oldest = a->window ? last - a->window + 1 : 0;
+  int last = a->length - first - (a->window == NOT_CAUSAL ? 1 : a->tokens - token);
+  int oldest = a->window > 0 ? last - a->window + 1 : 0;
   for (int j = 0; j < BLOCK; j++) mask[j] = j <= last && j >= oldest ? 0 : MINUS_INFINITY;
 }
 

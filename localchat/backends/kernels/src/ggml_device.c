@@ -84,8 +84,8 @@ static bool is_our_attention(const Tensor *node) {
   const Tensor *q = node->src[0], *k = node->src[1], *v = node->src[2], *mask = node->src[3], *sinks = node->src[4];
   bool alibi = node->params.floats[1], soft_cap = node->params.floats[2];
   return q->ne[0] % 64 == 0 && q->ne[0] <= 256 && v->ne[0] == q->ne[0] && v->ne[2] == k->ne[2] && q->type == GGML_F32 &&
-         k->type == GGML_F16 && v->type == GGML_F16 && q->nb[0] == 4 && k->nb[0] == 2 && v->nb[0] == 2 && mask &&
-         mask->ne[2] == 1 && !sinks && !alibi && !soft_cap;
+         k->type == GGML_F16 && v->type == GGML_F16 && q->nb[0] == 4 && k->nb[0] == 2 && v->nb[0] == 2 &&
+         (mask ? mask->ne[2] == 1 : !node->src[5]) && !sinks && !alibi && !soft_cap;
 }
 
 // Each slice is a sequence, or all of them together under one mask.
@@ -100,12 +100,13 @@ static bool attention(const Tensor *node) {
         .dtype = FLOAT32,
         .cache_dtype = FLOAT16,
         .tokens = q->ne[1],
-        .length = mask->ne[0],
+        .length = mask ? mask->ne[0] : k->ne[1],
         .heads = q->ne[2],
         .kv_heads = k->ne[2],
         .head_size = q->ne[0],
         .scale = node->params.floats[0],
-        .mask = (const uint16_t *)(mask->data + slice % mask->ne[3] * mask->nb[3]),
+        .window = NOT_CAUSAL,
+        .mask = mask ? (const uint16_t *)(mask->data + slice % mask->ne[3] * mask->nb[3]) : NULL,
         .cells = cells ? (const int32_t *)(cells->data + slice * cells->nb[1]) : NULL,
     };
     if (!lc_attention(&one)) return false;

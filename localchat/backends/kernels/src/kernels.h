@@ -34,6 +34,8 @@ typedef struct {
   int64_t token_stride, head_stride;
 } Heads;
 
+enum { NOT_CAUSAL = -1 };  // as a window: each query sees every key, as in an image encoder
+
 // One sequence's attention. Several query heads may share a KV head.
 typedef struct {
   Heads queries, keys, values, out;
