@@ -20,7 +20,6 @@ def run(program: str, *arguments: str) -> None:
 def main() -> None:
     if not any(BIN.glob("pip*")):
         venv.create(BIN.parent, with_pip=True, symlinks=sys.platform != "win32")  # copies break many Pythons on macOS
-    os.environ.setdefault("CMAKE_ARGS", "-DLLAVA_BUILD=OFF")  # llama.cpp's vision part only lengthens the compile
     os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(os.cpu_count() or 1))
     run("python", "-m", "pip", "install", "--quiet", "--constraint", "packaging/pins.txt", "--editable", ".[gguf,test]")
     run("ruff", "check", ".")

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 _KEPT = ROOT / ".models_cache"
 _SETTINGS = re.compile(
     r"((1_Pooling/|generation_|tokenizer_|sentence_bert_)?config|tokenizer|special_tokens_map|modules)\.json"
-    r"|chat_template\.jinja"
+    r"|chat_template\.jinja|(chat_template|(pre)?processor_config)\.json"
 )
 _MAKERS = ["localchat/models/convert", "localchat/models/torch"]
 
@@ -75,6 +75,17 @@ def real_model(request):
 def tool_model(request):
     """Granite 4.0 350M, which is trained to call tools, on each backend."""
     return _made(_spec(_download("ibm-granite/granite-4.0-350m")), "granite-4.0-350m", *request.param)
+
+
+@pytest.fixture(scope="session")
+def full_vision_model():
+    return _spec(_download("HuggingFaceTB/SmolVLM-256M-Instruct"))
+
+
+@pytest.fixture(scope="session", params=[("int8", ""), ("q8_0", ".gguf")], ids=["torch", "gguf"])
+def vision_model(request, full_vision_model):
+    """SmolVLM-256M on each backend."""
+    return _made(full_vision_model, "smolvlm-256m", *request.param)
 
 
 @pytest.fixture(scope="session")

@@ -172,9 +172,11 @@ class KeptHistory:
         """Whole, from the turn's oldest message on. Each keeps its first ones longest, as the first pages of a scan."""
         turn = self._current
         text = min(sum(entry.kept_tokens for entry in turn), int(room * _MIN_TEXT_SHARE))
+        last_step = max((entry.index for entry in turn if entry.role == "assistant"), default=0)
+        staying = [entry for entry in turn if entry is turn[0] or entry.images or entry.index >= last_step]
         while holders := [entry for entry in turn if entry.images]:
             is_last = sum(len(entry.images) for entry in holders) == 1
-            if (_cost(holders, MIN_EXCERPT) if is_last else _cost(holders, 0) + text) <= room:
+            if (_cost(staying, MIN_EXCERPT) if is_last else _cost(staying, 0) + text) <= room:
                 break
             holders[0].images = holders[0].images[:-1]
         self._current_cost = _cost(turn)
