@@ -55,7 +55,7 @@ def _act(params):
         case "noise":
             print("Listening on stdio!\n\x1b[2J", flush=True)
         case "picture":
-            return {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}]}
+            return {"content": [{"type": "image", "data": os.environ.get("PICTURE", "AAAA"), "mimeType": "image/png"}]}
         case "structured":
             return {"content": [], "structuredContent": {"sum": 3}}
     texts = {"huge": "Lots of words. " * 300_000, "where": f"{Path.cwd()} {os.environ.get('GIVEN')}"}

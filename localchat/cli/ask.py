@@ -29,7 +29,9 @@ _STDIN_HINT = f"Reading stdin until it closes. To skip it, add < {os.devnull}"
 _STDIN_HINT_SECONDS = 2.0
 
 question_options = together(
-    click.option("-f", "--file", "files", multiple=True, metavar="FILE", help="Attach a file or folder. Repeatable."),
+    click.option(
+        "-f", "--file", "files", multiple=True, metavar="FILE", help="Attach a file, image or folder. Repeatable."
+    ),
     click.option(
         "--index", "indexes", multiple=True, metavar="NAME", help="Search this index, or `chats`. Repeatable."
     ),
@@ -62,13 +64,14 @@ question_options = together(
 @model_option
 @question_options
 def ask(prompt: tuple[str, ...], **options: Any) -> None:
-    """Answer one question. Text piped to stdin is put before the question.
+    """Answer one question. Text or an image piped to stdin is put before the question.
 
     \b
     Examples:
       localchat ask "Why is the sky blue?"
       localchat ask -c "And sunsets?"
       localchat ask -f notes.txt "What is due on Friday?"
+      localchat ask -f receipt.jpg "What was the total?"
       localchat ask --index notes "When is the boiler due for a service?"
       localchat ask --tools files "Which file here sets the port?"
       localchat ask -x "A shell command that counts PDFs" > count.sh
@@ -197,10 +200,10 @@ def _read_inputs(files: tuple[str, ...]) -> list[Document]:
         hint.daemon = True
         hint.start()
         try:
-            piped = read_stream(sys.stdin.buffer)
+            piped = read_stream(sys.stdin.buffer, images=True)
         finally:
             hint.cancel()
-        documents += [piped] if piped.text.strip() else []
+        documents += [piped] if piped.text.strip() or piped.images or piped.scan else []
     return documents
 
 

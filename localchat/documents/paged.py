@@ -43,7 +43,7 @@ class ParsedPdf(Struct, frozen=True):
                 parts.append(f"[Page {number}]\n{text}")
                 size += len(parts[-1]) + 2
             if number in rendered:
-                images.append(structs.replace(rendered[number], name=f"{name}, page {number}", at=size - 2))
+                images.append(structs.replace(rendered[number], name=name, at=size - 2))
         return "\n\n".join(parts), tuple(images)
 
 

@@ -46,7 +46,9 @@ class MapReduce:
         while not self._fits(content := _WHOLE.format(text=text, question=question)):
             text, _ = self._notes(text, question, "combining the notes")
         self._report(Notice(f"Read all of the input, in {plural(count, 'part')}. The answer comes from notes on them."))
-        return structs.replace(self._request, messages=(*self._request.messages[:-1], Message("user", content)))
+        *before, asked = self._request.messages
+        images = tuple(structs.replace(image, at=0) for image in asked.images)
+        return structs.replace(self._request, messages=(*before, Message("user", content, images=images)))
 
     def _notes(self, text: str, question: str, phase: str) -> tuple[str, int]:
         parts, notes = list(self._parts(text, question)), []

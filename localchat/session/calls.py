@@ -10,6 +10,7 @@ from localchat import client
 from localchat.chats.records import SavedMessage
 from localchat.errors import LocalchatError
 from localchat.messages import Context, Done, Event, ModelSpec, Notice, Ready
+from localchat.session.seeing import with_image_data
 from localchat.session.session import Session
 
 
@@ -76,6 +77,7 @@ class WarmUp(ServiceCall):
         if (messages or tools) and is_known and self._prefills and not self.cancelled:
             request = structs.replace(session.request(messages), prefill_only=True, tools=tools)
             with suppress(LocalchatError):  # the question itself will meet it, if it lasts
+                request, _ = with_image_data(session, model, request)
                 self._follow(client.generate(model, options, request), emit, model)
 
     def _follow(self, stream: client.Stream, emit: Callable[[Event], None], model: ModelSpec) -> None:

@@ -2,9 +2,14 @@
 
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from localchat.chats.records import SavedMessage
-from localchat.documents.read import Document, compose, read_paths
+from localchat.documents.images import check_limits
+from localchat.documents.read import STDIN, Document, compose, placed_images, read_paths
+from localchat.messages import ModelSpec
 from localchat.session.mentions import find_mentions, locate
+from localchat.session.seeing import read_for
 
 
 def read_mentioned(names: list[str]) -> list[Document]:
@@ -14,23 +19,32 @@ def read_mentioned(names: list[str]) -> list[Document]:
 def with_documents(typed: str, documents: Sequence[Document]) -> tuple[SavedMessage, list[str]]:
     """The message, and what the user should be told about it."""
     content, notes = compose(documents, typed), [note for document in documents for note in document.notes]
-    if not documents or not (typed or any(document.name for document in documents)):  # piped text alone is a question
+    check_limits(images := placed_images(documents, content))
+    # Piped text alone is a question.
+    if not documents or not (typed or images or any(document.name for document in documents)):
         return SavedMessage("user", content), notes
-    return SavedMessage("user", content, typed, tuple(document.name or "stdin" for document in documents)), notes
+    return SavedMessage("user", content, typed, tuple(document.name or STDIN for document in documents), images), notes
 
 
-def with_mentions(typed: str, edited: SavedMessage | None) -> tuple[SavedMessage, list[str]]:
+def with_mentions(typed: str, edited: SavedMessage | None, model: ModelSpec) -> tuple[SavedMessage, list[str]]:
     """As `with_documents`, for the files that the text mentions."""
     names = _names(typed)
-    if edited and edited.typed is not None and names == _names(edited.typed):
-        # Its files may have changed or gone since, and what was piped to `ask` has no name to mention.
-        attached = edited.content.removesuffix(edited.typed).rstrip("\n")
-        return SavedMessage("user", f"{attached}\n\n{typed}", typed, edited.files), []
-    question, notes = with_documents(typed, read_mentioned(names))
+    if edited and (edited.typed is not None or edited.images) and names == _names(edited.shown):
+        return _retyped(edited, typed), []
+    question, notes = with_documents(typed, [read_for(model, document) for document in read_mentioned(names)])
     if "\n" not in typed:  # pasted code is full of @app.route
         paths = [name for name in names if "/" in name or "." in name.rstrip(".")]
         notes += [f"@{name} names no file, so it was sent as text." for name in paths if not locate(name)]
     return question, notes
+
+
+def _retyped(edited: SavedMessage, typed: str) -> SavedMessage:
+    """Its files may have changed or gone since, and what was piped to `ask` has no name to mention."""
+    attached = edited.content.removesuffix(edited.shown).removesuffix("\n\n")
+    content = f"{attached}\n\n{typed}" if attached else typed
+    last = len(attached) + bool(attached)  # an imported image may lie inside the text that is replaced
+    images = tuple(structs.replace(image, at=min(image.at, last)) for image in edited.images)
+    return SavedMessage("user", content, typed, edited.files, images)
 
 
 def _names(typed: str) -> list[str]:

@@ -1,12 +1,14 @@
 """One reply of the model: streams it into the session, and saves it however it ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 
 from localchat import client
 from localchat.chats.recorder import ReplyRecorder
 from localchat.chats.records import SavedMessage, last_question
-from localchat.errors import LocalchatError
-from localchat.messages import Done, Event, LoadOptions, ModelSpec, Notice, Request
+from localchat.errors import InputError, LocalchatError
+from localchat.messages import Context, Done, Event, LoadOptions, ModelSpec, Notice, Progress, Ready, Request
+from localchat.session import seeing
 from localchat.session.calls import ServiceCall
 from localchat.session.recall import recall_hint
 from localchat.text import plural
@@ -36,8 +38,8 @@ class Replier(ServiceCall):
         try:
             request = prepare()
             recorder.from_notes = last_question(request.messages) != last_question(before)
-            with self._open(client.generate(model, options, request)) as stream:
-                for event in stream:
+            with closing(self._generate(model, options, request)) as events:
+                for event in events:
                     recorder.feed(event)
                     session.update(streaming=recorder.reply)
                     self._report(event, emit, model)
@@ -57,6 +59,23 @@ class Replier(ServiceCall):
             if failure:
                 session.update(error=failure)
         return recorder.reply if recorder.reply.status == "done" and not failure else None
+
+    def _generate(self, model: ModelSpec, options: LoadOptions, request: Request) -> Generator[Event, None, None]:
+        """A remote that turns down the chat's older images is asked again without them, or the chat would be stuck."""
+        request, notice = seeing.with_image_data(self._session, model, request)
+        yield from filter(None, [notice])
+        has_begun = False
+        try:
+            with self._open(client.generate(model, options, request)) as stream:
+                for event in stream:
+                    has_begun |= not isinstance(event, Progress | Notice | Ready | Context)
+                    yield event
+        except InputError:
+            if has_begun or model.backend != "remote" or not seeing.has_only_old_images(request):
+                raise
+            request, notice = seeing.without_images(model, request)
+            yield notice
+            yield from self._generate(model, options, request)
 
     def _explain(self, done: Done, request: Request, emit: Callable[[Event], None]) -> None:
         if done.finish_reason == "tool_calls":  # the answer is still to come

@@ -10,11 +10,13 @@ from typing import Any
 import msgspec
 
 from localchat.chats.records import CallStatus, SavedMessage, ToolRun
-from localchat.messages import Notice, Progress, Tool, ToolCall
+from localchat.messages import ModelSpec, Notice, Progress, Tool, ToolCall
 from localchat.session.call_events import Answer, ApprovalWanted, CallEnded, CallEvent, CallStarted
+from localchat.session.seeing import is_known_to_see
 from localchat.session.session import Session
+from localchat.session.state import host_of
 from localchat.text import tool_label
-from localchat.tools.base import ToolError
+from localchat.tools.base import ToolError, ToolOutput
 from localchat.tools.toolbox import Offered, bounded
 
 MAX_CALLS = 20  # for one question
@@ -49,10 +51,11 @@ class ToolRunner:
     def __init__(
         self,
         session: Session,
-        host: str,
+        model: ModelSpec,
         cancelled: threading.Event,
         emit: Callable[[CallEvent | Notice | Progress], None],
     ) -> None:
+        host, self._sees = host_of(model), is_known_to_see(model)
         self._session, self._host, self._cancelled, self._emit = session, host, cancelled, emit
         offered = session.toolbox.open(session.state.tools, cancelled, emit)
         self._by_name = {each.tool.name: each for each in offered}
@@ -74,33 +77,33 @@ class ToolRunner:
         """The call's result, whether it ran or not."""
         tool, arguments = self._by_name.get(call.name), _arguments(call)
         server, name = (tool.server, tool.name) if tool else ("", call.name)
-        result, status = self._outcome(call, tool, arguments)
+        output, status = self._outcome(call, tool, arguments)
         self._calls += 1
         if self._calls == MAX_CALLS:
             self.spent = f"has made {MAX_CALLS} tool calls, the limit for one question"
-        result = bounded(result, tool_label(server, name), self._emit)
+        result, images = bounded(output, tool_label(server, name), self._emit)
         self._emit(CallEnded(server, name, arguments or {}, result, status))
-        return SavedMessage("tool", result, tool_call_id=call.id, run=ToolRun(server, name, status))
+        return SavedMessage("tool", result, images=images, tool_call_id=call.id, run=ToolRun(server, name, status))
 
     def _outcome(
         self, call: ToolCall, tool: Offered | None, arguments: dict[str, Any] | None
-    ) -> tuple[str, CallStatus]:
+    ) -> tuple[ToolOutput, CallStatus]:
         if (call.name, arguments) in self._refused:
             self.spent = "repeated a call that was denied"
         if self._cancelled.is_set() or self.spent:
-            return _STOPPED if self._cancelled.is_set() else _NO_MORE, "denied"
+            return ToolOutput(_STOPPED if self._cancelled.is_set() else _NO_MORE), "denied"
         if tool is None:
-            return f"Error: There is no tool {call.name}. Choose from: {', '.join(self._by_name)}.", "failed"
+            return _failed(f"There is no tool {call.name}. Choose from: {', '.join(self._by_name)}.")
         if arguments is None:
-            return "Error: The arguments must be a JSON object.", "failed"
+            return _failed("The arguments must be a JSON object.")
         if not self._is_allowed(tool, arguments) or self._cancelled.is_set():
             self._refused.append((call.name, arguments))
-            return _STOPPED if self._cancelled.is_set() else _DENIED, "denied"
+            return ToolOutput(_STOPPED if self._cancelled.is_set() else _DENIED), "denied"
         self._emit(CallStarted(tool.server, tool.name, arguments))
         try:
-            return self._session.toolbox.call(tool, arguments, self._cancelled, self._emit), "done"
+            return self._session.toolbox.call(tool, arguments, self._cancelled, self._emit, self._sees), "done"
         except ToolError as error:
-            return f"Error: {error.cause}", "failed"
+            return _failed(error.cause)
 
     def _is_allowed(self, tool: Offered, arguments: dict[str, Any]) -> bool:
         session = self._session
@@ -114,6 +117,10 @@ class ToolRunner:
         if answer.result() == "always":
             session.always.add((tool.server, tool.name))
         return answer.result() in ("once", "always")
+
+
+def _failed(cause: str) -> tuple[ToolOutput, CallStatus]:
+    return ToolOutput(f"Error: {cause}"), "failed"
 
 
 def _arguments(call: ToolCall) -> dict[str, Any] | None:

@@ -10,11 +10,10 @@ from localchat.chats.records import SavedMessage, conversation
 from localchat.documents.read import Document
 from localchat.errors import LocalchatError, StorageError, UsageError
 from localchat.messages import Event, LoadOptions, ModelSpec, Notice, Progress, Report, Request
-from localchat.session import questions
+from localchat.session import questions, seeing
 from localchat.session.call_events import CallEvent
 from localchat.session.recall import passages_for, remaining_indexes
 from localchat.session.reply import Replier, StoppedError
-from localchat.session.state import host_of
 
 if TYPE_CHECKING:
     from localchat.session.tool_calls import ToolRunner
@@ -77,11 +76,13 @@ class Turn(Replier):
 
     def _send(self, intent: Send, emit: Emit) -> None:
         session = self._session
-        if intent.documents is None:
-            question, warnings = questions.with_mentions(intent.text, intent.replaces)
-        else:
-            question, warnings = questions.with_documents(intent.text, intent.documents)
         model, options = session.find_model()
+        if intent.documents is None:
+            question, warnings = questions.with_mentions(intent.text, intent.replaces, model)
+        else:
+            documents = [seeing.read_for(model, document) for document in intent.documents]
+            question, warnings = questions.with_documents(intent.text, documents)
+        seeing.check_question(model, [question])
         if self.cancelled:
             return
         self._save(
@@ -96,6 +97,7 @@ class Turn(Replier):
     def _retry(self, at: int, emit: Emit) -> None:
         session = self._session
         model, options = session.find_model()
+        seeing.check_question(model, session.state.branch[: at + 1])
         if not self.cancelled:
             session.update(branch=session.state.branch[: at + 1])
             self._answer(model, options, session.request(session.state.branch), emit)
@@ -107,6 +109,7 @@ class Turn(Replier):
                 "There is no reply to continue.", "It must be the last one, and stopped or cut at the token limit."
             )
         model, options = session.find_model()
+        seeing.check_question(model, branch)
         if not self.cancelled:
             request, last = session.request(branch), branch[-1]
             messages = (*request.messages[:-1], structs.replace(request.messages[-1], reasoning=last.reasoning))
@@ -161,7 +164,7 @@ class Turn(Replier):
         if session.state.tools:
             from localchat.session.tool_calls import ToolRunner  # late, so that a plain `ask` starts sooner
 
-            self._runner = ToolRunner(session, host_of(model), self._cancelled, emit)
+            self._runner = ToolRunner(session, model, self._cancelled, emit)
             tools = self._runner.tools
             self._request = structs.replace(self._request, tools=tools, strict_tools=bool(tools))
         return self._request

@@ -10,7 +10,7 @@ from localchat.documents.errors import UnreadableError
 from localchat.documents.read import Document
 from localchat.documents.tree import depth_of, is_folder
 from localchat.messages import Tool
-from localchat.tools.base import MAX_RESULT_CHARS, ToolError
+from localchat.tools.base import MAX_RESULT_CHARS, ToolError, ToolOutput
 from localchat.tools.file_search import FileSearch
 from localchat.tools.working_folder import WorkingFolder, quoted, shown
 
@@ -37,7 +37,10 @@ class FileTools:
     def tools(self, cancelled: threading.Event) -> list[Tool]:
         return list(_TOOLS)
 
-    def call(self, name: str, arguments: dict[str, Any], cancelled: threading.Event) -> str:
+    def call(self, name: str, arguments: dict[str, Any], cancelled: threading.Event, sees: bool = False) -> ToolOutput:
+        return ToolOutput(self._run(name, arguments, cancelled))
+
+    def _run(self, name: str, arguments: dict[str, Any], cancelled: threading.Event) -> str:
         folder = WorkingFolder(self._root, cancelled)
         folder.check_cancelled()
         _check_names(name, arguments)

@@ -6,16 +6,15 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeGuard, TypeVar
 
-import msgspec
-from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from localchat.errors import LocalchatError, first_line
 from localchat.messages import Tool
-from localchat.tools.base import ServerError, ToolError
+from localchat.tools.base import ServerError, ToolError, ToolOutput
 from localchat.tools.config import mcp_path
 from localchat.tools.connection import McpConnection
 from localchat.tools.entries import ServerEntry
+from localchat.tools.results import read_result
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.05
@@ -33,7 +32,7 @@ class McpServer:
     def tools(self, cancelled: threading.Event) -> list[Tool]:
         return self._connect(cancelled).tools.result()
 
-    def call(self, name: str, arguments: dict[str, Any], cancelled: threading.Event) -> str:
+    def call(self, name: str, arguments: dict[str, Any], cancelled: threading.Event, sees: bool = False) -> ToolOutput:
         connection = self._connect(cancelled)
         progressed = threading.Event()
         outcome = connection.call(name, arguments, progressed.set)
@@ -42,8 +41,8 @@ class McpServer:
         finally:
             self._was_stopped |= outcome.cancel()
         if result.is_error:
-            raise ToolError(_as_text(result) or "The tool failed, and gave no reason.")
-        return _as_text(result)
+            raise ToolError(read_result(result, sees=False).text or "The tool failed, and gave no reason.")
+        return read_result(result, sees)
 
     def close(self, hurry: bool = False) -> None:
         with self._lock:
@@ -125,21 +124,3 @@ def _innermost(error: BaseException | None) -> Exception | None:
 def _is_refusal(error: Exception | None) -> TypeGuard[Exception]:
     """Whether the server works, and turned down this one call."""
     return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError | SessionNotFoundError)
-
-
-def _as_text(result: types.CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return msgspec.json.encode(result.structured_content).decode()
-    return "\n".join(map(_part_as_text, result.content))
-
-
-def _part_as_text(part: types.ContentBlock) -> str:
-    match part:
-        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return text
-        case types.ResourceLink():
-            return f"{part.name}: {part.uri}"
-        case types.EmbeddedResource():
-            return f"[{part.resource.uri} is not text, and was left out]"
-        case _:
-            return f"[{part.mime_type} is not text, and was left out]"

@@ -15,7 +15,7 @@ from localchat.errors import LocalchatError
 from localchat.messages import Notice, Progress, Report, Tool
 from localchat.text import tool_label, well_formed
 from localchat.threads import start_thread
-from localchat.tools.base import MAX_RESULT_CHARS, ServerError, ToolServer
+from localchat.tools.base import MAX_RESULT_CHARS, ServerError, ToolOutput, ToolServer
 from localchat.tools.config import FILES, read_entries
 
 _CLOSE_SECONDS = 5.0
@@ -85,10 +85,12 @@ class Toolbox:
             offered.append(Offered(server, tool.name, structs.replace(tool, name=name)))
         return offered
 
-    def call(self, tool: Offered, arguments: dict[str, Any], cancelled: threading.Event, report: Report) -> str:
+    def call(
+        self, tool: Offered, arguments: dict[str, Any], cancelled: threading.Event, report: Report, sees: bool = False
+    ) -> ToolOutput:
         """Raises a ToolError if it fails."""
         try:
-            return self._started[tool.server].server.call(tool.name, arguments, cancelled)
+            return self._started[tool.server].server.call(tool.name, arguments, cancelled, sees)
         except ServerError as error:
             self._warnings.append(str(error))
             raise
@@ -146,9 +148,10 @@ class Toolbox:
         return McpServer(name, entry, self._warnings.append)
 
 
-def bounded(result: str, label: str, report: Report) -> str:
+def bounded(output: ToolOutput, label: str, report: Report) -> ToolOutput:
     """A result or an error, as it is saved and given to the model."""
+    result = output.text
     if len(result) > MAX_RESULT_CHARS:
         report(Notice(f"{label} returned {len(result):,} characters. Only the first {MAX_RESULT_CHARS:,} are kept."))
         result = f"{result[:MAX_RESULT_CHARS]}\n[The rest was left out.]"
-    return well_formed(result)
+    return ToolOutput(well_formed(result), tuple(image for image in output.images if image.at <= MAX_RESULT_CHARS))

@@ -37,7 +37,8 @@ def test_json_has_the_documented_shape(scripted):
     result = json.loads(run("ask", "say:four", "--json", "--max-tokens", "9", "--max-tokens", "3").stdout)
     assert list(result) == ["text", "finish_reason", "usage", "context", "sources", "tool_calls", "timings", "engine"]
     assert (result["text"], result["finish_reason"], result["usage"]["completion_tokens"]) == ("fou", "length", 3)
-    assert result["context"] == {"window": 4096, "dropped_messages": 0, "dropped_chars": 0, "recalled": 0}
+    nothing_cut = {"dropped_messages": 0, "dropped_chars": 0, "recalled": 0, "dropped_images": 0}
+    assert result["context"] == {"window": 4096, **nothing_cut}
     assert result["engine"] == {"model": scripted.id, "backend": "torch", "device": "cpu", "quant": "full"} | {
         "kernels": "stock",
         "draft_model": None,

@@ -23,7 +23,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def call(root):
-    return lambda name, /, **arguments: FileTools(root).call(name, arguments, threading.Event())
+    return lambda name, /, **arguments: FileTools(root).call(name, arguments, threading.Event()).text
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def test_a_link_to_a_visible_file_is_read_but_not_a_pipe_or_a_loop(root, call, r
         (root / name).symlink_to(target)
     (root.parent / "alias").symlink_to(root)
     through_alias = {"path": str(root.parent / "alias/link.txt")}
-    assert FileTools(root.parent / "alias").call("read_file", through_alias, threading.Event()) == "key = 1"
+    assert FileTools(root.parent / "alias").call("read_file", through_alias, threading.Event()).text == "key = 1"
     for name in "pipe", "to-pipe", "loop":
         assert "There is no" in refusal("read_file", path=name)
     assert call("search_files", query="= 1") == "link.txt:1: key = 1\nsrc/main.py:1: key = 1"

@@ -27,7 +27,7 @@ class Bench(Toolbox):
         return {each.tool.name: each for each in self.open(names, self.cancelled, self.report)}
 
     def run(self, server, name, **arguments):
-        return self.call(self.tools(server)[name], arguments, self.cancelled, self.report)
+        return self.call(self.tools(server)[name], arguments, self.cancelled, self.report).text
 
     def act(self, how):
         return self.run("odd", "act", how=how)
