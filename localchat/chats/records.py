@@ -96,10 +96,10 @@ class SavedMessage(Struct, frozen=True, omit_defaults=True):
         return self.content if self.typed is None else self.typed
 
     @property
-    def attached(self) -> list[str]:
-        """The names of its files, and of any images that are not among them."""
-        images = dict.fromkeys(image.name or "image" for image in self.images)
-        return [*self.files, *(name for name in images if name not in self.files)]
+    def text_files(self) -> list[str]:
+        """The names of its files that are not images."""
+        pictures = {image.name for image in self.images}
+        return [name for name in self.files if name not in pictures]
 
     @property
     def can_continue(self) -> bool:
@@ -142,8 +142,15 @@ def last_question(messages: Sequence[Message] | Sequence[SavedMessage]) -> str:
     return next((message.content for message in messages[::-1] if message.role == "user"), "")
 
 
+def image_label(image: Image) -> str:
+    """Its name and size, on one line."""
+    name, size = " ".join(image.name.split()), f"{image.width}×{image.height}"
+    return f"{name} ({size})" if name else size
+
+
 def title_for(question: SavedMessage) -> str:
-    text = question.shown.lstrip()[: _TITLE_CHARS * 10] or ", ".join(question.attached)
+    names = question.files or dict.fromkeys(image.name or "Image" for image in question.images)
+    text = question.shown.lstrip()[: _TITLE_CHARS * 10] or ", ".join(names)
     line = " ".join(text.split())
     if len(line) <= _TITLE_CHARS:
         return line

@@ -76,7 +76,8 @@ def search(words: tuple[str, ...], limit: int, as_json: bool) -> None:
 def show(chat_id: str | None, as_json: bool) -> None:
     """Print a chat as Markdown.
 
-    With no ID, it prints the latest chat. Only the current branch is shown, and attached files are only named.
+    With no ID, it prints the latest chat. Only the current branch is shown, and attached files and images
+    are only named.
     """
     with ChatStore() as store:
         chat = _latest_chat(store) if chat_id is None else store.get(chat_id)
@@ -100,7 +101,8 @@ def show(chat_id: str | None, as_json: bool) -> None:
 def export(chat_ids: tuple[str, ...], everything: bool, kind: str | None, output: Path | None, as_json: bool) -> None:
     """Export chats as Markdown or JSON.
 
-    With no ID, it exports the latest chat. Markdown has the current branch. JSON has every branch, and can be imported.
+    With no ID, it exports the latest chat. Markdown has the current branch, and names its images. JSON has every
+    branch and image, and can be imported.
 
     \b
     Examples:

@@ -57,7 +57,7 @@ def export_of(*messages, **changes):
         ('[{"role": "robot"}]', "robot"),
         ("7", "Expected `array`"),
         pytest.param("[" * 100_000, "Cannot import", id="deep"),
-        ('{"format": "localchat", "version": 2}', "newer localchat"),
+        ('{"format": "localchat", "version": 3}', "newer localchat"),
         (export_of({"role": "user", "id": 1, "parent": 1}), "before its parent"),
         (export_of({"role": "user", "id": 1}, leaf=9), "leaf"),
         ('{"format": "other", "version": 1, "chats": []}', "'other'"),

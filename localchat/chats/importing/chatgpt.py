@@ -11,6 +11,7 @@ from localchat.chats.importing.fields import (
     message_objects,
 )
 from localchat.chats.importing.node import Node
+from localchat.chats.importing.pictures import Pictures
 from localchat.chats.importing.tree import Conversation
 from localchat.text import fenced
 from localchat.wire.fields import Json
@@ -25,7 +26,7 @@ def is_chat(fields: Json) -> bool:
     return "mapping" in fields or "current_node" in fields
 
 
-def read_chat(fields: Json) -> Conversation:
+def read_chat(fields: Json, pictures: Pictures | None) -> Conversation:
     mapping = message_objects(fields.get("mapping"))
     listed_by = {as_text(child): key for key, entry in mapping.items() for child in as_list(entry.get("children"))}
     nodes = {}
@@ -38,7 +39,7 @@ def read_chat(fields: Json) -> Conversation:
     uploads = _attach_uploads(nodes, messages)
     for key, message in messages.items():
         if key not in uploads:
-            _read_message(nodes[key], message)
+            _read_message(nodes[key], message, pictures)
     return Conversation(
         "chatgpt",
         first_text(fields, "conversation_id", "id"),
@@ -70,7 +71,7 @@ def _attach_uploads(nodes: dict[str, Node], messages: dict[str, Json]) -> set[st
     return taken
 
 
-def _read_message(node: Node, message: Json) -> None:
+def _read_message(node: Node, message: Json, pictures: Pictures | None) -> None:
     content = _content(message)
     metadata, role, kind = as_object(message.get("metadata")), _author(message, "role"), content.get("content_type")
     recipient = first_text(message, "recipient") or "all"
@@ -92,7 +93,7 @@ def _read_message(node: Node, message: Json) -> None:
         node.left_out["hidden message"] += bool(_text(content).strip() or as_objects(content.get("parts")))
     else:
         node.set_role(role)
-        _mark_rest(node, content, message)
+        _mark_rest(node, content, message, pictures if node.role == "user" else None)
         text = fenced(_text(content), _language(content)) if kind == "code" else _text(content)
         if node.role == "assistant":
             text = with_links(text, metadata, node.left_out)
@@ -110,15 +111,19 @@ def _text(content: Json) -> str:
     return "\n".join(filter(None, parts))
 
 
-def _mark_rest(node: Node, content: Json, message: Json) -> None:
-    """Marks all that is not text."""
+def _mark_rest(node: Node, content: Json, message: Json, pictures: Pictures | None = None) -> None:
+    """Marks all that is neither text nor one of `pictures`."""
     files = {first_text(file, "id", "name"): file for file in _attachments(message)}
     for part in as_objects(content.get("parts")):
         if not first_text(part, "text"):
             kind = first_text(part, "content_type", "type")
             noun = next((noun for word, noun in _MEDIA.items() if word in kind), "")
-            file = files.pop(first_text(part, "asset_pointer").rpartition("/")[2], {})
-            node.mark(noun or "part", first_text(file, "name") if noun else kind)
+            file_id = first_text(part, "asset_pointer").rpartition("/")[2]
+            name = first_text(files.pop(file_id, {}), "name")
+            if pictures and noun == "image" and (image := pictures.image(file_id, name)):
+                node.images.append(image)
+            else:
+                node.mark(noun or "part", name if noun else kind)
     for file in files.values():
         if all(document.name != file.get("name") for document in node.documents):
             node.add_file(first_text(file, "name"), "")

@@ -6,19 +6,22 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal
 
 from msgspec import Struct
 
+from localchat.chats.export import MAX_IMPORT_BYTES
+from localchat.chats.importing.pictures import Pictures
 from localchat.chats.importing.report import ImportReport
 from localchat.documents.decoding import decode
 from localchat.documents.errors import UnreadableError, reading
+from localchat.messages import MAX_INPUT_BYTES
 from localchat.text import well_formed
 
-MAX_IMPORT_BYTES = 2**30  # an export holds many inputs
 FORMAT_HINT = (
     "Give an export from ChatGPT, Claude, Open WebUI or `localchat chats export --format json`, "
     "or a JSON list of OpenAI messages."
@@ -36,6 +39,7 @@ class ExportFile(Struct, frozen=True):
     text: str
     # "given" by the user; or in a zip or a folder, where it is "named" as exports are, or "guessed" from its first keys
     found: Literal["given", "named", "guessed"] = "given"
+    pictures: Pictures | None = None  # of its zip or folder. They can be read until the next file is asked for
 
 
 def sources(path: str, report: ImportReport) -> Iterator[ExportFile]:
@@ -55,11 +59,14 @@ def _in_file(file: IO[bytes], name: str, report: ImportReport) -> Iterator[Expor
     start = file.read(4)
     if start not in _ZIP_SIGNATURES:
         yield ExportFile(name, _decoded(_read_all(file, start, _size(file))))
-    else:  # the pictures in a zip may take it far past the limit, and are never read
+    else:  # the pictures in a zip may take it far past the limit, and are read one at a time
         yield from _in_zip(file if file.seekable() else io.BytesIO(_read_all(file, start)), name, report)
 
 
 def _in_folder(root: Path, report: ImportReport) -> Iterator[ExportFile]:
+    pictures = Pictures(report)
+    for path in sorted(filter(Path.is_file, root.rglob("file[-_]*"))):
+        pictures.offer(well_formed(path.name), partial(_read_picture, partial(path.open, "rb")))
     for folder, folders, files in os.walk(root, onerror=_raise):
         folders[:] = sorted(name for name in folders if not _is_litter(name))
         for path in sorted(Path(folder, name) for name in files if not _is_litter(name)):
@@ -72,7 +79,7 @@ def _in_folder(root: Path, report: ImportReport) -> Iterator[ExportFile]:
                     yield from _in_zip(file, name, report)
                 elif _may_be_export(path.name, file):
                     file.seek(0)
-                    yield _member(name, path.name, _read_all(file, size=_size(file)))
+                    yield _member(name, path.name, _read_all(file, size=_size(file)), pictures)
                 else:
                     report.other_files.append(well_formed(path.name))
 
@@ -86,11 +93,14 @@ def _in_zip(
         # zipfile gives no more of an entry than its stated size, so a false one ends as a wrong checksum.
         if (unpacked := unpacked + sum(entry.file_size for entry, _ in chosen)) > MAX_IMPORT_BYTES:
             raise UnreadableError("its chats unpack to over the import limit of 1 GiB", _UNPACK_HINT)
+        pictures = Pictures(report)
+        for entry in archive.infolist():
+            pictures.offer(_path_of(entry).name, partial(_read_picture, partial(_open_entry, archive, entry)))
         for entry, path in chosen:
             inner = f"{name}/{path}"
             with reading(inner), _zip_errors(), _open_entry(archive, entry) as member:
                 if _is_json(path.name):
-                    yield _member(inner, path.name, _read_all(member))
+                    yield _member(inner, path.name, _read_all(member), pictures)
                 else:
                     unpacked = yield from _in_zip(io.BytesIO(_read_all(member)), inner, report, unpacked, outer=False)
     return unpacked
@@ -101,7 +111,7 @@ def _chosen_entries(
 ) -> list[tuple[zipfile.ZipInfo, PurePosixPath]]:
     chosen = []
     for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
-        path = PurePosixPath(entry.filename.replace("\\", "/"))
+        path = _path_of(entry)
         if entry.filename.endswith("/") or any(map(_is_litter, path.parts)):
             continue
         wanted = bool(with_zips and _INNER_ZIP_NAME.fullmatch(path.name))
@@ -113,6 +123,15 @@ def _chosen_entries(
         else:
             report.other_files.append(path.name)
     return chosen
+
+
+def _path_of(entry: zipfile.ZipInfo) -> PurePosixPath:
+    return PurePosixPath(entry.filename.replace("\\", "/"))
+
+
+def _read_picture(opened: Callable[[], IO[bytes]]) -> bytes:
+    with _zip_errors(), opened() as file:
+        return file.read(MAX_INPUT_BYTES + 1)
 
 
 def _open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
@@ -137,8 +156,8 @@ def _may_be_export(file_name: str, file: IO[bytes]) -> bool:
     return bool(_EXPORT_NAME.fullmatch(file_name) or _EXPORT_KEYS.search(file.read(_PEEK_BYTES).replace(b"\0", b"")))
 
 
-def _member(name: str, file_name: str, data: bytes) -> ExportFile:
-    return ExportFile(name, _decoded(data), "named" if _EXPORT_NAME.fullmatch(file_name) else "guessed")
+def _member(name: str, file_name: str, data: bytes, pictures: Pictures) -> ExportFile:
+    return ExportFile(name, _decoded(data), "named" if _EXPORT_NAME.fullmatch(file_name) else "guessed", pictures)
 
 
 def _is_json(file_name: str) -> bool:

@@ -14,7 +14,10 @@ from msgspec import Struct, field
 from localchat.chats.importing.fields import as_object, as_text, first_text
 from localchat.chats.records import Status
 from localchat.documents.read import Document
+from localchat.errors import InputError
+from localchat.messages import Image
 from localchat.text import fenced, well_formed
+from localchat.wire.images import is_data_url, read_data_url
 
 # What these tools do is part of the answer. The apps fold the others away, so those go with the reasoning.
 _CODE_TOOLS = ("python", "python_user_visible", "repl", "code_interpreter", "execute_code")
@@ -30,6 +33,7 @@ class Node(Struct):
     texts: list[str] = []
     reasoning: list[str] = []
     documents: list[Document] = []
+    images: list[Image] = []  # only of a question
     status: Status = "done"
     error: str = ""
     left_out: Counter[str] = field(default_factory=Counter)
@@ -45,8 +49,20 @@ class Node(Struct):
 
     def mark(self, noun: str, name: str = "") -> None:
         """Stands in for what cannot be carried over."""
-        self.texts.append(f"[{noun} left out: {name}]" if name else f"[{noun} left out]")
+        self.texts.append(left_out_mark(noun, name))
         self.left_out[noun] += 1
+
+    def add_image(self, url: str, name: str = "") -> None:
+        if not self.keeps_image(url, name):
+            self.mark("image", name)
+
+    def keeps_image(self, url: str, name: str = "") -> bool:
+        """It does if this is a question, and the URL is a `data:` one that can be read."""
+        if self.role == "user" and is_data_url(url):
+            with suppress(InputError):
+                self.images.append(read_data_url(url, name))
+                return True
+        return False
 
     def add_file(self, name: str, text: str) -> None:
         if text.strip():
@@ -73,6 +89,10 @@ class Node(Struct):
         if (text := _printed(result)).strip():
             place = self.texts if _is_among(tool, _CODE_TOOLS) else self.reasoning
             place.append(_block(f"Tool result ({tool or 'tool'}):", text))
+
+
+def left_out_mark(noun: str, name: str = "") -> str:
+    return f"[{noun} left out: {name}]" if name else f"[{noun} left out]"
 
 
 def parsed(value: Any) -> Any:

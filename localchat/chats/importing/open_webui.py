@@ -13,9 +13,10 @@ from localchat.chats.importing.fields import (
     first_text,
     message_objects,
 )
-from localchat.chats.importing.node import Node, parsed
+from localchat.chats.importing.node import Node, left_out_mark, parsed
 from localchat.chats.importing.tree import Conversation
 from localchat.wire.fields import Json
+from localchat.wire.images import url_in
 
 # A reply that was stopped may end inside one of these.
 _DETAILS = re.compile(
@@ -25,7 +26,7 @@ _DETAILS = re.compile(
 )
 _THINK = re.compile(r"\s*<(think|thinking)>(.*?)(?:</\1>|\Z)\s*", re.DOTALL)
 _ATTRIBUTE = re.compile(r'\s(\w+)="([^"]*)"')
-_INLINE_IMAGE = re.compile(r"!\[[^\[\]]*\]\(data:[^()]*\)")
+_INLINE_IMAGE = re.compile(r"!\[([^\[\]]*)\]\((data:[^()]*)\)")
 
 
 def has_history(fields: Json) -> bool:
@@ -69,8 +70,8 @@ def _read_message(key: str, parent: str, message: Json) -> Node:
     node.set_role(first_text(message, "role"))
     for file in as_objects(message.get("files")):
         _read_file(node, file)
-    for _ in as_list(message.get("images")):
-        node.mark("image")
+    for url in as_list(message.get("images")):
+        node.add_image(url_in(url, None))
     text = _text(node, message.get("content"))
     if node.role != "assistant":
         node.texts.append(text)
@@ -94,7 +95,7 @@ def _read_file(node: Node, file: Json) -> None:
     stored = as_object(file.get("file"))
     name = first_text(file, "name") or first_text(stored, "filename")
     if file.get("type") == "image" or first_text(file, "content_type").startswith("image/"):
-        node.mark("image", name)
+        node.add_image(first_text(file, "url"), name)
     else:
         node.add_file(name, first_text(as_object(stored.get("data")), "content") or first_text(file, "content"))
 
@@ -104,18 +105,23 @@ def _file_key(file: Json) -> str:
 
 
 def _text(node: Node, content: Any) -> str:
-    """Of a string or a list of parts. Pictures are marked, also those that Markdown holds in base64."""
+    """Of a string or a list of parts. Pictures are kept or marked, also those that Markdown holds in base64."""
+
+    def in_place_of(picture: re.Match[str]) -> str:
+        if node.keeps_image(picture[2], picture[1]):
+            return ""
+        node.left_out["image"] += 1
+        return left_out_mark("image")
+
     texts = []
     for part in as_list(content):
         if not isinstance(part, dict) or "text" in part:
             texts.append(as_text(part["text"] if isinstance(part, dict) else part))
         elif "image" in (kind := first_text(part, "type")):
-            node.mark("image")
+            node.add_image(url_in(part.get("image_url"), part.get("source")))
         else:
             node.mark("part", kind)
-    text, pictures = _INLINE_IMAGE.subn("[image left out]", "\n".join(texts))
-    node.left_out["image"] += pictures
-    return text
+    return _INLINE_IMAGE.sub(in_place_of, "\n".join(texts))
 
 
 def _read_reply(node: Node, text: str) -> None:

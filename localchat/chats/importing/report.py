@@ -13,6 +13,7 @@ class ImportReport:
         self.orphans = 0
         self.unreadable_chats: list[str] = []
         self.other_files: list[str] = []
+        self.used_files: set[str] = set()  # the pictures among those that a chat turned out to have
 
     def notices(self) -> list[str]:
         notices = []
@@ -22,7 +23,8 @@ class ImportReport:
             notices.append(f"Started a new branch for {plural(self.orphans, 'message')} whose parent is missing.")
         if chats := self.unreadable_chats:
             notices.append(f"Could not read {plural(len(chats), 'chat')}: {_first_few(chats)}.")
-        if files := sorted(self.other_files, key=lambda name: (not name.endswith((".json", ".zip")), name)):
+        unused = (name for name in self.other_files if name not in self.used_files)
+        if files := sorted(unused, key=lambda name: (not name.endswith((".json", ".zip")), name)):
             notices.append(f"Did not import {plural(len(files), 'other file')}: {_first_few(files)}.")
         return notices
 

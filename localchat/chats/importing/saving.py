@@ -85,8 +85,12 @@ def _merge(store: ChatStore, present: Chat, chat: ForeignChat) -> Imported:
 
 
 def _identity(parent: int | None, message: SavedMessage) -> tuple[object, ...]:
-    return parent, message.role, message.content, message.reasoning
+    return parent, message.role, message.content, message.reasoning, *_digests(message)
 
 
-def _contents(chat: ExportedChat) -> list[tuple[str, str]]:
-    return [(message.role, message.content) for message in chat.messages]
+def _contents(chat: ExportedChat) -> list[tuple[str, ...]]:
+    return [(message.role, message.content, *_digests(message)) for message in chat.messages]
+
+
+def _digests(message: SavedMessage) -> list[str]:
+    return [image.digest for image in message.images]

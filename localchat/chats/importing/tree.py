@@ -59,7 +59,7 @@ def build_chat(conversation: Conversation, report: ImportReport) -> ForeignChat 
 
 def _title(first: SavedMessage) -> str:
     """From the words of the first message, without the marks before them."""
-    return title_for(SavedMessage(first.role, _MARKS.sub("", first.shown), files=first.files))
+    return title_for(SavedMessage(first.role, _MARKS.sub("", first.shown), files=first.files, images=first.images))
 
 
 def _chat_id(conversation: Conversation, first: SavedMessage) -> str:
@@ -121,8 +121,9 @@ class _MessageTree:
         text = _paragraphs(text for step in spoken for text in step.texts)
         reasoning = _paragraphs(text for step in spoken for text in step.reasoning)
         documents = [document for step in spoken for document in step.documents]
+        images = tuple(image for step in spoken for image in step.images)
         added = parent
-        if text or reasoning or documents or (spoken and spoken[-1].error):
+        if text or reasoning or documents or images or (spoken and spoken[-1].error):
             last, added = spoken[-1], len(self.messages) + 1
             framed = bool(documents) and last.role == "user"
             message = SavedMessage(
@@ -130,6 +131,7 @@ class _MessageTree:
                 compose(documents, text) if documents else text,
                 typed=text if framed else None,
                 files=tuple(document.name for document in documents) if framed else (),
+                images=images,
                 reasoning=reasoning,
                 status=last.status,
                 error=last.error,
