@@ -2,6 +2,7 @@
 
 Its tokens are runs of up to six letters, and other signs one by one. Like the real ones, all but Ollama refuse a
 prompt that is over the window. It replies "echo: " and the last message's last 40 characters, unless given a script.
+An image takes 100 tokens, and only a server that `sees` takes one.
 """
 
 import json
@@ -14,6 +15,8 @@ import pytest
 
 from localchat.models.remotes import add_remote
 
+_NO_IMAGES = (400, "org/big is not a multimodal model"), (500, "image input is not supported")
+
 
 def tokens_of(text):
     return [zlib.crc32(piece.encode()) % 50_000 for piece in re.findall(r" ?[A-Za-z]{1,6}|.", text, re.DOTALL)]
@@ -22,7 +25,17 @@ def tokens_of(text):
 def rendered(body):
     if "messages" not in body:
         return body.get("prompt", body.get("content"))
-    return json.dumps(body.get("tools", "")) + "".join(f"<{m['role']}>{m['content']}\n" for m in body["messages"])
+    return json.dumps(body.get("tools", "")) + "".join(f"<{m['role']}>{text_of(m)}\n" for m in body["messages"])
+
+
+def text_of(message):
+    content = message["content"]
+    return content if isinstance(content, str) else "".join(part.get("text", "#" * 100) for part in content)
+
+
+def images_in(body):
+    parts = [part for m in (body or {}).get("messages", ()) if isinstance(m["content"], list) for part in m["content"]]
+    return [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
 
 
 def generates(path, body):
@@ -45,6 +58,7 @@ class MockRemote(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []  # (path, body)
         self.loaded = False  # Ollama's model
+        self.sees = True
         self.prefills = True  # its template leaves a continued message open
         # Given a path and a body, `fault` may return a status and a message to answer with, or "drop".
         self.fault = lambda path, body: None
@@ -82,6 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif fault:
             self.refuse(*fault)
+        elif images_in(body) and not server.sees and server.flavor != "ollama":
+            self.refuse(*_NO_IMAGES[server.flavor == "llama-server"])
         elif generates(path, body):
             self.generate(body)
         elif (value := self.route(path, body)) is not None:
@@ -107,6 +123,10 @@ class _Handler(BaseHTTPRequestHandler):
                 return {"tokens": tokens_of(body.get("content", ""))}
             case "llama-server", "/apply-template":
                 return {"prompt": self.prompt(body)}
+            case "llama-server", "/v1/chat/completions/input_tokens":
+                return {"input_tokens": len(tokens_of(rendered(body)))}
+            case "ollama", "/api/show":
+                return {"capabilities": ["completion"] + ["vision"] * server.sees}
             case "ollama", "/v1/chat/completions":
                 return {"_debug_info": {"rendered_template": self.prompt(body)}}
             case "llama-server", "/props":
@@ -138,7 +158,7 @@ class _Handler(BaseHTTPRequestHandler):
             chunks = [
                 chunk(role="assistant"),
                 chunk(content="echo: "),
-                chunk("stop", content=body["messages"][-1]["content"][-40:]),
+                chunk("stop", content=text_of(body["messages"][-1])[-40:]),
             ]
         else:
             chunks = [{"choices": [{"text": " and so on", "finish_reason": "length"}]}]

@@ -20,7 +20,8 @@ from localchat.text import plural
 def batch(source: str, out: Path, preset: str | None, concurrency: int, as_json: bool, **flags: Any) -> None:
     """Answer every line of a JSONL file.
 
-    A line is {"prompt": "..."}, or a request in OpenAI's batch format. To resume a stopped job, run the same command.
+    A line is {"prompt": "..."}, or a request in OpenAI's batch format. "images": ["photo.jpg"] adds images, by paths
+    from IN's folder. To resume a stopped job, run the same command.
 
     \b
     Example:
@@ -34,7 +35,7 @@ def batch(source: str, out: Path, preset: str | None, concurrency: int, as_json:
     with InputFiles([source]) as rows:
         named = model_named_in(rows)
         model = named if named and not flags["model"] else model_to_use(settings.model)
-        job = BatchJob(rows, model, settings, concurrency, status.show)
+        job = BatchJob(rows, model, settings, concurrency, status.show, rows.folder)
         with run_job(job, out, rows.paths, status) as (runner, _):
             if job.cut:
                 say(f"{plural(job.cut, 'prompt')} had to be cut to fit the context window. See each row's `context`.")

@@ -9,7 +9,7 @@ import click
 
 from localchat.cli.jobs import OUT, row_counts, run_job
 from localchat.cli.options import json_option, model_option, threads_option, window_option
-from localchat.cli.terminal import StatusLine, print_json, print_table
+from localchat.cli.terminal import StatusLine, print_json, print_table, say
 from localchat.config import load_settings
 from localchat.errors import UsageError
 from localchat.messages import Notice, Progress
@@ -57,6 +57,8 @@ def tokenize(files: tuple[str, ...], out: Path | None, field: str | None, as_jso
         job = TokenizeJob(rows, encoder, field or "text", workers)
         with run_job(job, out, rows.paths, status) as (runner, journal):
             totals = job.totals(journal)
+            if job.has_images:
+                say("Only text is tokenized, so the rows' images are not counted.")
             if as_json:
                 print_json(row_counts(runner, out) | totals)
             else:

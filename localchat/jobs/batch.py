@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from localchat.config import Settings
 from localchat.errors import InputError, LocalchatError
+from localchat.jobs.images import image_columns, images_in, read_row_images
 from localchat.jobs.model_job import ModelJob
 from localchat.jobs.rows import Json, Row
 from localchat.jobs.runner import id_fields
-from localchat.messages import Done, ModelSpec, Report, Sampling
+from localchat.messages import Done, Failure, ModelSpec, Report, Sampling
 from localchat.models.resolve import resolve
+from localchat.models.vision import require_vision
 from localchat.wire.adapter import Adapter
 from localchat.wire.decoding import decode
 from localchat.wire.openai.chat import ChatCompletions
@@ -33,9 +37,18 @@ _NAMED_MODELS = 5
 
 
 class BatchJob(ModelJob):
-    def __init__(self, rows: Iterable[Row], model: ModelSpec, settings: Settings, workers: int, report: Report) -> None:
+    def __init__(
+        self,
+        rows: Iterable[Row],
+        model: ModelSpec,
+        settings: Settings,
+        workers: int,
+        report: Report,
+        folder: Path = Path(),
+    ) -> None:
+        """`folder` is where the rows' relative paths start."""
         super().__init__("batch", model, settings, workers, report)
-        self.rows = rows
+        self.rows, self._folder = rows, folder
         self.cut = 0  # rows of this run whose prompts did not fit the context window
         self._named: set[str] = set()
 
@@ -47,6 +60,7 @@ class BatchJob(ModelJob):
         adapter = self._adapter(fields)
         self._warn_of_other_model(adapter.model)
         adapter.model = self.model.id
+        adapter.set_images(read_row_images(adapter.image_urls, self._folder))
         for work, answer in zip(adapter.work, adapter.answers, strict=True):
             answer.events = self.run(work)
         body = adapter.response()
@@ -63,14 +77,38 @@ class BatchJob(ModelJob):
         return result | {"finish_reason": done.finish_reason, "usage": body["usage"], "context": done.context.summary()}
 
     def _adapter(self, fields: Json) -> Adapter[Any]:
-        url, body = (fields.get("url") or _CHAT, fields["body"]) if _is_openai(fields) else (_CHAT, _plain_body(fields))
+        if _is_openai(fields):
+            url, body = fields.get("url") or _CHAT, fields["body"]
+        else:
+            url, body = _CHAT, _plain_body(fields, self._column_images(fields))
         if not isinstance(url, str) or url not in _ROUTES:
             raise InputError("Its url is not a route that batch runs.", f"Use one of {', '.join(_ROUTES)}.")
         if not isinstance(body, dict):
             raise InputError("Its body must be a JSON object.")
         kind = _ROUTES[url]
         checked = decode(msgspec.json.encode(self._with_defaults(body)), kind.body_type)
-        return kind(checked, self.user_settings.truncation or "auto")
+        adapter = kind(checked, self.user_settings.truncation or "auto")
+        if adapter.image_urls and self._vision_failure:
+            raise self._vision_failure.as_error()
+        return adapter
+
+    @cached_property
+    def _vision_failure(self) -> Failure | None:
+        """Why the model cannot take images. It is slow to find, and the same for every row."""
+        try:
+            if self.model.backend != "remote":
+                require_vision(self.model)
+        except LocalchatError as error:
+            return Failure.of(error)
+        return None
+
+    def _column_images(self, fields: Json) -> list[str]:
+        sources = []
+        for name in image_columns(fields):
+            sources += (found := images_in(fields[name], self._folder))
+            if not found:
+                self.notify_once(f'Where "{name}" is not an image\'s path or `data:` URL, it is ignored.')
+        return sources
 
     def _with_defaults(self, given: Json) -> Json:
         """What a line leaves open comes from the flags and settings."""
@@ -113,7 +151,7 @@ def _is_openai(fields: Json) -> bool:
     return "body" in fields and fields.get("prompt") is None and fields.get("messages") is None
 
 
-def _plain_body(fields: Json) -> Json:
+def _plain_body(fields: Json, images: list[str]) -> Json:
     body = {name: fields[name] for name in _PLAIN_FIELDS if name in fields}
     # pandas writes 40.0 in a column that has gaps.
     body |= {name: int(value) for name, value in body.items() if isinstance(value, float) and value.is_integer()}
@@ -122,9 +160,25 @@ def _plain_body(fields: Json) -> Json:
         if not isinstance(prompt, str) or not prompt.strip():
             raise InputError('It has no text in "prompt", and no "messages" or "body".', "Add one of them.")
         body["messages"] = [{"role": "user", "content": prompt}]
+    if images and isinstance(body["messages"], list):
+        body["messages"] = _with_images(body["messages"], images)
     if fields.get("system") and isinstance(body["messages"], list):
         body["messages"] = [{"role": "system", "content": fields["system"]}, *body["messages"]]
     return body
+
+
+def _with_images(messages: list[Any], sources: list[str]) -> list[Any]:
+    """They go before the text of the last question."""
+    questions = [
+        at for at, message in enumerate(messages) if isinstance(message, dict) and message.get("role") == "user"
+    ]
+    if not questions:
+        raise InputError("It has images, and no user message to put them in.", "Add one.")
+    at = questions[-1]
+    content = messages[at].get("content")
+    parts = [{"type": "image_url", "image_url": source} for source in sources]
+    parts += content if isinstance(content, list) else [{"type": "text", "text": content}]
+    return [*messages[:at], messages[at] | {"content": parts}, *messages[at + 1 :]]
 
 
 def _is_system(message: object) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from localchat.config import Settings
 from localchat.errors import InputError
+from localchat.jobs.images import image_columns
 from localchat.jobs.journal import Journal
 from localchat.jobs.model_job import ModelJob
 from localchat.jobs.rows import Json, Row
@@ -77,6 +78,8 @@ class LongBench(ModelJob):
 
     def answer(self, row: Row) -> Json:
         item, fields = self.read(row), row.parse()
+        for name in image_columns(fields):
+            self.notify_once(f'The model is given only text, so "{name}" is left out.')
         options = "\n".join(f"{letter}. {choice.strip()}" for letter, choice in zip(LETTERS, item.choices, strict=True))
         asked = f"{item.question.strip()}\n{options}"
         ending = f"{asked}\n{_REASONED if self._cot else _DIRECT}"

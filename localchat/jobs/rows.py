@@ -85,6 +85,12 @@ class InputFiles:
     def paths(self) -> list[Path]:
         return [Path(name) for name in self._names if name != "-"]
 
+    @property
+    def folder(self) -> Path:
+        """The first file's, where the relative paths in its rows start. For stdin or a pipe, the current one."""
+        name = self._names[0]
+        return Path() if name in self._copies or name.startswith("/dev/") else Path(name).parent
+
     def __iter__(self) -> Iterator[Row]:
         before = 0
         for name in self._names:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from localchat.errors import InputError, LocalchatError, UsageError
 from localchat.jobs.encoder import Encode, Encoder
+from localchat.jobs.images import image_columns
 from localchat.jobs.journal import Journal
 from localchat.jobs.rows import Json, Row
 from localchat.jobs.runner import Job, JobAborted, Outcome, id_fields
@@ -35,6 +36,7 @@ class TokenizeJob(Job):
         self.rows, self.workers = rows, workers
         self.settings = {"command": "tokenize", **encoder.identity, "field": field, "window": encoder.window}
         self._encode, self._window, self._field = encoder.encode, encoder.window, field
+        self.has_images = False  # a row of this run had some, which are not counted
 
     def read(self, row: Row) -> tuple[Json, str]:
         fields = row.parse()
@@ -43,6 +45,8 @@ class TokenizeJob(Job):
             others = ", ".join(itertools.islice((name[:40] for name, v in fields.items() if isinstance(v, str)), 8))
             hint = f"Add it, or give --field one of: {others}." if others else "Add it."
             raise InputError(f'It has no text in "{self._field}".', hint)
+        if set(image_columns(fields)) - {self._field}:
+            self.has_images = True
         return id_fields(fields), text
 
     def work(self, rows: list[Row]) -> list[Outcome]:

@@ -2,14 +2,17 @@
 
 import base64
 import binascii
+from collections.abc import Iterable
 from typing import Any
 
 from localchat.documents.images import read_image
 from localchat.errors import InputError, UsageError
-from localchat.messages import Image
+from localchat.messages import MAX_INPUT_BYTES, Image
 
 IMAGE_PARTS = ("image_url", "input_image", "image")  # of Chat Completions, Responses and Anthropic
 SEND_BYTES = "Send the image itself in base64: as a URL like `data:image/png;base64,...`, or Anthropic's base64 source."
+# Of one request, once read: a small file may grow a lot. With its text, this still fits a line to the service.
+MAX_READ_BYTES = 3 * MAX_INPUT_BYTES
 
 _MAX_HEADER = 1000  # characters before a data: URL's comma
 _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
@@ -39,12 +42,17 @@ def is_data_url(url: str) -> bool:
     return url[:5].lower() == "data:"
 
 
-def require_data_url(url: str, name: str) -> None:
-    if not is_data_url(url):
-        raise UsageError(
-            f"{name.capitalize()} is not a `data:` URL, and the API server opens no path and fetches no URL.",
-            SEND_BYTES,
-        )
+def image_name(index: int) -> str:
+    return f"image {index + 1}"
+
+
+def require_data_urls(urls: Iterable[str]) -> None:
+    for index, url in enumerate(urls):
+        if not is_data_url(url):
+            raise UsageError(
+                f"The API server opens no path and fetches no URL, and {image_name(index)} is not a `data:` URL.",
+                SEND_BYTES,
+            )
 
 
 def read_data_url(url: str, name: str = "") -> Image:
@@ -57,6 +65,13 @@ def read_data_url(url: str, name: str = "") -> Image:
     if not data:
         raise InputError(f"Cannot read {name}: it has no data.", SEND_BYTES)
     return read_image(data, name)
+
+
+def check_image_bytes(images: Iterable[Image]) -> None:
+    if sum(len(image.data) for image in images) > MAX_READ_BYTES:
+        raise InputError(
+            f"The images take more than {MAX_READ_BYTES >> 20} MiB as PNG or JPEG.", "Send fewer, or smaller ones."
+        )
 
 
 def write_data_url(image: Image) -> str:

@@ -14,6 +14,7 @@ from localchat import hardware
 from localchat.errors import LocalchatError
 from localchat.messages import ModelSpec
 from localchat.models.memory import fit_installed
+from localchat.models.vision import can_see
 from localchat.server.api.access import AccessPolicy
 from localchat.server.api.handler import RequestHandler
 from localchat.server.api.server import ApiServer
@@ -88,12 +89,12 @@ class App:
         models = {name: await registry.find(name)} if name else await asyncio.to_thread(registry.listing)
         server.windows |= {model.model: model.ready.window for model in server.service.pool.describe() if model.ready}
         detect = cache(hardware.detect)  # it asks the GPU's driver, which only a model that has never run needs
-        windows = await asyncio.to_thread(lambda: [self._window(model, detect) for model in models.values()])
-        common = {"object": "model", "created": self._created, "owned_by": "localchat"}
-        entries = [
-            {"id": name, **common, "max_model_len": window} for name, window in zip(models, windows, strict=True)
-        ]
+        entries = await asyncio.to_thread(lambda: [self._entry(name, model, detect) for name, model in models.items()])
         return entries[0] if name else {"object": "list", "data": entries}
+
+    def _entry(self, name: str, model: ModelSpec, detect: Callable[[], hardware.Machine]) -> Json:
+        entry = {"id": name, "object": "model", "created": self._created, "owned_by": "localchat"}
+        return entry | {"max_model_len": self._window(model, detect)} | _modalities(model)
 
     def _window(self, model: ModelSpec, detect: Callable[[], hardware.Machine]) -> int | None:
         if model.id in self._server.windows:
@@ -104,6 +105,15 @@ class App:
             return fit_installed(model, self._server.settings.load_options(), detect()).window
         except LocalchatError:  # its files have just gone
             return None
+
+
+def _modalities(model: ModelSpec) -> Json:
+    """As OpenRouter and llama-server give them. A remote's are not known, since listing it does not contact it."""
+    if model.backend == "remote":
+        return {}
+    inputs = ["text", "image"] if can_see(model) else ["text"]
+    outputs = ["text"] if model.kind == "chat" else ["embeddings"]
+    return {"architecture": {"input_modalities": inputs, "output_modalities": outputs}}
 
 
 def _check_route(method: str, path: str) -> None:

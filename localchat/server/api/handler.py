@@ -14,11 +14,15 @@ from starlette.types import Receive, Scope, Send
 
 from localchat.errors import LocalchatError
 from localchat.messages import MAX_INPUT_BYTES, Done, Event, Notice, Progress, Reasoning, Text, ToolCall
+from localchat.models.vision import require_vision
+from localchat.server.api.images import read_images
 from localchat.server.api.server import ApiServer
 from localchat.server.tasks import all_of, first_of
+from localchat.threads import in_thread
 from localchat.wire.adapter import Adapter, StreamAdapter
 from localchat.wire.decoding import decode
 from localchat.wire.errors import ApiError
+from localchat.wire.images import require_data_urls
 
 KEEP_ALIVE_SECONDS = 5.0
 # A stream's headers wait this long for the prompt to be fitted, so that they can carry an error or a cut.
@@ -50,7 +54,9 @@ class RequestHandler:
                 server.check_open()
                 with server.queue.admit() as hold:
                     adapter = kind(decode(await self._read(hold), kind.body_type), server.truncation)
-                    tasks = [self._reply(server, adapter), self._receive()]  # it now returns only on a disconnect
+                    require_data_urls(adapter.image_urls)
+                    # `_receive` now returns only on a disconnect.
+                    tasks = [self._reply(server, adapter, hold), self._receive()]
                     if adapter.body.stream and isinstance(adapter, StreamAdapter):
                         self._stream = adapter
                         tasks.append(self._keep_alive(adapter))
@@ -99,10 +105,14 @@ class RequestHandler:
             raise ApiError(413, "request_too_large", f"The request is over {MAX_INPUT_BYTES >> 20} MiB.", "Send less.")
         return b"".join(parts)
 
-    async def _reply(self, server: ApiServer, adapter: Adapter[Any]) -> None:
+    async def _reply(self, server: ApiServer, adapter: Adapter[Any], hold: Callable[[int], None]) -> None:
         registry = await server.registry()
         adapter.model = adapter.model or registry.served_id
         model = await registry.find(adapter.model)
+        if urls := adapter.image_urls:
+            if model.backend != "remote":
+                await in_thread(require_vision, model)  # before an image is read, or the model loaded
+            adapter.set_images(await read_images(urls, hold))
         waiting = iter(range(len(adapter.work)))
 
         async def run_waiting() -> None:

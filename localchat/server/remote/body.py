@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from localchat.messages import Message, Request
+from localchat.server.remote.images import with_tool_images_moved
 from localchat.server.remote.probe import RemoteInfo
 from localchat.wire.openai.messages import write_message, write_tool
 
@@ -19,7 +20,8 @@ _REASONING_FIELDS = {
 
 def prompt_fields(served: RemoteInfo, request: Request, messages: Sequence[Message]) -> dict[str, Any]:
     """All that the server's chat template sees."""
-    fields: dict[str, Any] = {"model": served.model, "messages": [_message(served, message) for message in messages]}
+    written = [_message(served, message) for message in with_tool_images_moved(messages)]
+    fields: dict[str, Any] = {"model": served.model, "messages": written}
     if request.tools and request.tool_choice != "none":
         fields["tools"] = [write_tool(tool) for tool in request.tools]
     think = request.think

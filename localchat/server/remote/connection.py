@@ -12,7 +12,15 @@ import httpx2
 import msgspec
 
 from localchat import __version__
-from localchat.errors import ContextLengthError, EngineError, LocalchatError, ModelError, ModelNotFoundError, UsageError
+from localchat.errors import (
+    ContextLengthError,
+    EngineError,
+    InputError,
+    LocalchatError,
+    ModelError,
+    ModelNotFoundError,
+    UsageError,
+)
 from localchat.messages import MAX_INPUT_BYTES, Event, ModelSpec, Progress, RemoteAccess
 from localchat.server.api.listen import is_loopback
 from localchat.server.rpc import encode_line
@@ -28,6 +36,9 @@ _CONNECT_SECONDS = 5.0
 _MAX_RETRY_AFTER = 30.0
 _MAX_MESSAGE = 400  # characters
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum (model length|context)", re.IGNORECASE)
+# In any status: llama-server says it with 500, and some gateways with 404.
+_ABOUT_IMAGES = re.compile(r"\bimage(s\b|_url|\(s\)| input)|\bmulti-?modal (model|request|input|data)", re.IGNORECASE)
+_IMAGE_DATA = re.compile(r"(?<=;base64,)[\w+/=]+")  # which an error may quote from the request
 
 
 class TransientError(EngineError):
@@ -98,7 +109,7 @@ class Connection:
             async with self._client.stream(method, url, content=content, timeout=timeout) as response:
                 if not response.is_success:
                     retry_after = response.headers.get("retry-after")
-                    raise self.error_for(response.status_code, await _read(response), retry_after)
+                    raise self.error_for(response.status_code, await _read(response), body, retry_after)
                 yield response
 
     def decode(self, data: bytes, kind: type[T]) -> T:
@@ -109,7 +120,7 @@ class Connection:
                 f"{self.name}: {self.base} does not answer as an OpenAI-compatible server does.", "Check the address."
             ) from None
 
-    def error_for(self, status: int, body: bytes, retry_after: str | None = None) -> LocalchatError:
+    def error_for(self, status: int, body: bytes, sent: Any, retry_after: str | None = None) -> LocalchatError:
         message = self._error_message(body)
         if status in (401, 403):
             server = f"{self.name}: {self.host}"
@@ -119,6 +130,10 @@ class Connection:
         answer = f"{self.host} answered {status}{f' ({message})' if message else ''}"
         if 300 <= status < 400:
             return ModelError(f"{self.name}: {answer}, a redirect.", "Add the remote again with its final address.")
+        if status != 429 and _has_images(sent) and _ABOUT_IMAGES.search(message) and not _TOO_LONG.search(message):
+            return InputError(
+                f"{self.name} cannot take the images: {answer}.", "Choose a model that can see, or send fewer images."
+            )
         if status in (404, 405, 501):
             return ModelNotFoundError(f"{self.name}: {answer}.", f"Check the address {self.base} and the model's name.")
         if status != 429 and _TOO_LONG.search(message):
@@ -139,7 +154,7 @@ class Connection:
         while isinstance(message, dict):
             message = message.get("message") or message.get("error") or message.get("detail") or ""
         text = str(message).replace(self.access.key, "[key]") if self.access.key else str(message)
-        return " ".join(text[:_MAX_MESSAGE].split()).rstrip(".")
+        return " ".join(_IMAGE_DATA.sub("...", text)[:_MAX_MESSAGE].split()).rstrip(".")
 
     @contextlib.contextmanager
     def _translating_errors(self, seconds: float) -> Iterator[None]:
@@ -165,6 +180,11 @@ class Connection:
             raise TransientError(f"{self.host} dropped the connection", hint) from None
         except httpx2.InvalidURL:
             raise ModelError(f"{self.name}: {self.base} is not a valid address.", "Add the remote again.") from None
+
+
+def _has_images(sent: Any) -> bool:
+    """Only a message with images is sent in parts."""
+    return any(isinstance(message["content"], list) for message in (sent or {}).get("messages", ()))
 
 
 async def _read(response: httpx2.Response) -> bytes:

@@ -29,7 +29,7 @@ from localchat.server.remote.body import request_body
 from localchat.server.remote.connection import LONG_TIMEOUT, Connection, Emit, TransientError
 from localchat.server.remote.continuation import Continuation, check_can_continue, check_prompt_is_open
 from localchat.server.remote.fitting import CompareService, Fitter, estimate_tools
-from localchat.server.remote.probe import probe
+from localchat.server.remote.probe import check_can_see, probe
 from localchat.server.remote.reply import RemoteReply
 from localchat.server.rpc import STOPPED
 from localchat.wire.openai.chunks import Chunk
@@ -92,7 +92,7 @@ class RemoteEngine:
             emit(context)
             emit(Done("stop", Usage(), Timings(), self._info, context))
             return
-        emit(Notice(self._privacy_notice(), once=True))
+        emit(Notice(self._privacy_notice(work), once=True))
         if work is None or self._fitter is None or time.monotonic() - self._checked_at > _FRESH_SECONDS:
             await self._check(emit)
         fitter, window = self._fitter, self._window(options)
@@ -113,12 +113,15 @@ class RemoteEngine:
             raise
         self._checked_at = time.monotonic()
 
-    def _privacy_notice(self) -> str:
+    def _privacy_notice(self, work: Work | None) -> str:
         connection = self._connection
+        has_images = isinstance(work, Generate | Tokenize) and work.request.images
         if connection.loopback:  # which may be the near end of a tunnel
-            return f"{self._info.model} is remote: your text is sent to the server at {connection.host}."
+            sent = "your text and images are sent" if has_images else "your text is sent"
+            return f"{self._info.model} is remote: {sent} to the server at {connection.host}."
+        leaves = "your text and images leave" if has_images else "your text leaves"
         how = "" if connection.encrypted else ", unencrypted"
-        return f"{self._info.model} is remote: your text leaves this machine for {connection.host}{how}."
+        return f"{self._info.model} is remote: {leaves} this machine for {connection.host}{how}."
 
     def _window(self, options: LoadOptions) -> int:
         """A setting may narrow the server's window, but never widen it."""
@@ -145,6 +148,8 @@ class RemoteEngine:
     async def _tokenize(self, fitter: Fitter, request: Request) -> list[int]:
         if not fitter.served.tokenizes:
             raise UsageError(f"{self._info.model} does not give token ids.", "Name a local copy of the model instead.")
+        if request.images and fitter.served.flavor == "llama-server":
+            raise UsageError(f"{self._info.model} does not give token ids for images.", "Leave them out.")
         if request.prompt is None:
             return await fitter.chat_ids(request, request.messages)
         return await fitter.text_ids(request.prompt) if isinstance(request.prompt, str) else list(request.prompt)
@@ -158,14 +163,15 @@ class RemoteEngine:
             )
         if so_far:
             check_can_continue(fitter.served, so_far)
-        shares = _SHRINK[:1] if fitter.served.tokenizes or request.truncation == "disabled" else _SHRINK
+        if request.images:
+            await check_can_see(self._connection, fitter.served)
+        is_exact = fitter.served.tokenizes and not request.images
+        shares = _SHRINK[:1] if is_exact or request.truncation == "disabled" else _SHRINK
         tools_size = estimate_tools(request, window)
         for share in shares:
             started = time.monotonic()
             with tools_size.blamed():
-                fitted, context = await fitter.fit(
-                    request, int(window * share), lambda q: self._compare(request, q, emit)
-                )
+                fitted, context = await fitter.fit(request, window, share, lambda q: self._compare(request, q, emit))
             if tools_size.notice and share == shares[0]:
                 emit(Notice(tools_size.notice, once=True))
             if so_far:
@@ -223,7 +229,7 @@ class RemoteEngine:
                 chunk = connection.decode(data, Chunk)
                 if chunk.error:
                     code = chunk.error.get("code") if isinstance(chunk.error, dict) else None
-                    raise connection.error_for(code if isinstance(code, int) and code >= 400 else 500, data)
+                    raise connection.error_for(code if isinstance(code, int) and code >= 400 else 500, data, body)
                 for event in reply.feed(chunk):
                     forward(event)
                 if reply.looped:

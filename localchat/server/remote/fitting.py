@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from localchat.errors import ContextLengthError
-from localchat.messages import Compare, Compared, Context, Message, Report, Request
+from localchat.errors import ContextLengthError, ModelNotFoundError
+from localchat.messages import Compare, Compared, Context, Image, Message, Report, Request
 from localchat.prompt.continuation import fit_continuation
 from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.counting import TokenCounter
@@ -20,12 +20,15 @@ from localchat.prompt.recall import Search
 from localchat.prompt.tool_notices import ToolsSize
 from localchat.server.remote.body import prompt_fields
 from localchat.server.remote.connection import LONG_TIMEOUT, Connection, T
-from localchat.server.remote.estimate import estimate_tokens
+from localchat.server.remote.estimate import estimate_image, estimate_tokens
+from localchat.server.remote.images import with_tool_images_moved
 from localchat.server.remote.probe import RemoteInfo, TokenIds
 from localchat.threads import in_thread
 
 # What a template adds, roughly, in tokens: to the prompt, to each message, and to explain tools.
 _BASE, _FRAME, _TOOLS = 40, 8, 128
+_MIN_COUNTED_IMAGE = 16  # tokens. A server that gives fewer has counted only its template's marks
+_MAX_COUNTED_IMAGES = 4096
 
 Comparing = Coroutine[Any, Any, Compared]
 CompareService = Callable[[Request, Compare, Report], Comparing]
@@ -33,6 +36,10 @@ CompareService = Callable[[Request, Compare, Report], Comparing]
 
 class _Rendered(Struct):
     prompt: str
+
+
+class _InputTokens(Struct):
+    input_tokens: int
 
 
 class _DebugInfo(Struct):
@@ -52,6 +59,7 @@ class Fitter:
         exact = (lambda text: len(self._wait(self.text_ids(text)))) if served.tokenizes else estimate_tokens
         self.count = TokenCounter(exact, window)
         self._corpora = CorpusCache()
+        self._image_tokens: dict[str, int] = {}  # by digest
 
     async def text_ids(self, text: str) -> list[int]:
         # llama-server reads `content`, and vLLM `prompt`.
@@ -76,9 +84,10 @@ class Fitter:
         return info.rendered_template if info else ""
 
     async def fit(
-        self, request: Request, window: int, compare: Callable[[Compare], Comparing]
+        self, request: Request, full_window: int, share: float, compare: Callable[[Compare], Comparing]
     ) -> tuple[Request, Context]:
-        meter = _RemoteMeter(self, structs.replace(request, continue_final_message=False))
+        window = int(full_window * share)
+        meter = _RemoteMeter(self, structs.replace(request, continue_final_message=False), full_window)
         comparer = (lambda question: self._wait(compare(question))) if request.recall_model else None
         try:
             if request.prompt is not None:
@@ -87,7 +96,32 @@ class Fitter:
         finally:
             meter.abandoned.set()
 
-    def size(self, request: Request, messages: Sequence[Message]) -> int:
+    def count_image(self, image: Image) -> int | None:
+        """By the server, if it can. Each image is sent for that once."""
+        if not self.served.tokenizes:
+            return None
+        if (tokens := self._image_tokens.get(image.digest)) is None:
+            if len(self._image_tokens) >= _MAX_COUNTED_IMAGES:
+                self._image_tokens.clear()
+            tokens = self._image_tokens[image.digest] = self._wait(self._added_by(structs.replace(image, at=0)))
+        return tokens if tokens >= _MIN_COUNTED_IMAGE else None
+
+    async def _added_by(self, image: Image) -> int:
+        try:
+            return await self._question_size(image) - await self._question_size()
+        except ModelNotFoundError:  # an older llama-server has no such route
+            return 0
+
+    async def _question_size(self, *images: Image) -> int:
+        request = Request((Message("user", "x", images=images),))
+        if self.served.flavor != "llama-server":
+            return len(await self.chat_ids(request, request.messages))
+        body = prompt_fields(self.served, request, request.messages)
+        return (await self._post("v1/chat/completions/input_tokens", _InputTokens, body)).input_tokens
+
+    def text_size(self, request: Request, messages: Sequence[Message]) -> int:
+        """Of the prompt without its images."""
+        messages = [structs.replace(message, images=()) for message in with_tool_images_moved(messages)]
         if self.served.tokenizes:
             return len(self._wait(self.chat_ids(request, messages)))
         texts = [message.content for message in messages]
@@ -120,9 +154,9 @@ def estimate_tools(request: Request, window: int) -> ToolsSize:
 class _RemoteMeter:
     """Measures the prompts of one request, until its caller has left."""
 
-    def __init__(self, fitter: Fitter, request: Request) -> None:
+    def __init__(self, fitter: Fitter, request: Request, window: int) -> None:
         self.abandoned = threading.Event()
-        self._fitter, self._request = fitter, request
+        self._fitter, self._request, self._window = fitter, request, window
         self._sizes: dict[tuple[Message, ...], int] = {}
 
     def count(self, text: str) -> int:
@@ -130,9 +164,15 @@ class _RemoteMeter:
             raise CancelledError
         return self._fitter.count(text) if text else 0
 
+    def image(self, image: Image) -> int:
+        if self.abandoned.is_set():
+            raise CancelledError
+        return self._fitter.count_image(image) or estimate_image(image, self._window)
+
     def size(self, messages: Sequence[Message]) -> int:
         if (key := tuple(messages)) not in self._sizes:
-            self._sizes[key] = self._fitter.size(self._request, messages)
+            images = sum(self.image(image) for message in messages for image in message.images)
+            self._sizes[key] = self._fitter.text_size(self._request, messages) + images
         return self._sizes[key]
 
 

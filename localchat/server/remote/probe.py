@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from localchat.errors import LocalchatError, ModelNotFoundError
+from localchat.errors import InputError, LocalchatError, ModelNotFoundError
 from localchat.messages import Progress
 from localchat.server.remote.connection import LONG_TIMEOUT, Connection, Emit, T, TransientError
 
@@ -51,6 +51,10 @@ class _RunningModels(Struct):
     models: list[_RunningModel]
 
 
+class _ShownModel(Struct):
+    capabilities: list[str] | None = None
+
+
 class TokenIds(Struct):
     tokens: list[int]
 
@@ -76,6 +80,14 @@ async def probe(connection: Connection, emit: Emit) -> RemoteInfo:
         window = next((model.context_length for model in running.models if model.name == entry.id), None)
         return RemoteInfo(entry.id, "ollama", window, continues=True)
     return RemoteInfo(entry.id, "other", None)
+
+
+async def check_can_see(connection: Connection, served: RemoteInfo) -> None:
+    """Other servers refuse an image that their model cannot see. Ollama may answer without it."""
+    if served.flavor == "ollama":
+        shown = await _fetch_optional(connection, f"{connection.root}/api/show", _ShownModel, {"model": served.model})
+        if shown and shown.capabilities and "vision" not in shown.capabilities:
+            raise InputError(f"{connection.name}: {served.model} cannot see images.", "Choose a model that can.")
 
 
 def _choose_model(connection: Connection, entries: list[_ModelEntry]) -> _ModelEntry:

@@ -155,7 +155,7 @@ def test_unknown_fields_and_nulls_are_ignored(server):
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"messages": user([{"type": "image_url", "image_url": {"url": "data:,"}}])}, "`image_url`"),
+        ({"messages": user([{"type": "input_audio", "input_audio": {}}])}, "`input_audio`"),
         ({"messages": user([{"type": "input_audio"}])}, "`input_audio`"),
         ({"modalities": ["text", "audio"]}, "`audio`"),
         ({"functions": [{"name": "f"}]}, "`functions`"),
