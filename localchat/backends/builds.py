@@ -9,6 +9,7 @@ from localchat.errors import InputError, ModelError
 
 LLAMA_CPP_VERSION = "0.3.38"
 INSTALL_GGUF = "localchat install-gguf"
+WITHOUT_MTMD = "This llama.cpp was built without libmtmd, so GGUF models cannot see images."
 LIBRARIES = {"torch": "torch", "gguf": "llama.cpp"}  # by backend
 _ILLEGAL_ON_WINDOWS = 0xC000001D
 _ILLEGAL_STATUSES = (-signal.SIGILL, _ILLEGAL_ON_WINDOWS)
@@ -56,8 +57,9 @@ def has_mtmd() -> bool:
 
 
 def require_mtmd() -> None:
+    require_gguf()
     if not has_mtmd():
-        raise InputError("This llama.cpp was built without its library for images.", f"Add it with `{INSTALL_GGUF}`.")
+        raise InputError(WITHOUT_MTMD, f"Add it with `{INSTALL_GGUF}`.")
 
 
 def python_command() -> str:

@@ -38,12 +38,13 @@ def list_models(as_json: bool) -> None:
     if as_json:
         print_json([_summary(model) for model in models])
     elif models:
-        rows = [("MODEL", "SIZE", "BACKEND", "KIND", "MAX WINDOW", "KL", "SOURCE"), *map(_row, models)]
+        rows = [("MODEL", "SIZE", "BACKEND", "KIND", "IMAGES", "MAX WINDOW", "KL", "SOURCE"), *map(_row, models)]
         if any(model.broken for model in models):
             statuses = ("broken" if model.broken else "installed" for model in models)
             rows = [(*row, status) for row, status in zip(rows, ["STATUS", *statuses], strict=True)]
         print_table(rows)
         _explain_broken(models)
+        tell_missing_mtmd(models)
     else:
         say("No model is installed. `localchat search` shows those that fit this machine.")
 
@@ -70,6 +71,7 @@ def show(model: str, window: int | None, as_json: bool) -> None:
         ("source", found.source + (f", from {found.record.origin[:12]}" if found.record.origin else "")),
         ("runs on", _runs_on(found)),
         ("size", human_size(found.size)),
+        *([("images", _describe_vision(found))] if found.weights.kind == "chat" else []),
         ("max window", f"{found.max_window:,} tokens"),
         *([("draft model", f"{draft.id}, counted in the memory")] if (draft := _draft(found)) else []),
         ("memory", _memory_fit(found, window).describe()),
@@ -96,7 +98,7 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
     picks = {
         pick: [here[record] for record in matching_records(parse(pick.entry.name), here)]
         for pick in catalog.variants()
-        if all(word in " ".join([pick.entry.name, pick.entry.about, *pick.entry.repos]).casefold() for word in words)
+        if all(word in pick.entry.search_text for word in words)
     }
     found: list[dict[str, Any]] = [
         {
@@ -109,6 +111,7 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
             "suits": pick.is_comfortable,
             "recommended": pick == best,
             "tested": pick.entry.run,
+            "vision": pick.entry.vision,
         }
         | _status(next((model for model in variants if model.record.id == pick.model), next(iter(variants), None)))
         for pick, variants in picks.items()
@@ -118,12 +121,14 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
         print_json(found + on_hub)
         return
     if found:
-        print_table([("NAME", "DOWNLOAD", "SIZE", "THIS MACHINE", "TESTED", "ABOUT"), *map(_catalog_row, found)])
+        print_table(
+            [("NAME", "DOWNLOAD", "SIZE", "THIS MACHINE", "IMAGES", "TESTED", "ABOUT"), *map(_catalog_row, found)]
+        )
         _explain_broken(model for variants in picks.values() for model in variants)
     if on_hub:
         print(end="\n" if found else "")
-        rows = [(hit["id"], hit["format"], f"{hit['downloads']:,}") for hit in on_hub]
-        print_table([("ON HUGGING FACE", "FORMAT", "DOWNLOADS"), *rows])
+        rows = [(hit["id"], hit["format"], _yes_no(hit["vision"]), f"{hit['downloads']:,}") for hit in on_hub]
+        print_table([("ON HUGGING FACE", "FORMAT", "IMAGES", "DOWNLOADS"), *rows])
     say(
         "Get one with `localchat pull NAME`, or chat with it with `localchat run NAME`."
         if found or on_hub
@@ -134,7 +139,7 @@ def search(text: tuple[str, ...], as_json: bool) -> None:
 def model_details(model: "Installed", window: int | None = None) -> dict[str, Any]:
     """What `show --json` prints."""
     fit = _memory_fit(model, window)
-    memory = {name: getattr(fit, name) for name in ("window", "needed", "limit", "fits", "on_gpu")}
+    memory = {name: getattr(fit, name) for name in ("window", "needed", "limit", "fits", "on_gpu", "vision")}
     return _summary(model) | {"memory": memory}
 
 
@@ -148,11 +153,22 @@ def describe_quality(model: "Installed") -> str:
     return f"{gained}, with {loss}: KL {measured.kl:.4f}, and the same top token {measured.top1:.1%} of the time."
 
 
+def tell_missing_mtmd(models: Iterable["Installed"]) -> None:
+    from localchat.backends.builds import require_mtmd
+
+    try:
+        if any(model.spec.backend == "gguf" and model.vision for model in models):
+            require_mtmd()
+    except LocalchatError as error:
+        say(str(error))
+
+
 def _summary(model: "Installed") -> dict[str, Any]:
     record = model.record
     return {name: getattr(model.spec, name) for name in ("id", "path", "backend", "quant", "kind")} | {
         "size": model.size,
         "max_window": model.max_window,
+        "vision": model.vision is not None,
         "source": record.source,
         "original_size": record.original_size,
         "quality": record.quality,
@@ -203,14 +219,24 @@ def _draft(model: "Installed") -> ModelSpec | None:
 def _row(model: "Installed") -> tuple[str, ...]:
     spec, measured = model.spec, model.record.quality
     kl = f"{measured.kl:.3f}" if measured else "-"
-    return spec.id, human_size(model.size), spec.backend, spec.kind, f"{model.max_window:,}", kl, model.source
+    sees = _yes_no(model.vision is not None)
+    return spec.id, human_size(model.size), spec.backend, spec.kind, sees, f"{model.max_window:,}", kl, model.source
+
+
+def _yes_no(is_so: bool) -> str:
+    return "yes" if is_so else "no"
+
+
+def _describe_vision(model: "Installed") -> str:
+    vision = model.vision
+    return f"yes, with {human_size(vision.size)} of weights in {vision.path}" if vision else "no"
 
 
 def _catalog_row(pick: dict[str, Any]) -> tuple[str, ...]:
     fit = "recommended" if pick["recommended"] else "fits" if pick["suits"] else "slow or too large"
     fit = "broken" if pick["status"] == "broken" else fit
     sizes = human_size(pick["download"]), human_size(pick["size"])
-    return pick["name"], *sizes, fit, "yes" if pick["tested"] else "no", pick["about"]
+    return pick["name"], *sizes, fit, _yes_no(pick["vision"]), _yes_no(pick["tested"]), pick["about"]
 
 
 def _search_hub(text: str) -> list[dict[str, Any]]:
@@ -223,5 +249,6 @@ def _search_hub(text: str) -> list[dict[str, Any]]:
         return []
     return [
         {"id": m.id, "source": "hub", "format": "gguf" if "gguf" in m.tags else "safetensors", "downloads": m.downloads}
+        | {"vision": hub.SEES_TAG in m.tags}
         for m in listings
     ]

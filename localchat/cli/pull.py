@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from localchat.cli.models import describe_quality, model_details
+from localchat.cli.models import describe_quality, model_details, tell_missing_mtmd
 from localchat.cli.options import json_option, load_options
 from localchat.cli.streams import interactive
 from localchat.cli.terminal import StatusLine, print_json, say
@@ -170,6 +170,7 @@ def _finish(model: "Installed", as_json: bool) -> None:
         tell_result(model, may_ask)
         offer_draft(model, may_ask)
         _tell_recall_use(model)
+        tell_missing_mtmd([model])
     if as_json:
         print_json(model_details(model))
     else:

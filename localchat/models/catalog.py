@@ -31,6 +31,7 @@ class CatalogEntry(Struct, frozen=True, forbid_unknown_fields=True):
     about: str
     repo: str
     full_gb: float
+    float32: bool = False
     gguf: Prequantized | None = None
     kind: Kind = "chat"
     run: bool = False
@@ -42,6 +43,10 @@ class CatalogEntry(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def repos(self) -> list[str]:
         return [self.repo, self.gguf.repo] if self.gguf else [self.repo]
+
+    @property
+    def search_text(self) -> str:
+        return " ".join([self.name, self.about, *self.repos, "vision images" * self.vision]).casefold()
 
     def repo_for(self, tag: str | None, gguf: bool) -> str:
         wants_gguf = tag not in TORCH_QUANTS if tag else gguf
@@ -110,7 +115,8 @@ def _best_variant(entry: CatalogEntry, limit: int, gguf: bool) -> CatalogVariant
     download = size = round(entry.full_gb * 1e9)
     quant = "full"
     if entry.kind == "chat":
-        sizes = {q: quantized_size(download // 2, q) for q in USUAL_QUANTS["gguf" if gguf else "torch"]}
+        parameters = download // (4 if entry.float32 else 2)
+        sizes = {q: quantized_size(parameters, q) for q in USUAL_QUANTS["gguf" if gguf else "torch"]}
         quant = best_quant(sizes, limit)
         size = sizes[quant]
     return CatalogVariant(entry, f"{entry.repo}:{quant}", download, size, size <= limit)

@@ -19,6 +19,7 @@ from localchat.errors import ModelError, first_line
 from localchat.models.files import is_inside
 
 T = TypeVar("T")
+SEES_TAG = "image-text-to-text"
 _MAX_PAGES = 100
 _LOG_IN = "set HF_TOKEN or run `hf auth login`"
 
@@ -96,7 +97,7 @@ def search(text: str, limit: int) -> list[Listing]:
     """The most downloaded text generators in a format that localchat loads."""
     query = {"search": text, "sort": "downloads", "limit": 5 * limit}
     found, _ = _get(f"{constants.ENDPOINT}/api/models", "a search", list[Listing], query)
-    uses = {"text-generation", "conversational", "sentence-similarity"}
+    uses = {"text-generation", "conversational", "sentence-similarity", SEES_TAG}
     return [m for m in found if uses & set(m.tags) and {"gguf", "safetensors"} & set(m.tags)][:limit]
 
 

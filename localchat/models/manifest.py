@@ -15,11 +15,13 @@ from localchat.models.names import Name, quant_in, split_tag, tag_among
 from localchat.models.records import fingerprint
 from localchat.models.shape import Shape, shape_from_config, shape_from_gguf
 from localchat.models.store import Installed
+from localchat.models.vision import PROCESSOR_FILES
 from localchat.models.weights import INDEX, SINGLE, Kind, config_kind, config_quant, gguf_kind, shard_names
 
 _SETTINGS = (
     *("config.json", "generation_config.json", "chat_template.jinja", "chat_template.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *PROCESSOR_FILES,
     *("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
 )
 # Needed only where there is no tokenizer.json.

@@ -7,6 +7,7 @@ from localchat import hardware
 from localchat.backends.dtypes import dtypes_to_try
 from localchat.backends.limits import (
     DRAFT_WINDOW,
+    MAX_EMBEDDING_BYTES,
     MAX_STEP_LOGITS,
     MAX_STEP_TOKENS,
     STATEFUL_SEQUENCES,
@@ -19,7 +20,8 @@ from localchat.models import catalog
 from localchat.models.budget import MemoryBudget, usable
 from localchat.models.layout import Layout
 from localchat.models.names import backend_for
-from localchat.models.shape import Shape
+from localchat.models.shape import MAX_PATCHES, Shape
+from localchat.models.vision import VisionWeights, find_vision
 from localchat.models.weights import Weights, examine
 from localchat.text import human_size
 
@@ -51,6 +53,26 @@ class Footprint:
     # back, so they decide nothing.
     while_loading: int = 0
     layout: Layout = field(default_factory=Layout)  # unknown until the weights are here
+    # The image encoder. It is loaded at the first image, so it is in no total, and never decides what text may have.
+    vision_weights: int = 0
+    vision_per_patch: int = 0
+    vision_patches: int = 0  # 0 for as many as the context window has tokens
+
+    def seeing(self, vision: VisionWeights | None, dtype: str) -> "Footprint":
+        if vision is None:
+            return self
+        shape, width = vision.shape, 4 if dtype == "float32" else 2
+        return replace(
+            self,
+            vision_weights=vision.size if backend_for(self.quant) == "gguf" else width * vision.parameters,
+            vision_per_patch=4 * (2 * shape.feed_forward + 8 * shape.hidden),
+            vision_patches=shape.patches,
+        )
+
+    def vision(self, window: int) -> int:
+        """What images add: the encoder's weights, its activations, and the embeddings that are kept."""
+        working = self.vision_per_patch * (self.vision_patches or min(window, MAX_PATCHES))
+        return self.vision_weights and self.vision_weights + working + MAX_EMBEDDING_BYTES
 
     def cache(self, window: int) -> int:
         sliding = min(window, STATEFUL_SEQUENCES * self.sliding_window + MAX_STEP_TOKENS)
@@ -93,6 +115,7 @@ class MemoryFit:
     is_split: bool
     is_comfortable: bool
     recall: int = 0  # of `needed`, for the recall model's own process
+    vision: int = 0  # beyond `needed`, from the first image on. In `on_gpu` if the GPU has room for it
 
     def beside(self, recall_model: ModelSpec | None) -> "MemoryFit":
         """The context window and the verdict stay the model's own, since it can answer without a recall model."""
@@ -109,7 +132,7 @@ class MemoryFit:
 
     @property
     def in_ram(self) -> int:
-        return self.needed if self.budget.shared else self.needed - self.on_gpu
+        return self.needed + self.vision - (0 if self.budget.shared else self.on_gpu)
 
     @property
     def is_short(self) -> bool:
@@ -126,7 +149,11 @@ class MemoryFit:
             text += f" ({human_size(self.peak)} while loading)"
         if self.recall:
             text += f", including {human_size(self.recall)} for the recall model"
+        if self.vision:
+            text += f", and {human_size(self.vision)} more for images"
         text += f", of {human_size(self.limit)} usable: {self.verdict}"
+        if self.fits and self.needed - self.recall + self.vision > self.limit:
+            text += "; images may not"
         if self.fits and self.is_split:
             text += f"; {self.offload or f'about {human_size(self.on_gpu)} of it on the GPU'}"
         if self.fits and self.is_short:
@@ -154,8 +181,9 @@ def recall_footprint(size: int) -> Footprint:
 
 def footprint_of(weights: Weights, device: str = "cpu", dtype: str = "") -> Footprint:
     dtype = dtype or dtypes_to_try(weights.kind, weights.quant, weights.parameters, device, hardware.free_memory())[0]
-    needs = estimate(weights.shape, weights.quant, weights.size, weights.parameters, dtype)
-    return replace(needs, layout=weights.layout.scaled(needs.weights / weights.size))
+    size, parameters = max(weights.size - weights.vision_size, 1), weights.parameters - weights.vision_parameters
+    needs = estimate(weights.shape, weights.quant, size, parameters, dtype).seeing(find_vision(weights), dtype)
+    return replace(needs, layout=weights.layout.scaled(needs.weights / size))
 
 
 def estimate(shape: Shape, quant: str, size: int, parameters: int, dtype: str = "") -> Footprint:
@@ -198,8 +226,11 @@ def check_fit(needs: Footprint, window: int | None, machine: Machine) -> MemoryF
         on_gpu, is_split = needs.on_gpu(window, offload), offload.is_split
     else:
         on_gpu, is_split = 0 if needs.layout.layers else int(min(whole, room)), bool(machine.gpu) and whole > room
-    is_comfortable = needs.size <= comfortable_size(machine)
-    return MemoryFit(budget, window, needs.total(window), needs.peak(window), on_gpu, offload, is_split, is_comfortable)
+    vision = needs.vision(window)
+    if on_gpu and not is_split and on_gpu + vision <= room:
+        on_gpu += vision
+    is_comfortable, needed, peak = needs.size <= comfortable_size(machine), needs.total(window), needs.peak(window)
+    return MemoryFit(budget, window, needed, peak, on_gpu, offload, is_split, is_comfortable, vision=vision)
 
 
 def comfortable_size(machine: Machine) -> int:

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from localchat.backends.dtypes import dtypes_to_try
@@ -13,11 +13,14 @@ from localchat.messages import ModelSpec
 from localchat.models import catalog, hub_cache
 from localchat.models.budget import usable
 from localchat.models.download import missing_bytes
+from localchat.models.hub import RepoFile
 from localchat.models.manifest import ModelManifest
 from localchat.models.memory import MemoryFit, check_fit, comfortable_size, estimate, recall_footprint
 from localchat.models.names import backend_for
 from localchat.models.quantize import check_supported, scratch_bytes
 from localchat.models.quants import USUAL_QUANTS, best_quant, quantized_size
+from localchat.models.vision import VisionWeights
+from localchat.models.vision_plan import planned_vision
 from localchat.text import human_size
 
 _SPARE_DISK_SHARE = 1.02  # sizes of weights that are still to be made are estimates
@@ -31,11 +34,14 @@ class TooLargeError(ModelError):
 class Plan:
     manifest: ModelManifest
     quant: str
-    size: int
+    size: int  # with its vision weights
+    files: list[RepoFile]
     download: int
     disk: dict[Path, int]  # bytes to be written under each folder, at the most
     fit: MemoryFit
     too_large: TooLargeError | None
+    vision: VisionWeights | None
+    adds_vision: bool = False  # to text weights that are installed
 
     @property
     def id(self) -> str:
@@ -45,15 +51,31 @@ class Plan:
     def needs_quantizing(self) -> bool:
         return self.quant not in self.manifest.sizes
 
+    def vision_only(self) -> "Plan":
+        """The model is here already, so its memory is no reason to refuse."""
+        disk = {hub_cache.cache_root(): self.download}
+        if self.vision and self.needs_quantizing:
+            disk[folder("data")] = round(self.vision.size * _SPARE_DISK_SHARE)
+        return replace(self, disk=disk, too_large=_short_of_disk(disk), adds_vision=True)
+
     def describe(self) -> str:
         download = human_size(self.download) if self.download else "nothing"
         made = f", then quantized here to about {human_size(self.size)}" if self.needs_quantizing else ""
+        if self.adds_vision:
+            made = ", to add only what it needs for images"
         return (
             f"{self.id}\n"
             f"  download  {download}{made}\n"
+            f"{self._about_vision()}"
             f"  disk      {human_size(sum(self.disk.values()))}\n"
             f"  memory    {self.fit.describe()}"
         )
+
+    def _about_vision(self) -> str:
+        if self.vision is None:
+            return ""
+        name, size = self.vision.path.name, human_size(self.vision.size)
+        return f"  images    {f'the projector {name}, {size}' if name else f'an image encoder of {size}'}, included\n"
 
 
 def make_plan(
@@ -68,21 +90,32 @@ def make_plan(
     if quant is None:
         quant = _best(_fitting(manifest, choices, window, machine) or choices, machine)
     size = manifest.sizes[quant] if quant in manifest.sizes else _size_once_quantized(manifest, quant)
-    download = missing_bytes(manifest.repo, manifest.files(quant)) if manifest.repo else 0
+    files, vision = manifest.files(quant), planned_vision(manifest, quant)
+    text_size = size
+    if vision and manifest.repo and vision.path.name:
+        files.append(manifest.repo.files[vision.path.as_posix()])
+    elif vision:  # so far its tensors were counted as the text model's
+        manifest, text_size = _without_tower(manifest, quant, size, vision)
+    size = text_size + (vision.size if vision else 0)
+    download = missing_bytes(manifest.repo, files) if manifest.repo else 0
     disk = {hub_cache.cache_root(): download}
     if quant not in manifest.sizes:
         disk[folder("data")] = round(size * _SPARE_DISK_SHARE) + scratch_bytes(manifest.parameters, quant)
-    fit = _fit(manifest, quant, size, window, machine)
+    fit = _fit(manifest, quant, text_size, window, machine, vision)
     too_large = _short_of_disk(disk)
     if not fit.fits:
         too_large = TooLargeError(
             f"{manifest.base}:{quant} needs {human_size(fit.needed)} of memory, and a model can use "
             f"{human_size(fit.limit)} on this machine.",
-            _suggest_alternative(manifest, quant, choices | {quant: size}, window, machine),
+            _suggest_alternative(manifest, quant, choices | {quant: text_size}, window, machine),
         )
-    return Plan(
-        manifest, quant, size, download, disk, fit.beside(recall_model) if manifest.kind == "chat" else fit, too_large
-    )
+    fit = fit.beside(recall_model) if manifest.kind == "chat" else fit
+    return Plan(manifest, quant, size, files, download, disk, fit, too_large, vision)
+
+
+def _without_tower(manifest: ModelManifest, quant: str, size: int, vision: VisionWeights) -> tuple[ModelManifest, int]:
+    text = replace(manifest, parameters=max(manifest.parameters - vision.parameters, 0))
+    return text, size - vision.size if quant in manifest.sizes else _size_once_quantized(text, quant)
 
 
 def _choices(manifest: ModelManifest) -> dict[str, int]:
@@ -110,13 +143,21 @@ def _best(sizes: dict[str, int], machine: Machine) -> str:
     return best_quant(sizes, comfortable_size(usable(machine, backend)))
 
 
-def _fit(manifest: ModelManifest, quant: str, size: int, window: int | None, machine: Machine) -> MemoryFit:
+def _fit(
+    manifest: ModelManifest,
+    quant: str,
+    size: int,
+    window: int | None,
+    machine: Machine,
+    vision: VisionWeights | None = None,
+) -> MemoryFit:
     machine = usable(machine, backend_for(quant))
     if catalog.is_recall_choice(manifest.base):
         return check_fit(recall_footprint(size), window, machine)
     device = machine.gpu.device if machine.gpu else "cpu"
     dtype = dtypes_to_try(manifest.kind, quant, manifest.parameters, device, machine.free_memory)[0]
-    return check_fit(estimate(manifest.shape, quant, size, manifest.parameters, dtype), window, machine)
+    needs = estimate(manifest.shape, quant, size, manifest.parameters, dtype)
+    return check_fit(needs.seeing(vision, dtype), window, machine)
 
 
 def _fitting(manifest: ModelManifest, choices: dict[str, int], window: int | None, machine: Machine) -> dict[str, int]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import UNSET, UnsetType, structs
 
 from localchat import hardware
 from localchat.config import folder, load_settings
@@ -18,12 +18,13 @@ from localchat.models.locks import file_lock
 from localchat.models.manifest import ModelManifest, folder_manifest, hub_manifest
 from localchat.models.names import Name, backend_for, parse
 from localchat.models.plan import Plan, TooLargeError, make_plan
-from localchat.models.quantize import check_tokenizer, quantize
+from localchat.models.quantize import add_vision, check_tokenizer, quantize
 from localchat.models.recall import usable_recall_model
 from localchat.models.records import RECORD, Record, read_record, record_folder, write_record
 from localchat.models.remove import unused_files
 from localchat.models.resolve import is_on_hub, locate, to_fetch
 from localchat.models.store import Installed, examine_records
+from localchat.models.vision import has_processor, has_vision_tower
 
 Agree = Callable[[Plan], bool]
 
@@ -50,6 +51,9 @@ def make(name: str, quant: str, report: Report, *, force: bool = False, agree: A
         if not is_on_hub(full):
             raise
         manifest = hub_manifest(full, ready_gguf=False)
+    if _lacks_processor(manifest) and is_on_hub(full):
+        with suppress(HubError):  # the copy here still serves for text
+            manifest = hub_manifest(full, ready_gguf=False)
     return _install(manifest, quant.lower().removeprefix(":"), report, force, agree)
 
 
@@ -71,6 +75,13 @@ def _parse(name: str) -> Name:
             f"{name} runs on another machine, so there is nothing to fetch.", "See `localchat remote list`."
         )
     return to_fetch(parse(name))
+
+
+def _lacks_processor(manifest: ModelManifest) -> bool:
+    """Of a model on this machine that could see. Earlier versions did not download those settings."""
+    if manifest.folder is None or not has_vision_tower(manifest.config or {}):
+        return False
+    return not has_processor([child.name for child in children(manifest.folder)])
 
 
 def _look_up(name: Name, report: Report) -> ModelManifest | Installed:
@@ -108,7 +119,9 @@ def _install(manifest: ModelManifest, quant: str | None, report: Report, force: 
         manifest, quant, settings.window, hardware.detect().using(settings.device), usable_recall_model(settings)
     )
     current = _up_to_date(plan)
-    if current and (plan.needs_quantizing or not plan.download):
+    if current and plan.vision and not current.vision:
+        plan = plan.vision_only()
+    if current and not plan.adds_vision and (plan.needs_quantizing or not plan.download):
         report(Notice(f"{plan.id} is up to date."))
     else:
         report(Notice(plan.describe()))
@@ -119,9 +132,26 @@ def _install(manifest: ModelManifest, quant: str | None, report: Report, force: 
         raise DeclinedError("Nothing was downloaded.", "`localchat search` shows models to choose from.")
     lock = folder("state") / "locks" / record_folder(plan.id).name
     with file_lock(lock, lambda: report(Progress(f"waiting for another pull of {plan.id}"))):
-        if plan.needs_quantizing:
-            return _up_to_date(plan) or _quantize_and_record(plan, _fetch(plan, report), report)
-        return _record_download(plan, _fetch(plan, report))
+        if not plan.needs_quantizing:
+            return _record_download(plan, _fetch(plan, report))
+        if current := _up_to_date(plan):
+            return _complete(current, plan, report)
+        return _quantize_and_record(plan, _fetch(plan, report), report)
+
+
+def _complete(model: Installed, plan: Plan, report: Report) -> Installed:
+    """Give quantized weights the vision weights that they lack."""
+    if plan.vision and not model.vision:
+        add_vision(_fetch(plan, report), Path(model.weights.path), report)
+    if (sees := _has_vision(plan)) not in (UNSET, model.record.vision):
+        model = structs.replace(model, record=structs.replace(model.record, vision=sees))
+        write_record(model.record)
+    return model
+
+
+def _has_vision(plan: Plan) -> bool | UnsetType:
+    """A folder on this machine may hold only part of its repo, so it cannot say no."""
+    return plan.vision is not None if plan.vision or plan.manifest.repo else UNSET
 
 
 def _up_to_date(plan: Plan) -> Installed | None:
@@ -132,7 +162,7 @@ def _up_to_date(plan: Plan) -> Installed | None:
 
 def _fetch(plan: Plan, report: Report) -> Path:
     """The folder that holds the plan's source."""
-    manifest, files = plan.manifest, plan.manifest.files(plan.quant)
+    manifest, files = plan.manifest, plan.files
     if manifest.repo is None:
         assert manifest.folder
         return manifest.folder
@@ -146,7 +176,7 @@ def _record_download(plan: Plan, source: Path) -> Installed:
     if plan.manifest.repo is None:
         return locate(parse(plan.id))
     path = source / plan.manifest.paths[plan.quant][0] if backend_for(plan.quant) == "gguf" else source
-    model = Installed.of(Record(plan.id, str(path), "downloaded", plan.manifest.origin))
+    model = Installed.of(Record(plan.id, str(path), "downloaded", plan.manifest.origin, vision=_has_vision(plan)))
     old = read_record(record_folder(plan.id))
     write_record(model.record)
     if old and (snapshot := hub_cache.snapshot_of(Path(old.path))) and snapshot != source:
@@ -164,12 +194,14 @@ def _quantize_and_record(plan: Plan, source: Path, report: Report) -> Installed:
     try:
         quantize(source, plan.quant, target, report)
         measured = quality.check(original, target, plan.quant, report)
-        record = Record(plan.id, str(target), "quantized", plan.manifest.origin, original.size, measured)
+        record = Record(
+            plan.id, str(target), "quantized", plan.manifest.origin, original.size, measured, vision=_has_vision(plan)
+        )
         write_record(record)
     finally:
-        kept = read_record(place)
+        name = Path(kept.path).name if (kept := read_record(place)) else None
         for child in children(place):
-            if not kept or str(child) not in (kept.path, str(place / RECORD)):
+            if not kept or child.name not in (name, f"mmproj-{name}", RECORD):
                 with suppress(OSError):
                     delete_tree(child)
         with suppress(OSError):

@@ -14,6 +14,7 @@ from localchat.models.matching import matching_records, refuse_ambiguous, transl
 from localchat.models.names import Name, is_hub_id, parse, split_tag
 from localchat.models.records import RECORD, Record, read_records, record_folder
 from localchat.models.resolve import external_candidates
+from localchat.models.vision import is_projector, projector_of
 from localchat.text import human_size
 
 _HOW_TO_DELETE = {
@@ -87,11 +88,15 @@ def unused_files(snapshots: Iterable[Path], tag: str | None, leaving: Iterable[R
     for snapshot in snapshots:
         names = files_under(snapshot)
         # The tag that a file got depends on its neighbours on the hub, which are not here.
-        variants = [(possible_tags(first), snapshot / first, split_parts(first)) for first in first_parts(names)]
+        projectors = {snapshot / name for name in names if is_projector(snapshot / name)}
+        models = [first for first in first_parts(names) if snapshot / first not in projectors]
+        variants = [(possible_tags(first), snapshot / first, split_parts(first)) for first in models]
         variants.append((["full"], snapshot, [name for name in names if not name.lower().endswith(".gguf")]))
-        for tags, path, parts in variants:
-            if tag in (None, *tags) and path not in used:
-                links.setdefault(snapshot.parent, []).extend(snapshot / part for part in parts)
+        going = {path: parts for tags, path, parts in variants if tag in (None, *tags) and path not in used}
+        files = links.setdefault(snapshot.parent, [])
+        files += [snapshot / part for parts in going.values() for part in parts]
+        if tag is None or going.keys() - {snapshot}:
+            files += sorted(projectors - {projector_of(snapshot / m) for m in models if snapshot / m not in going})
     return [path for of_one_repo in links.values() for path in hub_cache.fetched_contents(of_one_repo)]
 
 
@@ -112,7 +117,8 @@ def _repos(name: Name, known: list[Record]) -> list[str]:
 
 
 def _kept_files_note(name: Name, own: list[Record], files: list[Path], snapshots: list[Path]) -> str:
-    if own and own[0].source == "downloaded" and not any(hub_cache.snapshot_of(file) for file in files):
+    weights = [file for file in files if file.suffix.lower() in (".gguf", ".safetensors") and not is_projector(file)]
+    if own and own[0].source == "downloaded" and not weights:
         return "Its files stay in the Hugging Face cache, since another program or model uses them."
     if own and name.tag not in (None, "full") and (size := _size(unused_files(snapshots, "full"))):
         base = split_tag(own[0].id)[0]

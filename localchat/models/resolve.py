@@ -204,13 +204,13 @@ def _best_installed() -> ModelSpec:
         for model in installed()
         if model.weights.kind == "chat"
         and _can_run(model)
-        and (model.record.is_own or (model.weights.has_template and model.size < limit / 2))
+        and (model.record.is_own or (model.weights.has_template and model.weights.size < limit / 2))
     ]
     chat = [model for model in chat if not model.broken] or chat
     models = [model for model in chat if model.record.is_own] or chat
     if not models:
         raise ModelNotFoundError("No chat model is installed.", "`localchat search` shows those that fit this machine.")
-    comfortable = [model for model in models if model.size <= comfortable_size(usable(machine, model.spec.backend))]
+    comfortable = [m for m in models if m.weights.size <= comfortable_size(usable(machine, m.spec.backend))]
     best = max(comfortable, key=lambda m: m.weights.parameters) if comfortable else min(models, key=lambda m: m.size)
     variants = matching_records(parse(best.record.id), (model.record for model in comfortable))
     return min((model for model in comfortable if model.record in variants), key=_preference, default=best).spec

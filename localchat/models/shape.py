@@ -9,6 +9,8 @@ from localchat.models.gguf_header import Header
 
 _UNSTATED_WINDOW = 4096
 _MAX_LAYERS = 1024
+MAX_PATCHES = 16_384  # of one image, at four for each token
+_LEAST_PATCHES = 2520  # Gemma 4 takes this many, and its files do not say so
 # Every Nth layer has full attention, in families whose files may leave that unsaid.
 _SLIDING_PERIODS = {
     "gemma2": 2, "gemma3": 6, "gemma3_text": 6, "gemma3n": 5, "cohere2": 4, "gpt-oss": 2, "olmo2": 4, "exaone4": 4,
@@ -115,16 +117,19 @@ def _config_state(number: _Numbers, hidden: int) -> int:
 
 def encoder_from_config(config: Mapping[str, Any]) -> EncoderShape:
     number = _Numbers(config["vision_config"])
-    hidden = number("hidden_size", "mm_embed_dim", default=1152)
-    patches = (number("image_size") // (number("patch_size") or 16)) ** 2
-    return EncoderShape(hidden, number("intermediate_size", default=4 * hidden), patches)
+    hidden = number("hidden_size", default=1152)
+    return EncoderShape(hidden, number("intermediate_size", default=4 * hidden), _patches(number))
 
 
 def encoder_from_gguf(header: Header) -> EncoderShape:
-    """A projector that merges patches states an image size, but is not held to it."""
     number = _Numbers({key.removeprefix("clip.vision."): value for key, value in header.values.items()})
-    side = 0 if number("spatial_merge_size") else number("image_size") // (number("patch_size") or 16)
-    return EncoderShape(number("embedding_length"), number("feed_forward_length"), side**2)
+    return EncoderShape(number("embedding_length"), number("feed_forward_length"), _patches(number))
+
+
+def _patches(number: _Numbers) -> int:
+    """An encoder that merges patches may state an image size, but is not held to it."""
+    side = number("image_size") // (number("patch_size") or 16)
+    return 0 if number("spatial_merge_size") else min(max(side**2, _LEAST_PATCHES), MAX_PATCHES)
 
 
 def shape_from_gguf(header: Header) -> Shape:

@@ -11,6 +11,7 @@ from localchat.messages import ModelSpec
 from localchat.models.broken import why_broken
 from localchat.models.external import external_records
 from localchat.models.records import Record, Source, read_records
+from localchat.models.vision import VisionWeights, find_vision
 from localchat.models.weights import Weights, examine
 
 
@@ -27,8 +28,14 @@ class Installed(Struct, frozen=True):
         return self.weights.spec(self.record.id)
 
     @property
+    def vision(self) -> VisionWeights | None:
+        return find_vision(self.weights)
+
+    @property
     def size(self) -> int:
-        return self.weights.size
+        """With its vision weights, which a full-size model has among the others."""
+        vision = self.vision if self.weights.quant != "full" else None
+        return self.weights.size + (vision.size if vision else 0)
 
     @property
     def max_window(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from localchat.backends.builds import require_mtmd
-from localchat.backends.signature import VISION_FOLDER
+from localchat.backends.signature import PROJECTOR_NAME, VISION_FOLDER
 from localchat.errors import ModelError
 from localchat.messages import ModelSpec
 from localchat.models import external
@@ -56,9 +56,29 @@ def find_vision(weights: Weights) -> VisionWeights | None:
     """None too where they are damaged, which never stops text."""
     path = Path(weights.path)
     with suppress(ModelError, OSError):
-        if weights.kind == "chat":
-            return _in_folder(path, weights) if path.is_dir() else _projector(path)
+        if weights.kind == "chat" and path.is_dir():
+            return _in_folder(path, weights)
+        if weights.kind == "chat" and (projector := projector_of(path)):
+            return _in_projector(projector)
     return None
+
+
+def projector_of(model: Path) -> Path | None:
+    if layers := external.ollama_projectors(model):
+        own, headers = _readable_header(model), {layer: _readable_header(layer) for layer in layers}
+        return next((layer for layer, header in headers.items() if own and header and fits(header, own)), None)
+    root, names, is_repo = gguf_neighbours(model)
+    header_of = cache(lambda name: _readable_header(root / name))
+    found = choose_projector(model.relative_to(root).as_posix(), names, header_of, is_repo=is_repo)
+    return root / found if found else None
+
+
+def is_projector(path: Path) -> bool:
+    """Of any model. A damaged one is known by its name."""
+    if not PROJECTOR_NAME.fullmatch(path.name):
+        return False
+    header = _readable_header(path)
+    return header.values.get("general.architecture") == "clip" if header else "mmproj" in path.name.lower()
 
 
 def has_vision_tower(config: Mapping[str, Any]) -> bool:
@@ -90,18 +110,12 @@ def _in_folder(path: Path, weights: Weights) -> VisionWeights | None:
     return VisionWeights(place, size, parameters, encoder_from_config(config)) if size else None
 
 
-def _projector(path: Path) -> VisionWeights | None:
-    root, names, is_repo = gguf_neighbours(path)
+def _in_projector(path: Path) -> VisionWeights:
+    header = gguf_header(path)
+    return VisionWeights(path, path.stat().st_size, header.parameters, encoder_from_gguf(header))
 
-    @cache
-    def header_of(name: str) -> Header | None:
-        with suppress(ModelError):
-            return gguf_header(root / name)
-        return None
 
-    layers = [layer for layer in external.ollama_projectors(path) if fits(gguf_header(layer), gguf_header(path))]
-    beside = choose_projector(path.relative_to(root).as_posix(), names, header_of, is_repo=is_repo)
-    if not (found := root / beside if beside else next(iter(layers), None)):
-        return None
-    header = gguf_header(found)
-    return VisionWeights(found, found.stat().st_size, header.parameters, encoder_from_gguf(header))
+def _readable_header(path: Path) -> Header | None:
+    with suppress(ModelError):
+        return gguf_header(path)
+    return None

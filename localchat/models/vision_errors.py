@@ -4,20 +4,20 @@ import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from localchat.backends.builds import has_mtmd
 from localchat.backends.signature import VISION_FOLDER
 from localchat.errors import InputError, LocalchatError, ModelError
 from localchat.messages import ModelSpec
 from localchat.models import catalog, hub_cache
-from localchat.models.files import read_json
+from localchat.models.files import children, read_json
 from localchat.models.names import is_hub_id, parse
 from localchat.models.ollama import identify_repo
 from localchat.models.projectors import projectors_near
+from localchat.models.quantize import can_add_vision
 from localchat.models.records import Record, read_record, record_folder
 from localchat.models.store import installed
-from localchat.models.vision import PROCESSOR_FILES, find_vision, gguf_neighbours, has_vision_tower
+from localchat.models.vision import PROCESSOR_FILES, gguf_neighbours, has_processor, has_vision_tower
 from localchat.models.weights import SINGLE, Weights, gguf_header, safetensors_header
 
 # GGUF architectures, and the model types of text weights that were taken from a model that sees.
@@ -63,8 +63,8 @@ def _should_see(model: ModelSpec, weights: Weights, record: Record | None) -> bo
         return False
     if weights.quant == "full":
         return has_vision_tower(read_json(Path(model.path, "config.json"))) and weights.vision_size > 0
-    if record and record.source == "quantized" and (config := _original_config(record)):
-        return has_vision_tower(config)
+    if record and record.source == "quantized" and (original := _original(record)):
+        return can_add_vision(read_json(original / "config.json"), model.quant)
     if entry := catalog.entry_of(model.id):
         return entry.vision
     if weights.family.startswith("gemma3") and weights.shape.hidden < _SMALLEST_GEMMA_3:
@@ -72,29 +72,35 @@ def _should_see(model: ModelSpec, weights: Weights, record: Record | None) -> bo
     return bool(_SEEING_FAMILY.fullmatch(weights.family) or _SEEING_NAME.search(Path(model.id).name.lower()))
 
 
-def _original_config(record: Record) -> dict[str, Any] | None:
+def _original(record: Record) -> Path | None:
+    """The folder that a model was quantized from, if it is still here."""
     name = parse(record.id)
-    for place in [Path(name.base)] if name.is_path else hub_cache.snapshots(name.base, name.revision):
-        with suppress(ModelError):
-            return read_json(place / "config.json")
-    return None
+    places = [Path(name.base)] if name.is_path else hub_cache.snapshots(name.base, name.revision)
+    return next((place for place in places if (place / "config.json").is_file()), None)
 
 
 def _how_to_add(model: ModelSpec, record: Record | None, part: str) -> str:
     name, path = parse(model.id), Path(model.path)
-    if record or hub_cache.snapshot_of(path):
-        return f"Add the {part} with `localchat pull {shlex.quote(model.id)}`."
-    if is_hub_id(name.base) and not name.is_path:
-        return f"Get a copy that has the {part} with `localchat pull {shlex.quote(model.id)}`."
+    pull, settings = f"`localchat pull {shlex.quote(model.id)}`", " or ".join(PROCESSOR_FILES)
     if not name.is_path:
-        same = [entry for entry in catalog.entries() if identify_repo(entry.repo)[:3] == identify_repo(model.id)[:3]]
-        return f"Get a copy that has the {part} with `localchat pull {same[0].name}`." if same else _offer_another()
-    if model.backend == "gguf":
-        return (
-            f"Download the mmproj file from the model's repo, and save it as {path.with_name(f'mmproj-{path.name}')}."
-        )
+        if record or hub_cache.snapshot_of(path):
+            return f"Add the {part} with {pull}."
+        if not is_hub_id(name.base):  # Ollama's
+            same = (
+                entry for entry in catalog.entries() if identify_repo(entry.repo)[:3] == identify_repo(model.id)[:3]
+            )
+            if not (entry := next(same, None)):
+                return _offer_another()
+            pull = f"`localchat pull {entry.name}`"
+        return f"Get a copy that has the {part} with {pull}."
+    if record and (original := _original(record)):
+        if has_processor([child.name for child in children(original)]):
+            return f"Add the {part} with {pull}."
+        return f"Copy {settings} from the model's repo into {original}, and run {pull}."
+    if model.backend == "gguf" and not record:
+        return f"Download the mmproj file from the model's repo, and save it as {path.with_name(f'mmproj-{path.name}')}"
     if model.quant == "full":
-        return f"Copy {' or '.join(PROCESSOR_FILES)} from the model's repo into {path}."
+        return f"Copy {settings} from the model's repo into {path}"
     return f"Make it again from the full-size model, with `localchat quantize MODEL {model.quant}`."
 
 
@@ -102,7 +108,7 @@ def _offer_another() -> str:
     seeing = [
         model
         for model in installed()
-        if (model.spec.backend == "torch" or has_mtmd()) and find_vision(model.weights) and not model.broken
+        if (model.spec.backend == "torch" or has_mtmd()) and model.vision and not model.broken
     ]
     if seeing:
         best = max(seeing, key=lambda model: (model.record.is_own, model.weights.parameters))

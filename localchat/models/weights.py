@@ -242,18 +242,22 @@ def safetensors_header(path: Path) -> tuple[int, dict[str, _Tensor]]:
             raise FormatError("is not a safetensors file")
         if 8 + length > size:
             raise CutOffError
-        try:
-            entries = msgspec.json.decode(file.read(length), type=dict[str, msgspec.Raw])
-            entries.pop("__metadata__", None)
-            tensors = {name: _TENSOR.decode(entry) for name, entry in entries.items()}
-        except (ValueError, RecursionError):
-            raise FormatError("is not a safetensors file") from None
+        tensors = parse_tensors(file.read(length))
         end = max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
         if 8 + length + end != size:
             raise CutOffError
         if not tensors:
             raise FormatError("holds no weights")
     return 8 + length, tensors
+
+
+def parse_tensors(header: bytes) -> dict[str, _Tensor]:
+    try:
+        entries = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
+        entries.pop("__metadata__", None)
+        return {name: _TENSOR.decode(entry) for name, entry in entries.items()}
+    except (ValueError, RecursionError):
+        raise FormatError("is not a safetensors file") from None
 
 
 def _check_tokenizer(path: Path) -> None:
