@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from localchat import __version__, client, hardware
-from localchat.backends.builds import INSTALL_GGUF, LIBRARIES, has_gguf, torch_command
+from localchat.backends.builds import INSTALL_GGUF, LIBRARIES, WITHOUT_MTMD, has_gguf, torch_command
 from localchat.cli.options import json_option
 from localchat.cli.terminal import StatusLine, print_json, print_table
 from localchat.config import folder, load_settings
@@ -107,6 +107,8 @@ def _rows(
         yield name, f"{build.version}, can use: {', '.join(build.devices)}" if build.devices else "does not work"
     if "llama.cpp" not in builds:
         yield "llama.cpp", f"not installed. For GGUF models: {INSTALL_GGUF}"
+    elif not builds["llama.cpp"].error:
+        yield "libmtmd", "missing, so no images" if builds["llama.cpp"].lacks_mtmd else "works, for images"
     yield "Kernels", kernels
     yield "Recall", recall
     yield "Service", f"process {service.pid}" if service else "not running; it starts when needed"
@@ -130,10 +132,12 @@ def build_problems(machine: Machine, builds: dict[str, Build]) -> Iterator[Findi
 
 
 def build_advice(machine: Machine, builds: dict[str, Build]) -> Iterator[Finding]:
-    """What could be faster, but is no fault. Most laptops have an integrated GPU, and it may be no faster."""
+    """What could be better, but is no fault. Most laptops have an integrated GPU, and it may be no faster."""
     llama_cpp = builds.get("llama.cpp")
     if machine.gpu and machine.gpu.is_integrated:
         yield from _idle(machine.gpu, llama_cpp)
+    if llama_cpp and llama_cpp.lacks_mtmd:
+        yield Finding(f"{WITHOUT_MTMD} To add it:", INSTALL_GGUF)
     if llama_cpp and llama_cpp.lacks_avx2:
         yield Finding(choice.WITHOUT_AVX2, choice.command_for_avx2(llama_cpp.devices[0], choice.find_toolchain()))
 

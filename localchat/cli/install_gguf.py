@@ -3,7 +3,7 @@
 import click
 
 from localchat import client, hardware
-from localchat.backends.builds import INSTALL_GGUF
+from localchat.backends.builds import INSTALL_GGUF, WITHOUT_MTMD
 from localchat.cli.terminal import StatusLine, say
 from localchat.install import choice
 
@@ -35,6 +35,8 @@ def install_gguf(kind: str | None, compiled: bool, replace: bool, index: str) ->
     say(f"llama.cpp {build.version} runs GGUF models on the {(gpu.name if gpu else 'GPU') if on_gpu else 'CPU'}.")
     if gpu and not on_gpu and not kind:
         say(f"The {gpu.name} sits idle. {choice.what_it_needs(gpu, tools)} Then run `{INSTALL_GGUF}` again.")
+    if build.lacks_mtmd:
+        say(f"{WITHOUT_MTMD} `{INSTALL_GGUF}` tries other builds, unless CMAKE_ARGS turns LLAVA_BUILD off.")
     if build.lacks_avx2:
         say(f"{choice.WITHOUT_AVX2}\n  {choice.command_for_avx2(build.devices[0], tools)}")
     if (service := client.status()) and service.models:

@@ -25,6 +25,7 @@ class Build(NamedTuple):
     why_stock: str = ""
     why_no_gpu: str = ""  # if llama.cpp said
     lacks_avx2: bool = False  # though this CPU has it
+    lacks_mtmd: bool = False  # its library for images
 
 
 def probe_build(backend: str, report: Callable[[Progress], None], unpacked: Path | None = None) -> Build:
@@ -76,4 +77,12 @@ def _run_llama_cpp() -> Build:
     devices, complaint = usable_devices(), take_errors(default="")
     compute_on(devices)
     lacks_avx2 = "AVX2" in hardware.cpu_features() and b"AVX2 = 1" not in lib.llama_print_system_info()
-    return Build(lib.__version__, devices, why_no_gpu=complaint, lacks_avx2=lacks_avx2)
+    return Build(lib.__version__, devices, why_no_gpu=complaint, lacks_avx2=lacks_avx2, lacks_mtmd=not _loads_mtmd())
+
+
+def _loads_mtmd() -> bool:
+    try:
+        import llama_cpp.mtmd_cpp  # noqa: F401
+    except (OSError, RuntimeError, AttributeError):  # the library is absent, is damaged, or is of another version
+        return False
+    return True
