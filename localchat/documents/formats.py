@@ -15,9 +15,9 @@ PARSERS_BY_SUFFIX = {
     "eml": "localchat.documents.mail:parse_mail",
     "ipynb": "localchat.documents.notebook:parse_notebook",
 }
-# Where a signature is only letters, it goes on to a byte that no text has.
+# A text may start with "BM" too, so that signature goes on to the size of the header.
 _IMAGE = re.compile(
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,1024}\0|RIFF.{4}WEBPVP8|BM.{12}[\x0c(48@l|]\0{3}|II[*+]\0|MM\0[*+]"
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBPVP8|BM.{12}[\x0c(48@l|]\0{3}|II[*+]\0|MM\0[*+]"
     rb"|\0.{3}ftyp(?:hei[cxms]|hev[cxms]|m[is]f1|avi[fs])",
     re.DOTALL,
 )

@@ -26,5 +26,11 @@ def locate(name: str) -> Path | None:
     return None
 
 
+def same_mentions(one: str, other: str) -> bool:
+    """Whether two texts mention the same names, wherever their sentences end."""
+    first, second = ([each.name.rstrip(_PUNCTUATION) for each in find_mentions(text)] for text in (one, other))
+    return first == second
+
+
 def expanded(path: str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for an unknown user

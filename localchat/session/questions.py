@@ -8,7 +8,7 @@ from localchat.chats.records import SavedMessage
 from localchat.documents.images import check_limits
 from localchat.documents.read import STDIN, Document, compose, placed_images, read_paths
 from localchat.messages import ModelSpec
-from localchat.session.mentions import find_mentions, locate
+from localchat.session.mentions import find_mentions, locate, same_mentions
 from localchat.session.seeing import read_for
 
 
@@ -28,9 +28,9 @@ def with_documents(typed: str, documents: Sequence[Document]) -> tuple[SavedMess
 
 def with_mentions(typed: str, edited: SavedMessage | None, model: ModelSpec) -> tuple[SavedMessage, list[str]]:
     """As `with_documents`, for the files that the text mentions."""
-    names = _names(typed)
-    if edited and (edited.typed is not None or edited.images) and names == _names(edited.shown):
+    if edited and (edited.typed is not None or edited.images) and same_mentions(typed, edited.shown):
         return _retyped(edited, typed), []
+    names = [mention.name for mention in find_mentions(typed)]
     question, notes = with_documents(typed, [read_for(model, document) for document in read_mentioned(names)])
     if "\n" not in typed:  # pasted code is full of @app.route
         paths = [name for name in names if "/" in name or "." in name.rstrip(".")]
@@ -45,7 +45,3 @@ def _retyped(edited: SavedMessage, typed: str) -> SavedMessage:
     last = len(attached) + bool(attached)  # an imported image may lie inside the text that is replaced
     images = tuple(structs.replace(image, at=min(image.at, last)) for image in edited.images)
     return SavedMessage("user", content, typed, edited.files, images)
-
-
-def _names(typed: str) -> list[str]:
-    return [mention.name for mention in find_mentions(typed)]

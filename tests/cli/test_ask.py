@@ -242,7 +242,7 @@ def test_a_warm_ask_imports_nothing_heavy(scripted):
     names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "localchat.client" in names
     assert not names & {"torch", "transformers", "textual", "llama_cpp", "numpy", "huggingface_hub", "rich", "asyncio"}
-    assert not names & {"mcp", "logging", "localchat.tools", "localchat.session.rewrites"}
+    assert not names & {"mcp", "logging", "PIL", "localchat.tools", "localchat.session.rewrites"}
 
 
 @pytest.mark.real
