@@ -5,7 +5,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 _CPU, _CUDA = torch.device("cpu"), torch.device("cuda")
-_MIXING = {"copy_", "__getitem__", "__setitem__", "_has_compatible_shallow_copy_type"}  # these take two devices
+_MIXING = {"copy_", "__getitem__", "__setitem__"}  # these take two devices
 
 
 def on_cuda(tensor):
@@ -31,6 +31,8 @@ class FakeCuda(TorchFunctionMode):
             return _CUDA
         if name in ("device", "_parse_to"):
             return function(*args, **kwargs)
+        if name == "_has_compatible_shallow_copy_type":  # so that a module's `to` makes new parameters
+            return False
         leaves = tree_leaves((args, kwargs))
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         devices = [_CUDA if on_cuda(tensor) else _CPU for tensor in tensors if tensor.ndim or on_cuda(tensor)]
