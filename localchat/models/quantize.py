@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from localchat.backends.builds import require_gguf
+from localchat.backends.signature import VISION_FOLDER
 from localchat.errors import ModelError, StorageError
 from localchat.messages import Notice, Progress, Report
 from localchat.models.convert.families import describe
@@ -59,7 +60,9 @@ def check_tokenizer(source: Path, quant: str) -> None:
 
 def can_add_vision(config: dict[str, Any], quant: str) -> bool:
     """Whether `quantize` keeps this model's image encoder, from its config.json alone."""
-    return can_write_vision_folder(config) if quant in TORCH_TYPES else can_write_projector(config)
+    if backend_for(quant) == "gguf":
+        return can_write_projector(config)
+    return quant in TORCH_TYPES and can_write_vision_folder(config)
 
 
 def scratch_bytes(parameters: int, quant: str) -> int:
@@ -116,7 +119,7 @@ def _write_vision(source: Path, quant: str, target: Path, report: Callable[[Prog
 
 
 def _vision_path(weights: Path) -> Path:
-    return weights / "vision" if weights.is_dir() else weights.with_name(f"mmproj-{weights.name}")
+    return weights / VISION_FOLDER if weights.is_dir() else weights.with_name(f"mmproj-{weights.name}")
 
 
 def _replace(made: Path, target: Path) -> None:

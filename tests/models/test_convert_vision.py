@@ -153,6 +153,11 @@ def test_a_text_model_gets_no_projector_and_no_notice(tmp_path, told):
         add_vision(source, target, told)
 
 
+def test_nothing_is_added_to_full_size_weights(source, told):
+    with pytest.raises(ModelError, match="to full weights"):
+        add_vision(source, source, told)
+
+
 def test_the_whole_model_says_whether_its_output_layer_is_tied(smolvlm):
     config = read_json(smolvlm / "config.json")
     config["text_config"]["tie_word_embeddings"] = True
