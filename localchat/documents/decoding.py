@@ -35,7 +35,7 @@ def encoding_of(data: bytes) -> str:
     guesses = chardet.detect_all(_sample(data), ignore_threshold=True, compat_names=False, include_encodings=_ENCODINGS)
     best = max(guesses, key=lambda guess: guess["confidence"] + _PRIORS.get(guess["encoding"], 0))
     if not best["encoding"]:
-        raise UnreadableError("it is binary, not text", "Use a text, PDF, Word, Excel or PowerPoint file.")
+        raise UnreadableError("it is binary, not text", "Use a text, PDF, Office, PNG or JPEG file.")
     return best["encoding"]
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from localchat.chats.export import as_json, as_markdown
 from localchat.chats.importing.native import read_chats
+from localchat.chats.importing.report import ImportReport
 from localchat.chats.importing.saving import save_chats
 from localchat.chats.records import SavedMessage, ToolRun, conversation
 from localchat.chats.store import ChatStore
@@ -140,7 +141,7 @@ def test_calls_survive_retry_edit_and_export_but_no_import_turns_tools_on(sessio
     assert "`odd.act`: done\n\n```\ndid a\n```" in as_markdown(store, session.state.chat)
     assert Session(store, load_settings(), Preset(), session.state.chat).state.tools == ("odd",)
     with ChatStore(tmp_path / "other.db") as other:
-        [imported] = save_chats(other, read_chats(json.loads(as_json(store, [session.state.chat]))))
+        [imported] = save_chats(other, read_chats(json.loads(as_json(store, [session.state.chat])), ImportReport()))
         opened = Session(other, load_settings(), Preset(), imported.chat)
     assert [(one.tool_calls, one.run) for one in opened.state.branch] == [(one.tool_calls, one.run) for one in first]
     assert (opened.state.tools, opened.always, opened.allow) == ((), set(), ())
