@@ -37,6 +37,7 @@ class MockHub(ThreadingHTTPServer):
         self.gated, self.refused = set(), set()
         self.requests = []  # (path, Range header)
         self.down = False
+        self.stale_commit = None  # named for a repo when no revision is asked for, though it is not here
         self.resume = threading.Event()
 
     def add(self, repo, files, ref="main"):
@@ -96,6 +97,10 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(403)
         if repo is None:
             return self._send(401, headers={"X-Error-Code": "RepoNotFound"})
+        if hub.stale_commit and not kind:
+            return self._json({"id": repo, "sha": hub.stale_commit})
+        if ref == hub.stale_commit:
+            return self._send(404)
         if (commit := hub.refs.get((repo, ref or "main"))) is None:
             return self._send(404, headers={"X-Error-Code": "RevisionNotFound"})
         if kind == "tree":

@@ -5,7 +5,7 @@ Its own calls wait without limit, or retry for half a minute, when the network i
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
@@ -34,6 +34,10 @@ class TransientHubError(HubError):
 
 class RepoAccessError(HubError):
     """The hub works, but will not give out this repo."""
+
+
+class NotOnHubError(RepoAccessError):
+    """The hub does not have what was asked for."""
 
 
 class _LfsInfo(Struct, frozen=True):
@@ -78,9 +82,16 @@ class _Info(Struct):
 
 
 def find_repo(repo: str, revision: str | None) -> Repo:
-    label = f"{repo}@{revision}" if revision else repo
     route = f"{constants.ENDPOINT}/api/models/{repo}"
-    info, _ = _get(f"{route}/revision/{quote(revision, safe='')}" if revision else route, label, _Info)
+    if revision is None:
+        with suppress(NotOnHubError):  # a caching mirror may name a commit here that it has no listing of
+            return _repo_at(route, repo, None)
+    return _repo_at(f"{route}/revision/{quote(revision or 'main', safe='')}", repo, revision)
+
+
+def _repo_at(url: str, repo: str, revision: str | None) -> Repo:
+    label = f"{repo}@{revision}" if revision else repo
+    info, _ = _get(url, label, _Info)
     if info.id.lower() == repo.lower():  # the hub ignores case, and the cache does not
         repo = info.id
     files: list[RepoFile] = []
@@ -172,7 +183,7 @@ def _explain(error: errors.HfHubHTTPError, label: str) -> HubError:
     if isinstance(error, errors.RevisionNotFoundError):
         return RepoAccessError(f"{label} names no branch, tag or commit of that repo.", "Check the part after the @.")
     if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
-        return RepoAccessError(
+        return NotOnHubError(
             f"The hub has no {label}.", f"Check the name with `localchat search`; if private, {_LOG_IN}."
         )
     if status in (408, 429) or status >= 500:

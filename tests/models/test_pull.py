@@ -101,6 +101,11 @@ def test_a_gated_repo_says_how_to_get_in_and_takes_a_token(hub, told, monkeypatc
     assert pull(REPO, told).weights.quant == "q8_0"
 
 
+def test_a_mirror_that_names_a_commit_that_it_lacks_is_asked_for_main(hub, told):
+    hub.stale_commit = "0" * 40
+    assert pull(REPO, told).record.origin == hub.refs[REPO, "main"]
+
+
 def test_a_proxy_is_used(hub, told, monkeypatch):
     monkeypatch.setattr(constants, "ENDPOINT", "http://hub.invalid")
     monkeypatch.setenv("http_proxy", hub.url)
