@@ -60,7 +60,8 @@ def gguf_bytes(quant="q8_0", values=2**16, architecture="llama", seed=0, tensors
         writer.add_file_type(LlamaFileType[f"MOSTLY_{quant.upper()}"])
         sizes = {f"{architecture}.{key}": value for key, value in sizes.items()}
         for key, value in (sizes | {key.replace("__", "."): value for key, value in keys.items()}).items():
-            (writer.add_array if isinstance(value, list) else writer.add_uint32)(key, value)
+            adders = {list: writer.add_array, str: writer.add_string, bool: writer.add_bool, int: writer.add_uint32}
+            adders[type(value)](key, value)
         writer.add_token_list(list(tokens))
         writer.add_chat_template("{{ messages }}")
         writer.add_tensor("token_embd.weight", np.random.default_rng(seed).random(values, np.float32))
@@ -73,6 +74,12 @@ def gguf_bytes(quant="q8_0", values=2**16, architecture="llama", seed=0, tensors
         return (Path(folder) / "file").read_bytes()
 
 
+def projector_bytes(width=256, seed=0, **keys):
+    sizes = {"projection_dim": width, "embedding_length": 64, "feed_forward_length": 128}
+    own = {"clip__has_vision_encoder": True} | {f"clip__vision__{key}": value for key, value in sizes.items()}
+    return gguf_bytes("f16", 2**10, "clip", seed, **own | keys)
+
+
 def folder_files(values=2**16, seed=0, **config):
     return {
         "config.json": json.dumps(CONFIG | config).encode(),
@@ -80,6 +87,13 @@ def folder_files(values=2**16, seed=0, **config):
         "tokenizer_config.json": b'{"chat_template": "{{ messages }}"}',
         "model.safetensors": save({"weight": np.random.default_rng(seed).random(values).astype(np.float16)}),
     }
+
+
+def seeing_files(model_type="idefics3"):
+    config = {"model_type": model_type, "text_config": CONFIG, "vision_config": {"hidden_size": 64}}
+    tensors = {name: np.zeros(2**10, np.float16) for name in ("model.text_model.weight", "model.vision_model.weight")}
+    own = {"config.json": json.dumps(config).encode(), "model.safetensors": save(tensors)}
+    return folder_files() | own | {"preprocessor_config.json": b'{"do_resize": true}'}
 
 
 def write_files(folder, files):

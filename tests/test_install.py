@@ -165,6 +165,30 @@ def test_the_installed_build_stays_if_nothing_better_works(install, version, ins
     assert install(current=Build(version, ["cpu"]), vulkan=BROKEN, cpu=working())[1] == installed
 
 
+def test_a_build_without_libmtmd_is_replaced_but_never_by_a_slower_one(install):
+    current = working("cuda", lacks_mtmd=True)
+    assert install(current=current, cu130=working("cuda"))[1] == ["cu130"]
+    assert install(current=working(lacks_mtmd=True), cpu=working())[1] == ["cpu"]
+    with pytest.raises(ModelError, match="the installed one stays"):
+        install(current=current, cu130=current._replace(), vulkan=working("gpu"), cpu=working())
+
+
+@pytest.mark.parametrize(("cached", "builds"), [("libmtmd.so", 1), ("libllama.so", 2)])
+def test_a_wheel_in_pips_cache_is_taken_only_with_libmtmd(tmp_path, monkeypatch, cached, builds):
+    cmake_args = []
+
+    def pip(*options, **variables):
+        cmake_args.append(variables["CMAKE_ARGS"])
+        with zipfile.ZipFile(tmp_path / "llama.whl", "x") as wheel:
+            wheel.writestr("llama_cpp/mtmd_cpp.py", "")
+            wheel.writestr(f"llama_cpp/lib/{'libmtmd.so' if '--no-cache-dir' in options else cached}", "")
+
+    monkeypatch.delenv("CMAKE_ARGS", raising=False)
+    monkeypatch.setattr(installer, "_pip", pip)
+    assert zipfile.Path(installer._fetch(Candidate("cpu"), "", tmp_path), "llama_cpp/lib/libmtmd.so").exists()
+    assert cmake_args == [""] * builds
+
+
 def test_a_build_that_crashed_is_not_installed_again_though_it_passes(install):
     crashed = working("cuda")
     assert install("--replace", current=crashed, cu130=crashed, vulkan=working("gpu"))[1] == ["vulkan"]
@@ -199,6 +223,7 @@ def test_pip_takes_a_prebuilt_wheel_from_the_makers_alone(tmp_path, monkeypatch)
         (IRIS, working(), [], ["Iris sits idle"]),
         (IRIS, BROKEN, ["it died. Replace it: localchat install-gguf"], []),
         (None, working(), [], []),
+        (None, working(lacks_mtmd=True), [], ["cannot see images. To add it: localchat install-gguf"]),
     ],
 )
 def test_doctor_gives_the_command_for_an_idle_gpu_or_a_broken_build(monkeypatch, gpu, llama_cpp, problems, advice):

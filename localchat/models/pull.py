@@ -79,9 +79,7 @@ def _parse(name: str) -> Name:
 
 def _lacks_processor(manifest: ModelManifest) -> bool:
     """Of a model on this machine that could see. Earlier versions did not download those settings."""
-    if manifest.folder is None or not has_vision_tower(manifest.config or {}):
-        return False
-    return not has_processor([child.name for child in children(manifest.folder)])
+    return bool(manifest.folder and has_vision_tower(manifest.config or {}) and not has_processor(manifest.folder))
 
 
 def _look_up(name: Name, report: Report) -> ModelManifest | Installed:

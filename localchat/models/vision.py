@@ -1,7 +1,7 @@
 """Whether a model can see, and where its vision weights are."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -86,8 +86,13 @@ def has_vision_tower(config: Mapping[str, Any]) -> bool:
     return config.get("model_type") in TORCH_FAMILIES and isinstance(config.get("vision_config"), dict)
 
 
-def has_processor(file_names: Container[str]) -> bool:
-    return any(name in file_names for name in PROCESSOR_FILES)
+def has_processor(folder: Path) -> bool:
+    """Whether it has an image processor's settings: in a file of their own, or inside those of the whole processor."""
+    alone, nested = (folder / name for name in PROCESSOR_FILES)
+    with suppress(ModelError):
+        settings = read_json(alone) if alone.exists() else read_json(nested).get("image_processor")
+        return isinstance(settings, dict)
+    return False
 
 
 def gguf_neighbours(path: Path) -> tuple[Path, list[str], bool]:
@@ -100,8 +105,7 @@ def gguf_neighbours(path: Path) -> tuple[Path, list[str], bool]:
 
 def _in_folder(path: Path, weights: Weights) -> VisionWeights | None:
     place = path if weights.quant == "full" else path / VISION_FOLDER
-    settings = [read_json(place / name) for name in PROCESSOR_FILES if (place / name).exists()]
-    if not settings or not has_vision_tower(config := read_json(place / "config.json")):
+    if not has_processor(place) or not has_vision_tower(config := read_json(place / "config.json")):
         return None
     size, parameters = weights.vision_size, weights.vision_parameters
     if place != path:

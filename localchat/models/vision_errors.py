@@ -10,7 +10,7 @@ from localchat.backends.signature import VISION_FOLDER
 from localchat.errors import InputError, LocalchatError, ModelError
 from localchat.messages import ModelSpec
 from localchat.models import catalog, hub_cache
-from localchat.models.files import children, read_json
+from localchat.models.files import read_json
 from localchat.models.names import is_hub_id, parse
 from localchat.models.ollama import identify_repo
 from localchat.models.projectors import projectors_near
@@ -94,7 +94,7 @@ def _how_to_add(model: ModelSpec, record: Record | None, part: str) -> str:
             pull = f"`localchat pull {entry.name}`"
         return f"Get a copy that has the {part} with {pull}."
     if record and (original := _original(record)):
-        if has_processor([child.name for child in children(original)]):
+        if has_processor(original):
             return f"Add the {part} with {pull}."
         return f"Copy {settings} from the model's repo into {original}, and run {pull}."
     if model.backend == "gguf" and not record:

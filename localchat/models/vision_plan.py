@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from localchat.models import gguf_header, hub
-from localchat.models.files import MAX_JSON_BYTES, children
+from localchat.models.files import MAX_JSON_BYTES
 from localchat.models.gguf_files import START_BYTES
 from localchat.models.gguf_header import FormatError, Header
 from localchat.models.hub import Repo
@@ -16,7 +16,7 @@ from localchat.models.projectors import choose_projector
 from localchat.models.quantize import can_add_vision
 from localchat.models.quants import UNIFORM_TYPES, quantized_size
 from localchat.models.shape import encoder_from_config, encoder_from_gguf
-from localchat.models.vision import VisionWeights, has_processor, has_vision_tower
+from localchat.models.vision import PROCESSOR_FILES, VisionWeights, has_processor, has_vision_tower
 from localchat.models.weights import examine, parse_tensors
 
 
@@ -47,11 +47,11 @@ def _ready_projector(repo: Repo, model: str) -> VisionWeights | None:
 
 def _tower(manifest: ModelManifest) -> tuple[int, int]:
     """The size and the parameters of the vision tensors. Without an image processor's settings they are of no use."""
-    if manifest.folder and has_processor([child.name for child in children(manifest.folder)]):
+    if manifest.folder and has_processor(manifest.folder):
         weights = examine(manifest.folder)
         return weights.vision_size, weights.vision_parameters
     size = parameters = 0
-    if (repo := manifest.repo) and has_processor(repo.files):
+    if (repo := manifest.repo) and repo.files.keys() & PROCESSOR_FILES:
         for shard in (file.path for file in manifest.files("full") if file.path.endswith(".safetensors")):
             length = min(int.from_bytes(hub.read_start(repo, shard, 8), "little"), MAX_JSON_BYTES)
             try:
