@@ -146,6 +146,9 @@ def tiny_vision_model(family, folder, **changes) -> Path:
     for name, buffer in model.named_buffers():
         for value in (value for ending, value in _BUFFERS.items() if name.endswith(ending)):
             buffer.fill_(value)
+    for name, parameter in model.named_parameters():
+        if family.startswith("gemma4") and "q_norm" in name:  # its scores have no other scale, and would be chaotic
+            parameter.data.mul_(0.15)
     save_random(model, path)
     if family == "gemma3":  # its repos are older than transformers' present names
         file = path / "model.safetensors"

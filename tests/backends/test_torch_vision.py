@@ -261,8 +261,11 @@ def test_int8_weights_with_their_vision_folder_are_close(case_of, name, tmp_path
     write_quantized(case.path, "int8", path, lambda _: None)
     write_vision_folder(case.path, path / "vision", lambda _: None)
     backend = TorchBackend(path, CPU._replace(kernels=own_kernels()), 512, 1)
-    found = logits_of(backend, steps_of(backend.open_encoder(path / "vision"), 64))
-    assert np.median(np.linalg.norm(found - case.logits, axis=1) / np.linalg.norm(case.logits, axis=1)) < 0.15
+    found = logits_of(backend, steps_of(encoder := backend.open_encoder(path / "vision"), 64))
+    rounded = encoder.prepare(PICTURES[0])(0)
+    exact = TorchBackend(path, CPU, 512, 1).open_encoder(path / "vision").prepare(PICTURES[0])(0)
+    assert 0 < np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)  # the tower is int8 too
+    assert np.median(np.linalg.norm(found - case.logits, axis=1) / np.linalg.norm(case.logits, axis=1)) < 0.1
 
 
 @pytest.mark.parametrize(("name", "offload"), [("qwen3_5", Offload(4, 2)), ("gemma4", Offload(4, 3)), ("gemma3", None)])

@@ -30,7 +30,7 @@ class TorchBackend(Backend):
             setup.kernels.set_threads(threads)
         self.text = load_text(path)
         self.window = window
-        self._device, self._kernels, self._threads = setup.device, setup.kernels, threads
+        self._device, self._dtype, self._kernels, self._threads = setup.device, setup.dtype, setup.kernels, threads
         dtype, split = getattr(torch, setup.dtype), setup.offload if setup.offload and setup.offload.is_split else None
         self._input_device, self._cpu_layers = ("cpu", split.cpu_layers) if split else (setup.device, 0)
         torch.cuda.empty_cache()  # of an earlier try that failed
@@ -48,7 +48,6 @@ class TorchBackend(Backend):
         self._first_positions: dict[int, int] = {}
         self._positions: dict[int, Positions] = {}
         self._encoders: list[TorchImageEncoder] = []
-        self._encoder_setup = setup._replace(device=self._input_device)
         cache = new_cache(self._model.config)
         self.can_rewind = len(growing_layers(cache)) == len(cache.layers)
         self.can_roll_back = len(attention_layers(cache)) == len(cache.layers)
@@ -142,8 +141,10 @@ class TorchBackend(Backend):
         return True
 
     def open_encoder(self, path: Path) -> ImageEncoder:
-        width = self._model.config.hidden_size
-        encoder = TorchImageEncoder(path, self.text.tokenizer, width, self.window, self._encoder_setup, self._threads)
+        config = self._model.config
+        kernels = self._kernels if hasattr(config, "localchat_quant") else None  # full-size weights stay exact
+        setup = BackendSetup(self._input_device, self._dtype, kernels)
+        encoder = TorchImageEncoder(path, self.text.tokenizer, config.hidden_size, self.window, setup, self._threads)
         self._encoders.append(encoder)
         return encoder
 

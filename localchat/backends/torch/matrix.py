@@ -60,3 +60,9 @@ def rotate(x: torch.Tensor) -> torch.Tensor:
     columns = x.shape[-1]
     matrix = hadamard(columns, x.dtype, x.device)
     return torch.mm(x.reshape(-1, matrix.shape[0]), matrix).view(-1, columns)
+
+
+def round_8(rows: torch.Tensor) -> Matrix:
+    """Rows that are already rotated, to 8 bits."""
+    scales = (rows.abs().amax(1, keepdim=True) / 127).clamp(min=1e-30)
+    return Matrix((rows / scales).round().to(torch.int8), scales)

@@ -12,7 +12,7 @@ from localchat.backends.torch.vision.gemma import Gemma3Processor, Gemma4Process
 from localchat.backends.torch.vision.processor import FamilyProcessor, TowerInputs
 from localchat.backends.torch.vision.qwen import QwenProcessor
 from localchat.backends.torch.vision.smolvlm import SmolVlmProcessor
-from localchat.backends.torch.vision.tower import load_tower
+from localchat.backends.torch.vision.tower import load_tower, quantize_tower
 from localchat.backends.torch.weights import read_whole_config
 from localchat.backends.vision import Embeddings, ImageEncoder, Tile
 from localchat.errors import ModelError, ran_out_of_memory
@@ -38,7 +38,7 @@ class TorchImageEncoder(ImageEncoder):
     def __init__(
         self, path: Path, tokenizer: Tokenizer, width: int, window: int, setup: BackendSetup, threads: int
     ) -> None:
-        """`tokenizer` and `width` are the text model's."""
+        """`tokenizer` and `width` are the text model's. With kernels in `setup`, the tower may be rounded to int8."""
         config = read_whole_config(path)
         if config.model_type not in PROCESSORS or config.vision_config is None:
             raise ModelError(
@@ -82,6 +82,8 @@ class TorchImageEncoder(ImageEncoder):
     def _run(self, inputs: TowerInputs, setup: BackendSetup) -> torch.Tensor:
         if self._tower is None:
             self._tower = load_tower(self._path, getattr(torch, setup.dtype)).to(setup.device)
+            if setup.kernels:
+                quantize_tower(self._tower, setup.kernels)
         features = self._tower.get_image_features(**{name: value.to(setup.device) for name, value in inputs.items()})
         embeddings: torch.Tensor = features.pooler_output[0]
         return embeddings.float().cpu()
@@ -92,5 +94,6 @@ def _setups(model: BackendSetup) -> list[BackendSetup]:
     dtype = model.dtype
     if model.device == "cpu" and dtype != "float32":
         dtype = "bfloat16" if hardware.cpu_has_bfloat16() else "float32"
-    tried = (model.device, dtype), (model.device, "float32"), ("cpu", "float32")
-    return [BackendSetup(*pair) for pair in dict.fromkeys(tried)]
+    kernels = model.kernels if (model.device, dtype) == ("cpu", "float32") else None  # native bfloat16 beats int8
+    tried = (model.device, dtype, kernels), (model.device, "float32", None), ("cpu", "float32", None)
+    return [BackendSetup(*fields) for fields in dict.fromkeys(tried)]
