@@ -34,15 +34,12 @@ def choose_projector(model: str, file_names: Iterable[str], header_of: HeaderOf,
         header = header_of(candidate)
         if header is None or not fits(header, own):
             return 0
-        if surest := _name_match(candidate, model):
-            return surest
+        others = _other_models(model, candidate, names)
+        if match := _name_match(candidate, model):
+            return match if is_repo or not any(_is_namesake(candidate, name) for name in others) else 0
         if _subject(candidate) and not is_repo:
             return 0
-        rivals = [
-            (name, other)
-            for name in _other_models(model, candidate, names)
-            if (other := header_of(name)) is not None and fits(header, other)
-        ]
+        rivals = [(name, other) for name in others if (other := header_of(name)) is not None and fits(header, other)]
         if any(_name_match(candidate, name) or _same_title(header, other) for name, other in rivals):
             return 0
         return int(not rivals or _same_title(header, own))
@@ -101,9 +98,15 @@ def _subject(file_name: str) -> tuple[str, ...]:
 
 
 def _name_match(projector: str, model: str) -> int:
-    """Over 1 if the model's name has the projector's in it, as a fine-tune's may. The more of it, the higher."""
+    """0 unless the model's name has the projector's in it, as a fine-tune's may. The more of it, the higher."""
     part, whole = _subject(projector), _subject(model)
-    return 1 + len(part) if part and any(whole[at : at + len(part)] == part for at in range(len(whole))) else 0
+    is_within = part and any(whole[at : at + len(part)] == part for at in range(len(whole)))
+    return 1 + len(part) if is_within or _is_namesake(projector, model) else 0
+
+
+def _is_namesake(projector: str, model: str) -> bool:
+    subject = _subject(projector)
+    return subject == _subject(model) if subject else stem_of(projector) == f"mmproj-{stem_of(model)}"
 
 
 def _same_title(one: Header, other: Header) -> bool:

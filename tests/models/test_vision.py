@@ -70,10 +70,11 @@ def test_headers_tell_apart_two_models_that_a_projector_fits(tmp_path):
     assert [found(tmp_path / name) for name in files] == ["mmproj-F16.gguf", None]
 
 
-def test_a_longer_name_takes_the_projector_that_was_made_for_it(tmp_path):
-    files = {"Eye-4B-Q8_0.gguf": MODEL, "Eye-4B-Thinking-Q8_0.gguf": MODEL}
-    write_files(tmp_path, files | {"mmproj-Eye-4B-Thinking-F16.gguf": PROJECTOR})
-    assert [found(tmp_path / name) for name in files] == [None, "mmproj-Eye-4B-Thinking-F16.gguf"]
+@pytest.mark.parametrize("owner", ["Eye-4B.gguf", "Eye-4B-Thinking.gguf", "model.gguf"])
+def test_a_projector_that_is_named_for_one_model_is_no_others(tmp_path, owner):
+    files = dict.fromkeys(["Eye-4B.gguf", "Eye-4B-Thinking.gguf", "model.gguf"], MODEL)
+    write_files(tmp_path, files | {f"mmproj-{owner}": PROJECTOR})
+    assert [name for name in files if found(tmp_path / name)] == [owner]
 
 
 def test_only_a_quants_folder_shares_the_projector_above_it(tmp_path):
