@@ -132,6 +132,35 @@ def test_the_rows_of_a_formula_start_no_list_or_heading(shown):
     ]
 
 
+@pytest.mark.parametrize("shown", [in_app, in_ask])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("So:\n\\begin{equation}\nE\n=\nmc^2\n- 1\n\\end{equation}\nDone.", ["So:", "E = mc² - 1", "Done."]),
+        (r"So \begin{equation*} x^2 \end{equation*}.", ["So x²."]),
+        ("\\begin{align*}\nx &= 1 \\\\\ny &= 2\n\\end{align*}", ["x = 1", "y = 2"]),
+        ("\\begin{equation}\n\\begin{split}\nx &= 1\n\\end{split}\n\\end{equation}", ["x = 1"]),
+        (r"A is \begin{pmatrix}a&b\\b&d\end{pmatrix}", ["A is [a, b; b, d]"]),
+    ],
+)
+def test_an_environment_needs_no_delimiters(shown, text, expected):
+    assert [row.strip() for row in shown(text) if row.strip()] == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"Put it between \begin{equation} and \end{equation}.",
+        r"Use \begin{align}...\end{align}.",
+        r"\begin{equation} x^2 \end{align}",
+        r"\begin{equation} x^2 \label{a} \end{equation}",
+        r"\begin{itemize} x^2 \end{itemize}",
+    ],
+)
+def test_an_environment_that_holds_no_formula_is_shown_as_written(text):
+    assert in_app(text) == in_ask(text) == [text]
+
+
 def test_streamed_maths_ends_as_the_whole_would():
     rng = random.Random(0)
     pieces = [
@@ -140,6 +169,8 @@ def test_streamed_maths_ends_as_the_whole_would():
         "\n$$\n",
         "\n\\[\n",
         "\n\\]\n",
+        "\n\\begin{equation}\n",
+        "\n\\end{equation}\n",
         r"\(",
         r"\)",
         "\n",

@@ -9,12 +9,18 @@ if TYPE_CHECKING:
 
 _MAX_CHARS = 2000
 _MAX_ROWS = 60
+# Those that `latex.py` converts. They need no delimiters around them.
+_BEGIN = re.compile(
+    r"\\begin\{(?P<name>(?:equation|align|gather)\*?|aligned|gathered|split|[bBpvV]?matrix|array|cases)\}"
+)
 # A search for the end stops at the next opening delimiter, so all of them together read a text once.
 FORMULA = re.compile(
     rf"""(?<![\\$A-Za-z0-9])\$\$ (?P<dollars>(?:[^\\$`]|\\[\s\S]){{1,{_MAX_CHARS}}}+) \$\$
     | (?<![\\$A-Za-z0-9])\$ (?P<dollar>(?:[^\\$`\n]|\\.){{1,{_MAX_CHARS}}}+) \$(?![$({{A-Za-z0-9]|_[A-Za-z])
     | (?<![\\A-Za-z0-9])\\\( (?P<round>(?:[^\\`]|\\[^()]){{1,{_MAX_CHARS}}}+) \\\)(?!\\[\d{{]|[+?]\S)
-    | (?<![\\A-Za-z0-9])\\\[ (?P<square>(?:[^\\`]|\\[^\[\]]){{1,{_MAX_CHARS}}}+) \\\]""",
+    | (?<![\\A-Za-z0-9])\\\[ (?P<square>(?:[^\\`]|\\[^\[\]]){{1,{_MAX_CHARS}}}+) \\\]
+    | (?<![\\$A-Za-z0-9])(?P<environment>{_BEGIN.pattern}
+        (?P<body>(?:[^\\`]|\\(?!(?:begin|end)\{{(?P=name)\}})[\s\S]){{1,{_MAX_CHARS}}}+) \\end\{{(?P=name)\}})""",
     re.VERBOSE,
 )
 _COMMAND = re.compile(r"\\[A-Za-z]{2}")
@@ -48,14 +54,16 @@ def display_maths(state: "StateBlock", start: int, end: int, silent: bool) -> bo
 
     It has no blank row, as what comes before one is final in a stream.
     """
-    if not state.src.startswith(("$$", "\\["), state.bMarks[start] + state.tShift[start]):
+    first = state.bMarks[start] + state.tShift[start]
+    if not ((begin := _BEGIN.match(state.src, first)) or state.src.startswith(("$$", "\\["), first)):
         return False
+    edge = re.escape(rf"\end{{{begin['name']}}}") if begin else r"\$\$|\\\]|(?<!\\)\\\["
     rows: list[str] = []
     for row in range(start, min(end, start + _MAX_ROWS)):
         if state.isEmpty(row) or state.sCount[row] < min(state.blkIndent, state.sCount[start]):
             return False
         rows.append(state.src[state.bMarks[row] + state.tShift[row] : state.eMarks[row]].rstrip())
-        if re.search(r"\$\$|\\\]|(?<!\\)\\\[", rows[-1][2 * (row == start) :]):
+        if re.search(edge, rows[-1][2 * (row == start) :]):
             break
     match = FORMULA.match(text := "\n".join(rows))
     if len(rows) == 1 or not match or not _is_maths(match):
@@ -69,6 +77,8 @@ def display_maths(state: "StateBlock", start: int, end: int, silent: bool) -> bo
 
 
 def _is_maths(match: re.Match[str]) -> bool:
+    if body := match["body"]:  # not as in "between \begin{align} and \end{align}", or with only dots inside
+        return bool(re.search(r"\w", body) and (re.search(r"[\\&\n=^_]", body) or not _PROSE.search(body)))
     padded = _latex(match)
     latex = padded.strip()
     starts_padded, ends_padded = padded[0].isspace(), padded[-1].isspace()
