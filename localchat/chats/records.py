@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
@@ -142,15 +143,18 @@ def last_question(messages: Sequence[Message] | Sequence[SavedMessage]) -> str:
     return next((message.content for message in messages[::-1] if message.role == "user"), "")
 
 
-def image_label(image: Image) -> str:
-    """Its name and size, on one line."""
-    name, size = " ".join(image.name.split()), f"{image.width}×{image.height}"
+def image_label(image: Image, short: bool = False) -> str:
+    """Its name and size, on one line. A `short` one leaves out its folder."""
+    name = " ".join((PurePath(image.name).name if short else image.name).split())
+    size = f"{image.width}×{image.height}"
     return f"{name} ({size})" if name else size
 
 
 def title_for(question: SavedMessage) -> str:
     names = question.files or dict.fromkeys(image.name or "Image" for image in question.images)
     text = question.shown.lstrip()[: _TITLE_CHARS * 10] or ", ".join(names)
+    for image in question.images:  # the path of a dragged or pasted one would fill the title
+        text = text.replace(image.name, PurePath(image.name).name)
     line = " ".join(text.split())
     if len(line) <= _TITLE_CHARS:
         return line

@@ -170,7 +170,9 @@ class ChatStore:
                 _store_images(sql, message)
 
     def image_data(self, digest: str) -> bytes:
-        if not (rows := self._rows(list[tuple[bytes]], "SELECT data FROM images WHERE digest = ?", digest)):
+        """The start of a digest is enough."""
+        query = "SELECT data FROM images WHERE digest BETWEEN ? AND ? LIMIT 2"
+        if len(rows := self._rows(list[tuple[bytes]], query, digest, digest + "~")) != 1:
             raise _image_gone()
         return rows[0][0]
 
@@ -251,6 +253,10 @@ class ChatStore:
         """Text that was typed and not sent. The id "" stands for a chat not yet started."""
         rows = self._rows(list[tuple[str]], "SELECT text FROM drafts WHERE chat_id = ?", chat_id)
         return rows[0][0] if rows else ""
+
+    def drafts(self) -> list[str]:
+        """Of every chat."""
+        return [text for (text,) in self._rows(list[tuple[str]], "SELECT text FROM drafts")]
 
     def save_draft(self, chat_id: str, text: str) -> None:
         self._write("REPLACE INTO drafts VALUES (?, ?)", chat_id, well_formed(text))

@@ -46,10 +46,11 @@ GROUPS = {
         Action("apply", "Write the reply's version of a file", argument="[FILE]"),
         Action("sources", "List the reply's sources, and open one", turn_keys="s", argument="[NUMBER]"),
         Action("pin", "Pin a turn, so long chats never drop it", turn_keys="p"),
-        Action("fold", "Fold or unfold reasoning, tools and text", turn_keys="space,enter"),
+        Action("fold", "Fold or unfold reasoning, tools, images", turn_keys="space,enter"),
     ),
     "Writing": (
-        Action("attach", "Attach a file or folder", argument="[PATH]"),
+        Action("attach", "Attach a file, an image or a folder", argument="[PATH]"),
+        Action("paste", "Attach the image in the clipboard", "ctrl+v,alt+v"),
         Action("index", "Search an index with each question", argument="[NAME]"),
         Action("tools", "Let the model call tools", argument="[NAME]"),
         Action("editor", "Write the message in your $EDITOR", "ctrl+g"),

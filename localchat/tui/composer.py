@@ -2,18 +2,20 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import takewhile
 
 from textual.content import Content
 from textual.timer import Timer
 
-from localchat.chats.records import SavedMessage
-from localchat.documents.read import compose
+from localchat.chats.records import SavedMessage, image_label
+from localchat.documents.read import Document, compose
 from localchat.errors import InputError, LocalchatError, StorageError
 from localchat.session.mentions import find_mentions
 from localchat.session.questions import read_mentioned
 from localchat.session.turn import Intent, Send
 from localchat.text import human_size
 from localchat.threads import in_thread
+from localchat.tui.clipboard import PastedFiles
 from localchat.tui.open_chat import OpenChat, paragraphs
 from localchat.tui.render.lines import dotted, one_line, plain
 from localchat.tui.tasks import Tasks
@@ -28,6 +30,7 @@ class Composer:
     def __init__(self, prompt: PromptInput, workspace: Workspace, tasks: Tasks) -> None:
         self.editing: SavedMessage | None = None
         self._prompt, self._workspace, self._tasks = prompt, workspace, tasks
+        self.pasted = PastedFiles(workspace.store)
         self._files = Content()  # what is attached so far, or why it cannot be
         self._mentioned: list[str] = []
         self._draft_before_edit = ""
@@ -73,6 +76,7 @@ class Composer:
         if names == self._mentioned:
             return
         self._mentioned = names
+        self.pasted.restore(text)
         files, attached = await in_thread(_preview, names)
         if names is self._mentioned:
             self._files, self._workspace.current.attached = files, attached
@@ -96,6 +100,7 @@ class Composer:
         """A message that is sent during a reply waits for its end."""
         chat, edited = self._workspace.current, self.editing
         self._forget_files()
+        self.pasted.restore(text)
         if edited:
             self.edit(None)
         chat.queued.append(text)
@@ -128,6 +133,17 @@ class Composer:
         await self._save_draft(chat)
         with suppress(StorageError):  # saving the reply reports it
             await in_thread(self._workspace.store.remember_prompt, text, chat.state.chat_id)
+        await self.remove_pasted()
+
+    async def remove_pasted(self) -> None:
+        """The files of clipboard images that have been sent, or are in no draft any more."""
+
+        def unsent() -> list[str]:
+            chats = {self._workspace.current, *self._workspace.replying}
+            queued = [text for chat in chats for text in chat.queued]
+            return [self._prompt.text, self._draft_before_edit if self.editing else "", *queued]
+
+        await self.pasted.remove_unused(unsent)
 
     async def _return_queued(self, chat: OpenChat) -> None:
         """What could not be sent is a draft again."""
@@ -146,13 +162,20 @@ class Composer:
         if turns := [chat.task for chat in replying if chat.task]:
             await asyncio.wait(turns, timeout=_QUIT_SECONDS)
         await self._save_draft(self._workspace.current)
+        await self.remove_pasted()
 
 
 def _preview(names: list[str]) -> tuple[Content, str]:
     try:
         documents = read_mentioned(names)
-        attached = compose(documents, "")
+        compose(documents, "")  # which refuses too much text
     except InputError as error:
         return one_line(str(error), "$text-error"), ""
-    labels = (f"+ {document.name} ({human_size(max(len(document.text), 1000))})" for document in documents)
-    return dotted(one_line(label, "$text-secondary") for label in labels), attached
+    attached = compose(list(takewhile(lambda document: not document.images, documents)), "")
+    return dotted(one_line(f"+ {_label(document)}", "$text-secondary") for document in documents), attached
+
+
+def _label(document: Document) -> str:
+    if document.images and not document.text:
+        return image_label(document.images[0], short=True)
+    return f"{document.name} ({human_size(max(len(document.text), 1000))})"

@@ -71,6 +71,7 @@ class Controller:
         await self.composer.load_draft()
         self._prompt.sent[:0] = await in_thread(self.workspace.store.prompts)
         self.list_chats()
+        await self.composer.remove_pasted()
         session, first_run = self.workspace.current.session, False
         try:
             await in_thread(session.find_model)
@@ -104,6 +105,7 @@ class Controller:
                     waiting=sum(other.waits_unseen for other in self.workspace.replying),
                     editing=bool(composer.editing),
                     prompt_title=composer.title,
+                    image_data=chat.session.image_data,
                 )
             )
 

@@ -92,7 +92,7 @@ def _is_dropped(path: str) -> bool:
 
 
 def _from_url(word: str) -> str:
-    if not word.startswith("file:///"):
+    if not word.startswith(("file:///", "file://localhost/")):
         return word
     from urllib.request import url2pathname
 

@@ -8,6 +8,7 @@ from localchat.config import Settings
 from localchat.progress import ProgressRate
 from localchat.session.state import SessionState
 from localchat.tui.sources import Titles
+from localchat.tui.thumbnails import ImageData
 
 
 class ChatView(NamedTuple):
@@ -24,3 +25,4 @@ class ChatView(NamedTuple):
     waiting: int  # other chats in which a tool call waits for the user's word
     editing: bool
     prompt_title: Content
+    image_data: ImageData  # which blocks

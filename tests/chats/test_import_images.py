@@ -15,6 +15,7 @@ from localchat.chats.records import SavedMessage
 from localchat.errors import StorageError, UsageError
 from localchat.wire.images import write_data_url
 from tests.chats.exports import bring, chatgpt, current, gpt, open_webui
+from tests.conftest import ROOT
 from tests.pictures import image
 
 ONE, TWO = image("1", name="one.png"), image("2", (40, 30), name="two.png", at=4)
@@ -47,6 +48,14 @@ def test_a_round_trip_carries_each_image_once(store, chat):
     assert not bring(store, exported)[0][0].new
     del exported["chats"][0]["messages"][0]["images"][0]
     assert bring(store, exported)[0][0].new
+
+
+def test_a_version_2_export_imports_whole(store):
+    exported = json.loads((ROOT / "tests/fixtures/export-v2.json").read_text("utf-8"))
+    (question, reply), notices = current(store, exported)
+    assert [(each.name, each.at) for each in question.images] == [("left.png", 0), ("right.jpg", 8)]
+    assert [each.digest for each in question.images] == list(exported["images"])
+    assert (reply.content, notices) == ("They differ.", "")
 
 
 def test_an_export_with_no_image_is_version_1(store, chat):

@@ -63,6 +63,20 @@ async def test_a_download_that_is_larger_than_was_shown_needs_a_yes(start, hub):
     assert hub.fetched("best-Q8_0.gguf") == []
 
 
+async def test_the_list_says_which_models_can_see_and_a_plan_names_the_projector(start, hub, scripted, monkeypatch):
+    entry = catalog.CatalogEntry("sighted", "A model", "acme/sighted", 0.001, vision=True)
+    variants = [*catalog.variants(), catalog.CatalogVariant(entry, "acme/sighted:q8_0", 1, 1, True)]
+    monkeypatch.setattr(catalog, "variants", lambda *_: variants)
+    projector = gguf_bytes("f16", architecture="clip", clip__has_vision_encoder=True)
+    hub.add("acme/sighted", {"sighted-Q8_0.gguf": gguf_bytes(), "mmproj-F16.gguf": projector})
+    async with start() as user:
+        await user.send("/model")
+        await user.sees("sighted")
+        assert [row.split()[1] for row in user.rows if "vision · " in row] == ["sighted"]
+        await user.press(*"vision", "enter")
+        await user.sees("the projector mmproj-F16.gguf", "Download it?")
+
+
 async def test_a_typed_name_shows_its_size_first_and_can_fail_or_be_stopped(start, hub, scripted):
     hub.faults["next-Q8_0.gguf"] = ["stall"]
     async with start() as user:

@@ -60,7 +60,7 @@ async def test_an_edit_never_costs_the_draft(start, store):
         await user.is_told("A question is being edited")
         Path("a.png").write_bytes(b"\x89PNG\r\n")
         await user.send("see @a.png now")
-        await user.is_told("it is an image")
+        await user.is_told("it is damaged")
         assert user.typed == "see @a.png now"
         await user.press("ctrl+q")
     assert store.draft(chat.id) == "ok\n\nsee @a.png now"
@@ -153,7 +153,7 @@ async def test_a_dragged_in_binary_file_is_refused_by_name_and_the_text_kept(sta
         await user.sees("Cannot read")
         text = user.typed + "what is this?"
         await user.send(text)
-        await user.is_told("a b.png: it is an image")
+        await user.is_told("a b.png: it is damaged")
         assert user.typed == text and store.chats() == []
 
 

@@ -6,7 +6,7 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -66,7 +66,7 @@ def _in_file(file: IO[bytes], name: str, report: ImportReport) -> Iterator[Expor
 def _in_folder(root: Path, report: ImportReport) -> Iterator[ExportFile]:
     pictures = Pictures(report)
     for path in sorted(filter(Path.is_file, root.rglob("file[-_]*"))):
-        pictures.offer(well_formed(path.name), partial(_read_picture, partial(path.open, "rb")))
+        pictures.offer(well_formed(path.name), partial(_read_picture, path))
     for folder, folders, files in os.walk(root, onerror=_raise):
         folders[:] = sorted(name for name in folders if not _is_litter(name))
         for path in sorted(Path(folder, name) for name in files if not _is_litter(name)):
@@ -95,7 +95,7 @@ def _in_zip(
             raise UnreadableError("its chats unpack to over the import limit of 1 GiB", _UNPACK_HINT)
         pictures = Pictures(report)
         for entry in archive.infolist():
-            pictures.offer(_path_of(entry).name, partial(_read_picture, partial(_open_entry, archive, entry)))
+            pictures.offer(_path_of(entry).name, partial(_unpack_picture, archive, entry))
         for entry, path in chosen:
             inner = f"{name}/{path}"
             with reading(inner), _zip_errors(), _open_entry(archive, entry) as member:
@@ -129,8 +129,13 @@ def _path_of(entry: zipfile.ZipInfo) -> PurePosixPath:
     return PurePosixPath(entry.filename.replace("\\", "/"))
 
 
-def _read_picture(opened: Callable[[], IO[bytes]]) -> bytes:
-    with _zip_errors(), opened() as file:
+def _read_picture(path: Path) -> bytes:
+    with reading(path.name), path.open("rb") as file:
+        return file.read(MAX_INPUT_BYTES + 1)
+
+
+def _unpack_picture(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    with _zip_errors(), _open_entry(archive, entry) as file:
         return file.read(MAX_INPUT_BYTES + 1)
 
 

@@ -91,6 +91,7 @@ class ChatCommands:
             if self._is_open(chat):
                 await self._switch_to(self.workspace.new())
             await in_thread(store.delete, chat.id)
+            await self.composer.remove_pasted()
             self.prompt.set_history(await in_thread(store.prompts))
             self.sidebar.request_list()
 

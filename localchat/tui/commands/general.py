@@ -1,13 +1,16 @@
 """Commands on the prompt and on the app itself."""
 
+import asyncio
 from dataclasses import dataclass
 
 from textual.app import App
+from textual.widgets import Input, TextArea
 
 from localchat.errors import InputError, UsageError
 from localchat.session.mentions import locate
 from localchat.threads import in_thread
 from localchat.tui.actions import GROUPS, Keys, Perform
+from localchat.tui.clipboard import SAVE_HINT, read_clipboard
 from localchat.tui.composer import Composer
 from localchat.tui.desktop import edit_in_editor
 from localchat.tui.download import Downloader
@@ -20,6 +23,8 @@ from localchat.tui.widgets.prompt import PromptInput
 from localchat.tui.widgets.sidebar import Sidebar
 from localchat.tui.widgets.transcript import Transcript
 from localchat.tui.workspace import Workspace
+
+_CLIPBOARD_SECONDS = 30
 
 
 @dataclass
@@ -57,6 +62,24 @@ class GeneralCommands:
         self.prompt.focus()
         gap = " " if self.prompt.before_cursor[-1:].strip() else ""
         self.prompt.write(gap + (f"{mention(name)} " if name else "@"))
+
+    async def do_paste(self, _command: Perform) -> None:
+        """With no image, it does what the key does in any field: paste the text that was copied in this app."""
+        field, found = self.app.focused, None
+        has_text = bool(self.app.clipboard)
+        try:
+            found = await asyncio.wait_for(in_thread(read_clipboard), _CLIPBOARD_SECONDS)
+        except TimeoutError:
+            raise InputError("The program that holds the clipboard does not answer.", SAVE_HINT) from None
+        finally:
+            if not found and has_text and isinstance(field, Input | TextArea):
+                field.action_paste()
+        if found:
+            paths = found if isinstance(found, list) else [str(self.composer.pasted.add(found))]
+            self.prompt.focus()
+            self.prompt.write(self.prompt.as_mentions(paths))
+        elif not has_text:
+            raise InputError("The clipboard has no image.", "To paste text, use your terminal's own paste key.")
 
     async def do_editor(self, _command: Perform) -> None:
         text = suspended(self.app, lambda: edit_in_editor(self.prompt.text), "Type the message here instead.")

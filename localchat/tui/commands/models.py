@@ -54,7 +54,8 @@ class ModelCommands:
         if command.argument:
             action: ModelAction | None = ModelAction("use", command.argument)
         else:
-            action = await ModelPicker(await in_thread(list_models), self.workspace.current.state.model).ask(self.app)
+            current = self.workspace.current.state.model
+            action = await ModelPicker(await in_thread(list_models, current), current).ask(self.app)
         match action:
             case ModelAction("use", name):
                 await self._use_or_offer(name)

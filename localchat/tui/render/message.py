@@ -22,6 +22,7 @@ from localchat.tui.render.lines import (
     wrap,
 )
 from localchat.tui.render.markdown import StreamedMarkdown
+from localchat.tui.render.pictures import ThumbnailSource, image_lines
 from localchat.tui.render.tool_calls import call_lines, result_lines
 from localchat.tui.sources import Citation
 
@@ -40,6 +41,8 @@ class MessageView(NamedTuple):
     waiting: tuple[Content, ...] = ()
     dropped: bool = False
     dropped_before: int = 0  # on the first message after the cut: how many were dropped
+    images_before: int = 0  # and how many images those had
+    lost_images: bool = False  # whether to say that this reply's prompt left some out
     sources: tuple[Citation, ...] = ()
     # For a reply that was saved without its sources: the index and the text of each message that it recalled.
     quotes: tuple[tuple[int, str], ...] = ()
@@ -50,29 +53,32 @@ class MessageView(NamedTuple):
 
 
 class MessageBlock:
-    def __init__(self, view: MessageView) -> None:
+    def __init__(self, view: MessageView, thumbnails: ThumbnailSource | None = None) -> None:
         self.view = view
+        self._thumbnails = thumbnails
         self._markdown = StreamedMarkdown()
-        self._layout_key: tuple[MessageView, int] | None = None
+        self._layout_key: tuple[MessageView, int, int] | None = None
         self._lines: list[Line] = []
 
     def lines(self, width: int) -> list[Line]:
-        if self._layout_key != (self.view, width):
-            self._layout_key = self.view, width
+        made = self._thumbnails.made if self._thumbnails and self.view.message.images else 0
+        if self._layout_key != (self.view, width, made):
+            self._layout_key = self.view, width, made
             self._lines = self._lay_out(width - 1)
         return self._lines
 
     def _lay_out(self, width: int) -> list[Line]:
         view = self.view
         is_result = view.message.role == "tool"
+        images = image_lines(view.message.images, view.unfolded, width - 4, self._thumbnails)
         if view.message.role == "assistant" or is_result:
             body = result_lines(view.message, view.unfolded, width - 4) if is_result else self._reply(width - 4)
-            body = indent(body, plain(" ▎ ", "$accent") if view.selected else Content("   "))
+            body = indent([*body, *images], plain(" ▎ ", "$accent") if view.selected else Content("   "))
         else:
             color = "$accent" if view.selected else "$foreground" if view.dropped else "$primary"
-            body = panel(_question(view, width - 4), width - 2, f"on {color} {20 if view.selected else 10}%")
+            body = panel(_question(view, images, width - 4), width - 2, f"on {color} {20 if view.selected else 10}%")
             body = indent(body, " " + plain("▎", f"{color} on {color} {20 if view.selected else 10}%"))
-        return [*[Line()] * (not is_result), *_divider(view.dropped_before, width), *body]
+        return [*[Line()] * (not is_result), *_divider(view.dropped_before, view.images_before, width), *body]
 
     def _reply(self, width: int) -> list[Line]:
         view, message = self.view, self.view.message
@@ -94,18 +100,19 @@ def _decoration(content: Content, width: int) -> Line:
     return Line.of(content.truncate(width, ellipsis=True))._replace(end=0)
 
 
-def _divider(dropped: int, width: int) -> list[Line]:
+def _divider(dropped: int, images: int, width: int) -> list[Line]:
     if not dropped:
         return []
-    label = f" The context window starts here · {plural(dropped, 'earlier message')} dropped "
+    lost = plural(dropped, "earlier message") + f" and {plural(images, 'image')}" * bool(images)
+    label = f" The context window starts here · {lost} dropped "
     return [_decoration(" " + plain(label.center(width - 1, "─"), "$text-warning"), width), Line()]
 
 
-def _question(view: MessageView, width: int) -> list[Line]:
+def _question(view: MessageView, images: list[Line], width: int) -> list[Line]:
     message, text = view.message, view.message.shown.strip("\n")
     start = truncated(text) if view.unfolded else text[:_FOLDED_CHARS]
     lines = wrap(plain(start, MUTED if view.dropped else ""), width) if text else []
-    notes = [one_line(f"+ {name}", "$text-secondary") for name in message.files]
+    notes = [one_line(f"+ {name}", "$text-secondary") for name in message.text_files]
     if len(lines) > _FOLDED_LINES or len(text) > _FOLDED_CHARS:
         lines = lines if view.unfolded else lines[:_FOLDED_LINES]
         notes.append(button("▾ fold" if view.unfolded else f"▸ show all {len(text):,} characters", "fold"))
@@ -115,6 +122,7 @@ def _question(view: MessageView, width: int) -> list[Line]:
         notes.append(plain(message.role, MUTED))
     if message.pinned:
         notes.append(button("◆ pinned", "pin", style="$text-warning"))
+    lines += images
     if marks := dotted([*notes, _branches(message)]):
         lines += [line._replace(end=0) for line in wrap(marks, width)]
     return lines or [Line()]
@@ -155,7 +163,7 @@ def _notices(view: MessageView, width: int) -> list[Line]:
         for index, text in view.quotes
     ]
     stats = view.message.stats
-    if stats and stats.fit.shortened:
+    if stats and (stats.fit.shortened or view.lost_images):
         lines += wrap(plain(stats.context.describe(), "$text-warning"), width)
     if stats and stats.timings and stats.timings.why:
         lines += wrap(plain(f"Took longer: {'; '.join(stats.timings.why)}.", MUTED), width)

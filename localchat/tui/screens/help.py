@@ -40,7 +40,7 @@ class Help(Dialog[None]):
         yield _row(label("send"), "Send your message")
         yield _row(label("newline"), "Start a new line")
         yield _row("↑ ↓", "Bring back a message that you sent before")
-        yield _row("@", "Attach a file or folder: type @, then its path")
+        yield _row("@", "Attach a file, image or folder: type @, then its path")
         yield _row("/", "Run a command: type /, then pick one from the list")
         yield _row("pgup pgdn", "Scroll the chat")
         yield _row("shift+tab", f"Select a message with ↑ ↓. Go back with {label('stop')}")

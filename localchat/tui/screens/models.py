@@ -11,12 +11,14 @@ from localchat.messages import ModelSpec
 from localchat.models import catalog, offers
 from localchat.models.remotes import list_remotes
 from localchat.models.store import Installed, installed
+from localchat.models.vision import can_see
 from localchat.text import human_size, plural, short_name
 from localchat.tui.render.lines import MUTED, dotted, one_line, plain
 from localchat.tui.screens.dialogs import Choice, Picker
 
 _INSTALLED = "Installed"
 _BROKEN = "Broken: choose one to test it again"
+_SEES = "vision · "
 _WELCOME = "localchat runs a language model on this machine. Press Enter to download the best fit for it."
 
 
@@ -31,6 +33,7 @@ class ModelList(NamedTuple):
     machine: hardware.Machine
     choices: list[Choice[ModelAction]]
     first_run: bool
+    current_sees: bool  # the model in use, which is not among the choices if it was named by its path
 
 
 def usable_models() -> list[Choice[ModelAction]]:
@@ -43,7 +46,7 @@ def usable_models() -> list[Choice[ModelAction]]:
     ]
 
 
-def list_models() -> ModelList:
+def list_models(current: ModelSpec | None) -> ModelList:
     machine, choices = hardware.detect(), usable_models()
     have = {choice.value.name for choice in choices}
     first_run, best = not choices, offers.recommended()[0]
@@ -55,19 +58,21 @@ def list_models() -> ModelList:
     choices += [
         _download_choice(pick, "Slow or too large on this machine") for pick in others if not pick.is_comfortable
     ]
-    return ModelList(machine, choices, first_run)
+    return ModelList(machine, choices, first_run, current is not None and can_see(current))
 
 
 def _installed_choice(model: Installed) -> Choice[ModelAction]:
     name, size = short_name(model.spec.id), human_size(model.size)
     if broken := model.broken:
         return Choice(ModelAction("use", model.spec.id, advice=str(broken)), name, "broken", size, _BROKEN)
-    return Choice(ModelAction("use", model.spec.id), name, model.source, size, _INSTALLED)
+    return Choice(ModelAction("use", model.spec.id), name, _SEES * bool(model.vision) + model.source, size, _INSTALLED)
 
 
 def _download_choice(pick: catalog.CatalogVariant, group: str) -> Choice[ModelAction]:
     action = ModelAction("pull", pick.model, pick.download)
-    return Choice(action, pick.entry.name, pick.entry.about, human_size(pick.download), group)
+    return Choice(
+        action, pick.entry.name, _SEES * pick.entry.vision + pick.entry.about, human_size(pick.download), group
+    )
 
 
 class ModelPicker(Picker[ModelAction]):
@@ -78,12 +83,13 @@ class ModelPicker(Picker[ModelAction]):
         self._machine, self._is_welcome = found.machine, found.first_run and current is None
         used = (one.value for one in found.choices if current and one.value[:2] == ("use", current.id))
         in_use = next(used, ModelAction("use", current.id)) if current else None
+        detail = _SEES * found.current_sees + "in use"
         choices = [
-            choice._replace(detail="in use") if choice.value == in_use and choice.group != _BROKEN else choice
+            choice._replace(detail=detail) if choice.value == in_use and choice.group != _BROKEN else choice
             for choice in found.choices
         ]
         if current and in_use and all(choice.value != in_use for choice in choices):  # it was named by its path
-            choices.insert(0, Choice(in_use, short_name(current.id), "in use", group=_INSTALLED))
+            choices.insert(0, Choice(in_use, short_name(current.id), detail, group=_INSTALLED))
         super().__init__("Welcome" if self._is_welcome else "Models", choices, in_use, self._explain)
         self._advice = Static(id="advice")
         self.filter.placeholder = "Type to filter, or enter a Hugging Face id or a path"

@@ -120,8 +120,10 @@ class PromptInput(SafeTextArea):
 
     async def as_typed(self, pasted: str) -> str:
         paths = [] if self.text.startswith("/") else await in_thread(dropped_paths, pasted)
-        if not paths:
-            return pasted
+        return self.as_mentions(paths) if paths else pasted
+
+    def as_mentions(self, paths: Sequence[str]) -> str:
+        """What to type at the cursor, to attach them."""
         mentions, last = "".join(f"{mention(path)} " for path in paths), self.before_cursor[-1:]
         return mentions[1:] if last == "@" else " " * bool(last.strip()) + mentions
 

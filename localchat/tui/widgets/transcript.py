@@ -16,6 +16,7 @@ from localchat.tui.render.message import MessageBlock, MessageView
 from localchat.tui.render.notes import ErrorBlock, Queued, Running, Welcome
 from localchat.tui.render.status import waiting_lines
 from localchat.tui.sources import Titles, citations
+from localchat.tui.thumbnails import Thumbnails
 from localchat.tui.view import ChatView
 from localchat.tui.widgets.lazy_lines import Block, LazyLines
 
@@ -36,6 +37,7 @@ class Transcript(LazyLines, can_focus=True):
         self._keys = keys
         self._chat_view: ChatView | None = None
         self._messages: list[MessageBlock] = []
+        self._thumbnails: Thumbnails | None = None  # of this chat, if the terminal has the colours for them
         self._built_from: tuple[object, ...] = ()
         self._labelled_for: tuple[object, ...] = ()
 
@@ -43,6 +45,10 @@ class Transcript(LazyLines, can_focus=True):
         """While a reply streams, only its own block is made again."""
         if self._chat_view and self._chat_view.key is not view.key:
             self._messages, self._built_from, self.selected, self.following = [], (), None, True
+        if self._chat_view is None or self._chat_view.key is not view.key:
+            self._close_thumbnails()
+            has_colors = not self.app.no_color and self.app.console.color_system in ("truecolor", "256")
+            self._thumbnails = Thumbnails(view.image_data, self.arrange_view) if has_colors else None
         self._chat_view, state = view, view.state
         if (state.chat, state.saved_settings) != self._labelled_for:
             self._labelled_for = state.chat, state.saved_settings
@@ -62,6 +68,13 @@ class Transcript(LazyLines, can_focus=True):
             notes.append(Welcome(self._keys, host_of(state.model), self.size.height))
         self.set_blocks([*self._messages, *notes])
 
+    def _close_thumbnails(self) -> None:
+        if self._thumbnails:
+            self._thumbnails.close()
+
+    def on_unmount(self) -> None:
+        self._close_thumbnails()
+
     def _label(self, chat: Chat | None, settings: Settings) -> None:
         labels = ["system prompt" * bool(settings.system), "reasoning" * bool(settings.think)]
         if settings.temperature is not None:
@@ -78,7 +91,15 @@ class Transcript(LazyLines, can_focus=True):
         if self.selected is not None:
             self.selected = min(self.selected, len(messages) - 1) if messages else None
         attaching: tuple[SavedMessage, ...] = ()
+        dropped_images = sum(len(message.images) for index, message in enumerate(messages) if index in dropped)
+        lost_before = 0
         for index, message in enumerate(messages):
+            lost = message.stats.fit.dropped_images if message.stats else lost_before
+            # Told once, and under the last reply for as long as the divider does not account for them all.
+            lost_images, lost_before = (
+                lost > lost_before or (index == len(messages) - 1 and lost > dropped_images),
+                lost,
+            )
             attaching += (message,) if message.files else ()
             sources = citations(message, titles)
             recalled = marks.recalled(message.stats, messages, has_system) if message.stats and not sources else []
@@ -86,6 +107,8 @@ class Transcript(LazyLines, can_focus=True):
                 message,
                 dropped=index in dropped,
                 dropped_before=len(dropped) * (index == first_seen),
+                images_before=dropped_images * (index == first_seen),
+                lost_images=lost_images,
                 sources=sources,
                 quotes=tuple((at, ", ".join(messages[at].files) or messages[at].content) for at in recalled),
                 attaching=attaching,
@@ -93,7 +116,7 @@ class Transcript(LazyLines, can_focus=True):
                 selected=index == self.selected,
             )
             if index == len(self._messages):
-                self._messages.append(MessageBlock(view))
+                self._messages.append(MessageBlock(view, self._thumbnails))
             else:
                 before = self._messages[index].view
                 same = before.live or before.message.id == message.id
