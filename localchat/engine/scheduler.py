@@ -214,7 +214,7 @@ class Scheduler:
             return part
         if not self._images.is_encoded(req.request, part.tile):
             req.encoded_images.add(part.tile.image.digest)
-            req.emit(Progress("looking at the image", len(part.slot.tokens), len(req.tokens), "tokens"))
+            self._report_progress(req, part.slot)
             flush()
         try:
             return part._replace(step=self._images.fill(req.request, PlannedStep(part.step, part.tile)))
@@ -238,7 +238,9 @@ class Scheduler:
 
     def _report_progress(self, req: EngineRequest, slot: Slot) -> None:
         if not req.generation.generated:
-            req.emit(Progress("processing the prompt", len(slot.tokens), len(req.tokens), "tokens"))
+            is_looking = req.encoded_images and any(map(is_placeholder, req.tokens[len(slot.tokens) :]))
+            phase = "looking at the image" if is_looking else "processing the prompt"
+            req.emit(Progress(phase, len(slot.tokens), len(req.tokens), "tokens"))
 
     def _decode(self, part: _Scheduled, logits: Logits, checkpoint: bytes | None) -> None:
         """Each token is sampled from the model's own logits. A draft token only decides if the next row is of use."""

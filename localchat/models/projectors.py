@@ -13,6 +13,7 @@ HeaderOf = Callable[[str], Header | None]  # None for a file that cannot be read
 
 # Our CPU kernels are fastest on the first. Types below 8 bits harm what an encoder sees, and F32 only adds size.
 _PREFERRED = ("q8_0", "f16", "bf16", None, "f32")
+_PREFERRED_UNQUANTIZED = ("f16", "bf16", None, "f32", "q8_0")  # such a model runs on the stock kernels, slowest on Q8_0
 _FILE_TYPES = {0: "f32", 1: "f16", 7: "q8_0", 32: "bf16"}
 # Many families share a width. By how a projector's type starts: how its model's architecture must.
 _ARCHITECTURES: dict[str, str | tuple[str, ...]] = {
@@ -44,11 +45,14 @@ def choose_projector(model: str, file_names: Iterable[str], header_of: HeaderOf,
             return 0
         return int(not rivals or _same_title(header, own))
 
+    def type_of(name: str) -> str | None:
+        stated = (header_of(name) or Header()).values.get("general.file_type")
+        return quant_in(stem_of(name)) or (_FILE_TYPES.get(stated) if isinstance(stated, int) else None)
+
     def rank(candidate: str) -> tuple[int, bool, int]:
-        stated = (header_of(candidate) or Header()).values.get("general.file_type")
-        quant = quant_in(stem_of(candidate)) or (_FILE_TYPES.get(stated) if isinstance(stated, int) else None)
+        order = _PREFERRED_UNQUANTIZED if type_of(model) in ("f32", "f16", "bf16") else _PREFERRED
         is_apart = PurePosixPath(candidate).parent != PurePosixPath(model).parent
-        return -claims[candidate], is_apart, _PREFERRED.index(quant if quant in _PREFERRED else None)
+        return -claims[candidate], is_apart, order.index(quant if (quant := type_of(candidate)) in order else None)
 
     claims = {candidate: claim(candidate) for candidate in candidates}
     return min(filter(claims.__getitem__, candidates), key=rank, default=None)

@@ -1,5 +1,6 @@
 """From what the user typed and attached to the message that is saved."""
 
+import shlex
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -36,6 +37,13 @@ def with_mentions(typed: str, edited: SavedMessage | None, model: ModelSpec) -> 
         paths = [name for name in names if "/" in name or "." in name.rstrip(".")]
         notes += [f"@{name} names no file, so it was sent as text." for name in paths if not locate(name)]
     return question, notes
+
+
+def unread_mentions(typed: str) -> list[str]:
+    """For a front whose text attaches nothing. A model would make up what is in the file."""
+    names = [] if "\n" in typed else [mention.name for mention in find_mentions(typed)]
+    files = [str(path) for path in map(locate, names) if path and path.suffix]
+    return [f"@{file} was sent as text. To attach the file, use -f {shlex.quote(file)}." for file in files]
 
 
 def _retyped(edited: SavedMessage, typed: str) -> SavedMessage:

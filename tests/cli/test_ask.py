@@ -264,3 +264,10 @@ def test_a_real_model_answers_with_no_traffic_beyond_loopback(real_model, tmp_pa
         any("libtorch" in part.path for part in psutil.Process(loaded["pid"]).memory_maps()) if psutil.LINUX else None
     )
     assert has_torch in (None, real_model.backend == "torch")
+
+
+def test_a_mention_attaches_nothing_and_ask_says_so(scripted, tmp_path):
+    (tmp_path / "a b.png").touch()
+    done = run("ask", 'Is @"a b.png" by @bob?', cwd=tmp_path)
+    assert done.stdout.strip() == 'You said: Is @"a b.png" by @bob?'
+    assert done.stderr == "@a b.png was sent as text. To attach the file, use -f 'a b.png'.\n"

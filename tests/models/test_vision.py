@@ -64,6 +64,12 @@ def test_a_model_gets_its_own_projector_in_the_best_type(tmp_path, neighbours, w
     assert found(tmp_path / "m" / "Eye-4B-Q8_0.gguf") == wanted
 
 
+def test_an_unquantized_model_gets_the_projector_that_the_stock_kernels_run_fastest(tmp_path):
+    projectors = {f"mmproj-Eye-4B-{kind}.gguf": PROJECTOR for kind in ("F16", "Q8_0")}
+    write_files(tmp_path / "m", projectors | {"Eye-4B-F16.gguf": MODEL})
+    assert found(tmp_path / "m" / "Eye-4B-F16.gguf") == "mmproj-Eye-4B-F16.gguf"
+
+
 def test_headers_tell_apart_two_models_that_a_projector_fits(tmp_path):
     files = {f"{name}-Q8_0.gguf": gguf_bytes(values=32, general__name=f"{name} 4B") for name in ("Eye", "Other")}
     write_files(tmp_path, files | {"mmproj-F16.gguf": projector_bytes(general__name="eye-4b")})

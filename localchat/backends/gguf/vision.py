@@ -34,6 +34,9 @@ class MtmdEncoder(ImageEncoder):
         params.use_gpu = bool(setup.kernels) or not (setup.device == "cpu" or is_split)
         params.device = own_device(setup.kernels) if setup.kernels else None
         self._context = mtmd.mtmd_init_from_file(os.fsencode(path), model, params)
+        if not self._context and setup.device != "cpu":  # no room was kept for it on the GPU
+            params.use_gpu = False
+            self._context = mtmd.mtmd_init_from_file(os.fsencode(path), model, params)
         if not self._context:
             raise ModelError(f"llama.cpp cannot load {path.name}: {take_errors()}.", "Download the model again.")
         self._width = lib.llama_model_n_embd_inp(model)

@@ -9,9 +9,9 @@ from pathlib import Path
 from localchat.errors import ModelError
 from localchat.models.convert.families import Config, unsupported
 from localchat.models.files import read_json
+from localchat.models.vision import PROCESSOR_FILES
 
 VISION_PHASE = "adding the image encoder"
-PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _TENSOR = re.compile(r"(?:.*\.(?:layers|blocks)\.(\d+)\.)?(?:model\.)?(.+)\.(weight|bias)")
 
 

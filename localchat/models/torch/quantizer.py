@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import nn
 
-from localchat.backends.torch.matrix import FORMAT_VERSION, GROUP, Matrix, rotate
+from localchat.backends.torch.matrix import FORMAT_VERSION, GROUP, Matrix, rotate, round_8
 from localchat.backends.torch.weights import load_full
 from localchat.messages import Progress
 from localchat.models.isolated import work_threads
@@ -79,13 +79,8 @@ def _is_sensitive(name: str, module: nn.Module, model: Any) -> bool:
 
 def quantize_matrix(weight: torch.Tensor, bits: int) -> Matrix:
     blocks = weight.split(max(_BLOCK_WEIGHTS // weight.shape[1], 1))
-    parts = [(_round_8 if bits == 8 else _round_4)(rotate(block.float())) for block in blocks]
+    parts = [(round_8 if bits == 8 else _round_4)(rotate(block.float())) for block in blocks]
     return Matrix(torch.cat([part.codes for part in parts]), torch.cat([part.scales for part in parts]))
-
-
-def _round_8(rows: torch.Tensor) -> Matrix:
-    scales = (rows.abs().amax(1, keepdim=True) / 127).clamp(min=1e-30)
-    return Matrix((rows / scales).round().to(torch.int8), scales)
 
 
 def _round_4(rows: torch.Tensor) -> Matrix:

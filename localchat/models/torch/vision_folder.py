@@ -9,8 +9,9 @@ import msgspec
 
 from localchat.errors import ModelError
 from localchat.messages import Progress
-from localchat.models.convert.projectors import PROCESSOR_FILES, VISION_PHASE, image_processor_settings
+from localchat.models.convert.projectors import VISION_PHASE, image_processor_settings
 from localchat.models.files import read_json
+from localchat.models.vision import PROCESSOR_FILES
 from localchat.models.weights import SINGLE, examine, safetensors_header
 
 _BLOCK_BYTES = 16 * 2**20
