@@ -1,5 +1,6 @@
 """The interface between the generation loop and a model's image encoder."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 Embeddings = NDArray[np.float32]  # (tokens, width)
 Grid = NDArray[np.int32]  # (axes, tokens): time, row and column, and for llama.cpp a fourth
 _MAX_IMAGE_TOKENS = 4096
+_MAX_ASPECT_RATIO = 200  # that transformers' and llama.cpp's resizing takes
 
 
 class Tile(NamedTuple):
@@ -51,6 +53,12 @@ class ImageEncoder(ABC):
 def max_image_tokens(window: int) -> int:
     """For the models that take an image at any resolution. A larger one is scaled down."""
     return min(window // 4, _MAX_IMAGE_TOKENS)
+
+
+def thick_enough(width: int, height: int) -> tuple[int, int]:
+    """The size that a strip is stretched to, if it is too thin."""
+    thinnest = math.ceil(max(width, height) / _MAX_ASPECT_RATIO)
+    return max(width, thinnest), max(height, thinnest)
 
 
 class Positions:

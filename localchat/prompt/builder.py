@@ -15,7 +15,7 @@ from localchat.prompt.continuation import continued_message, fit_continuation
 from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.counting import TokenCounter
 from localchat.prompt.fit import Policy, fit
-from localchat.prompt.images import ImageTokens, before_tile, encode_marked, with_marks
+from localchat.prompt.images import ImageTokens, before_tile, check_marks, encode_marked, with_marks
 from localchat.prompt.plain import cut_plain
 from localchat.prompt.prefix import common_prefix
 from localchat.prompt.recall import Comparer, Search
@@ -90,6 +90,7 @@ class PromptBuilder:
             else:
                 fitted, context = fit(messages, sizer, policy, search)
         text = sizer.render(fitted, True)
+        check_marks(text, fitted)
         tokens = sizer.encode(text)
 
         def diverges_at(others: list[Message], generation_prompt: bool = True) -> int:

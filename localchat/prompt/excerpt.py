@@ -30,6 +30,10 @@ class Excerpt(NamedTuple):
     text: str
     gaps: tuple[Span, ...]  # what was cut, in the original's characters
 
+    def place(self, at: int) -> int:
+        """Where a place in the original is now. One that was cut follows the mark of its gap."""
+        return at + sum(len(GAP) - (min(end, at) - start) for start, end in self.gaps if start < at)
+
 
 def two_ends(text: str, limit: int, count: Count) -> Excerpt:
     return _one_gap(text, _prefix_end(text, (limit - count(GAP)) // 2, count), limit, count)

@@ -10,7 +10,6 @@ from localchat.messages import Context, Image, Message, Truncation
 from localchat.prompt.corpus import CorpusCache
 from localchat.prompt.excerpt import Excerpt, best_parts, two_ends
 from localchat.prompt.history import MIN_EXCERPT, Budget, KeptHistory, MessageSize
-from localchat.prompt.prefix import common_prefix
 from localchat.prompt.question import question_of, search_query, text_parts
 from localchat.prompt.quotes import Quoter, Quotes
 from localchat.prompt.recall import Passage, Search, find_passages
@@ -142,7 +141,7 @@ class _Fitter:
         size = self._base + sum(entry.cost for entry in self._entries)
         asked = max((entry.index for entry in self._entries if entry.role == "user"), default=-1)
         whole = self._system + [
-            self._message(e, self._messages[e.index].content, e.index > asked) for e in self._entries
+            self._message(e, Excerpt(self._messages[e.index].content, ()), e.index > asked) for e in self._entries
         ]
         estimated = size > 2 * policy.window and sum(entry.tokens for entry in self._entries) > policy.window
         if not estimated:
@@ -221,30 +220,29 @@ class _Fitter:
         quoter = Quoter(query, self._messages, asking.index, is_visible, self._sizer.count)
         return quoter.quote(found, self._search.passages, room if room >= MIN_EXCERPT else 0, share)
 
-    def _with_quotes(self, index: int, excerpt: Excerpt, quotes: str) -> str:
+    def _with_quotes(self, index: int, message: Message, excerpt: Excerpt, quotes: str) -> Message:
         """They follow any text that came with the question, so that the next turn finds that text in the cache."""
-        content = self._messages[index].content
+        content, text, at = self._messages[index].content, excerpt.text, 0
         _, (start, end), _ = text_parts(content)
-        if not quotes or (start, end) == (0, len(content)):
-            return quotes + excerpt.text
-        at = len(excerpt.text) - (len(content) - max(end, excerpt.gaps[-1][1] if excerpt.gaps else 0))
-        before = excerpt.text[:at]
-        return before + "\n\n" * (not before.endswith("\n")) + quotes + excerpt.text[at:]
+        if (start, end) != (0, len(content)):
+            at = len(text) - (len(content) - max(end, excerpt.gaps[-1][1] if excerpt.gaps else 0))
+            quotes = "\n\n" * (not text[:at].endswith("\n")) + quotes
+        images = tuple(structs.replace(one, at=one.at + len(quotes) * (one.at > at)) for one in message.images)
+        return structs.replace(message, content=text[:at] + quotes + text[at:], images=images)
 
-    def _message(self, entry: MessageSize, content: str, may_reason: bool = True) -> Message:
+    def _message(self, entry: MessageSize, excerpt: Excerpt, may_reason: bool = True) -> Message:
         message = self._messages[entry.index]
         reasoning = message.reasoning if may_reason and entry.reasoning else ""
         if images := message.images[: len(entry.images)]:
-            unchanged = common_prefix(content, message.content)
-            images = tuple(structs.replace(image, at=min(image.at, unchanged)) for image in images)
-        return structs.replace(message, content=content, reasoning=reasoning, images=images)
+            images = tuple(structs.replace(image, at=excerpt.place(image.at)) for image in images)
+        return structs.replace(message, content=excerpt.text, reasoning=reasoning, images=images)
 
     def _result(self, kept: KeptHistory, quotes: Quotes) -> FittedPrompt:
-        visible = self._visible(kept)
-        texts = {index: excerpt.text for index, excerpt in visible.items()}
-        asking = kept.turns[-1][0].index
-        texts[asking] = self._with_quotes(asking, visible[asking], quotes.text)
-        fitted = self._system + [self._message(entry, texts[entry.index]) for turn in kept.turns for entry in turn]
+        visible, asking = self._visible(kept), kept.turns[-1][0].index
+        shown = {entry.index: self._message(entry, visible[entry.index]) for turn in kept.turns for entry in turn}
+        if quotes.text:
+            shown[asking] = self._with_quotes(asking, shown[asking], visible[asking], quotes.text)
+        fitted = [*self._system, *shown.values()]
         dropped = [entry.index for entry in self._entries if entry.index not in visible]
         chars = sum(_length(self._messages[index]) for index in dropped)
         chars += sum(end - start for excerpt in visible.values() for start, end in excerpt.gaps)

@@ -138,13 +138,14 @@ class KeptHistory:
         if self._current_cost <= history * _MAX_WHOLE_SHARE:
             return
         results = list(takewhile(lambda entry: entry.role == "tool", reversed(turn)))
-        size, has_excerpt = _cost(results), any(entry.kept_tokens < entry.tokens for entry in turn)
+        images = _image_cost(results)  # which no cut makes shorter
+        size, has_excerpt = _cost(results) - images, any(entry.kept_tokens < entry.tokens for entry in turn)
         least = min(size, int(history * (_MIN_LATER_RESULTS_SHARE if has_excerpt else _MIN_FIRST_RESULTS_SHARE)))
         most_before = history - ceil(least / _EXCERPT_SHARE)
         if self._current_cost > max(room, most_before + size):
-            self._drop_tool_steps(size + min(budget.after_cut - least, most_before), keep=1)
+            self._drop_tool_steps(images + size + min(budget.after_cut - least, most_before), keep=1)
         if least <= (share := int((history - (self._current_cost - size)) * _EXCERPT_SHARE)) < size:
-            _cap(results, share)
+            _cap(results, images + share)
             self._current_cost = _cost(turn)
             self.drop_old(budget.after_cut, keep=1)
 
@@ -165,7 +166,7 @@ class KeptHistory:
 
     def _excerpt_cost(self) -> int:
         """What a turn that is far too long is cut to."""
-        history, images = self._budget.history, sum(sum(entry.images) for entry in self._current)
+        history, images = self._budget.history, _image_cost(self._current)
         return images + int(max(history - images, history * _MIN_TEXT_SHARE) * _EXCERPT_SHARE)
 
     def _drop_images(self, room: int) -> None:
@@ -212,6 +213,10 @@ def _cap(entries: list[MessageSize], target: int) -> None:
 def _forget_reasoning(entries: list[MessageSize]) -> None:
     for entry in entries:
         entry.reasoning = 0
+
+
+def _image_cost(entries: list[MessageSize]) -> int:
+    return sum(sum(entry.images) for entry in entries)
 
 
 def _cost(turn: Turn, cap: int | None = None) -> int:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import structs
 
+from localchat.errors import UsageError
 from localchat.messages import Image, Message
 from localchat.prompt.tokenizer import Tokenizer
 
@@ -27,6 +28,16 @@ def with_marks(message: Message) -> Message:
         return message
     content = "".join(part if isinstance(part, str) else _mark(part) for part in message.parts())
     return structs.replace(message, content=content, images=())
+
+
+def check_marks(text: str, messages: Sequence[Message]) -> None:
+    """A template may leave a message out, and the model would then answer without its image."""
+    for message in messages:
+        if not all(_mark(image) in text for image in message.images):
+            raise UsageError(
+                f"This model's chat template leaves out a {message.role} message that has an image.",
+                "Send the image with a question.",
+            )
 
 
 def encode_marked(text: str, tokenizer: Tokenizer, images: Iterable[Image], image_tokens: ImageTokens) -> list[int]:

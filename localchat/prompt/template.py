@@ -102,14 +102,20 @@ class ChatTemplate:
 
     @cached_property
     def _image_tokens(self) -> str:
-        """The control tokens that it writes for an image part. Empty if it writes none, or other text too."""
-        chat = [{"role": "user", "content": [_part("first probe"), {"type": "image"}, _part("second probe")]}]
+        """The control tokens that it writes for an image part. Empty unless they alone stand for it, in any place."""
+
+        def rendered(*parts: dict[str, str]) -> str:
+            return self._render([{"role": "user", "content": list(parts)}], (), self._dialect, False, None, True)
+
+        first, second, image = _part("first probe"), _part("second probe"), {"type": "image"}
         try:
-            text = self._render(chat, (), self._dialect, False, None, True)
+            written = rendered(first, image, second).partition("first probe")[2].partition("second probe")[0].strip()
+            alone, others = rendered(first), (rendered(image, first), rendered(first, image))
         except LocalchatError:
             return ""
-        written = text.partition("first probe")[2].partition("second probe")[0].strip()
-        return written if all(isinstance(part, int) for part in self._tokenizer.split_controls(written)) else ""
+        is_control = all(isinstance(part, int) for part in self._tokenizer.split_controls(written))
+        is_all = written not in alone and all(_is_with_one(written, alone, other) for other in others)
+        return written if is_control and is_all else ""
 
     @cached_property
     def _dialect(self) -> _Dialect:
@@ -218,6 +224,11 @@ def _as_dicts(messages: Sequence[Message], dialect: _Dialect) -> list[dict[str, 
             fields["content"] = [part]
         chat.append(fields | dict.fromkeys(REASONING_FIELDS if message.reasoning else (), message.reasoning))
     return chat
+
+
+def _is_with_one(addition: str, text: str, other: str) -> bool:
+    """Whether `other` is `text` with `addition` put in once, spaces aside."""
+    return other.count(addition) == 1 and "".join(other.replace(addition, "").split()) == "".join(text.split())
 
 
 def _part(text: str) -> dict[str, str]:

@@ -166,6 +166,14 @@ def test_a_small_picture_is_scaled_up_as_far_as_qwens_processor_says(example):
         assert [part.tokens for part in encoder.layout(20, 20) if isinstance(part, Tile)] == [patches // 4]
 
 
+@pytest.mark.parametrize("size", [(2000, 1500), (70_000, 1)])
+def test_a_large_or_thin_picture_is_brought_within_a_quarter_of_the_window(example, size):
+    with opened(example("qwen3_5").path) as (_, encoder):
+        [tile] = [part for part in encoder.layout(*size) if isinstance(part, Tile)]
+        assert 128 < tile.tokens <= 256
+        assert len(encoder.prepare(PIL.Image.new("RGB", size))(0)) == tile.tokens
+
+
 @pytest.mark.parametrize("name", ["smolvlm", "qwen3_5"])
 @pytest.mark.parametrize("most", [1, 7])
 def test_an_image_may_be_split_over_steps(example, name, most):

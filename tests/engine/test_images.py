@@ -6,12 +6,12 @@ from msgspec import structs
 from localchat.backends.vision import Tile
 from localchat.config import disk_cache_folder
 from localchat.engine.protocol import Cancel
-from localchat.errors import InputError
+from localchat.errors import InputError, UsageError
 from localchat.messages import Done, Failure, Message, Progress, Request, Sampling, SavedChat, ToolCall
 from localchat.prompt import images as prompt_images
 from tests.engines import GREEDY, chat, words
 from tests.pictures import image
-from tests.scripted import IMAGE_TOKENS
+from tests.scripted import IMAGE_TOKENS, TEMPLATE
 
 CAT, DOG = image("cat", (30, 20)), image("dog", (40, 20))
 SAVED = SavedChat("0123456789", 0, 2**30)
@@ -55,6 +55,18 @@ def test_a_template_that_takes_image_parts_is_given_them(scripted_engine):
     steps = engine.watch()
     ask(engine, [structs.replace(CAT, at=13)], "<|endoftext|>")  # as text, it is no place for the image
     assert steps[0].tokens[-13:] == engine.backend.text.tokenizer.encode_text("<|endoftext|>")
+
+
+def test_a_template_that_frames_each_part_is_given_plain_text(scripted_engine):
+    framed = PARTS_TEMPLATE.replace("else part.text", "else '<|im_start|>' + part.text + '<|im_end|>'")
+    reply = ask(scripted_engine(sees=True, template=framed), [CAT, structs.replace(DOG, at=1)], "?")
+    assert reply.text == "You said: [30x20]?[40x20]"
+
+
+def test_an_image_that_the_template_leaves_out_is_an_error(scripted_engine):
+    engine = scripted_engine(sees=True, template=TEMPLATE.replace("in messages", "in messages[-1:]"))
+    with pytest.raises(UsageError, match="leaves out a user message that has an image"):
+        ask(engine, [CAT], "Look.", "Yes.", "What was it?")
 
 
 def test_a_tools_result_may_have_an_image(scripted_engine):

@@ -4,11 +4,14 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from localchat.errors import ContextLengthError
-from localchat.messages import Image, Message
+from localchat.messages import Image, Message, Source
+from localchat.prompt.corpus import CorpusCache
+from localchat.prompt.excerpt import GAP
 from localchat.prompt.fit import Policy, fit
 from localchat.prompt.images import before_tile, is_placeholder, placeholders
 from localchat.prompt.prefix import as_text
-from tests.prompt.test_fit import Sizer, chats, fitted, prose, turns
+from localchat.prompt.recall import Search
+from tests.prompt.test_fit import CALL, Sizer, chats, fitted, prose, turns
 
 
 def image(tokens, number=0, at=0):
@@ -68,11 +71,32 @@ def test_a_question_is_never_answered_without_any_of_its_images():
         fitted(question(image(1100)))
 
 
-def test_an_image_keeps_its_place_in_the_text_that_is_unchanged():
-    text = f"Look: {prose(0, 3000)}\n\nWhat is this?"
-    kept, _ = fitted(question(image(50, 0, at=5), image(50, 1, at=len(text)), text=text), mode="middle")
-    first, second = (one.at for one in kept[0].images)
-    assert first == 5 < second < len(kept[0].content)
+def shown(message):
+    return "".join(part if isinstance(part, str) else "«»" for part in message.parts())
+
+
+def test_images_keep_their_places_in_a_shortened_text():
+    text = f"Look: {prose(0, 3000)} Last scan:\n\nWhat is this?"
+    places = 5, len(text) // 2, text.index("\n\n")
+    kept, _ = fitted(question(*(image(50, at, at) for at in places), text=text), mode="middle")
+    assert shown(kept[0]).startswith("Look:«» ")
+    assert f"{GAP}«»" in shown(kept[0])
+    assert shown(kept[0]).endswith(" Last scan:«»\n\nWhat is this?")
+
+
+def test_images_keep_their_places_beside_quotes():
+    asked = question(image(50, 0), image(50, 1, at=19), text="Is that cat bigger than the dog?")
+    search = Search(CorpusCache(), passages=(Source("pets.txt", "line 1", "The cat is bigger than the dog."),))
+    [kept], _ = fit([asked], Sizer(), Policy(1024), search)
+    assert shown(kept).startswith("«»Quotes")
+    assert shown(kept).endswith("Is that cat bigger «»than the dog?")
+
+
+@pytest.mark.parametrize(("window", "sizes"), [(4096, [1000] * 2), (2048, [1150]), (8192, [2048] * 3)])
+def test_a_tools_short_text_is_not_cut_for_the_sake_of_its_large_images(window, sizes):
+    result = Message("tool", prose(0, 300), (), CALL.id, images=tuple(map(image, sizes)))
+    messages = question(), Message("assistant", "", (CALL,)), result
+    assert fitted(*messages, window=window, runs_tools=True).messages == list(messages)
 
 
 def test_a_length_inside_a_tile_goes_back_to_its_start():

@@ -16,7 +16,7 @@ from localchat.backends.base import BackendSetup
 from localchat.backends.gguf.library import lib, log_callback, take_errors
 from localchat.backends.gguf.own_kernels import own_device
 from localchat.backends.limits import MAX_STEP_TOKENS
-from localchat.backends.vision import Embeddings, Grid, ImageEncoder, Tile, max_image_tokens
+from localchat.backends.vision import Embeddings, Grid, ImageEncoder, Tile, max_image_tokens, thick_enough
 from localchat.errors import EngineError, InputError, ModelError
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class MtmdEncoder(ImageEncoder):
 
     def _within_limit(self, width: int, height: int) -> "_Chunks":
         """Scaled here, as mtmd's own limit on tokens also changes how it cuts up the images of tiled models."""
+        width, height = thick_enough(width, height)
         best = _Chunks(self._context, (width, height))
         while best.largest > self._most_tokens and max(width, height) > 1:
             scale = math.sqrt(self._most_tokens / best.largest) * _SHRINK

@@ -1,18 +1,15 @@
 """Qwen3.5 takes a picture at about its own size, as one tile whose tokens have a row and a column for a position."""
 
-import math
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from localchat.backends.torch.vision.processor import FamilyProcessor, TowerInputs
-from localchat.backends.vision import Grid, Tile
+from localchat.backends.vision import Grid, Tile, thick_enough
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
-
-_MAX_ASPECT_RATIO = 200  # that `smart_resize` takes
 
 
 class QwenProcessor(FamilyProcessor):
@@ -33,13 +30,13 @@ class QwenProcessor(FamilyProcessor):
         return int(self._images.patch_size * self._images.merge_size)
 
     def _shape(self, width: int, height: int) -> tuple[int, int]:
-        """In tokens. A strip that is too thin is stretched."""
+        """In tokens."""
         from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
-        side, thinnest = self._side, math.ceil(max(width, height) / _MAX_ASPECT_RATIO)
+        side, (width, height) = self._side, thick_enough(width, height)
         most = min(self._images.size["longest_edge"], self._max_tokens * side**2)
         least = min(self._images.size["shortest_edge"], most)
-        height, width = smart_resize(max(height, thinnest), max(width, thinnest), side, least, most)
+        height, width = smart_resize(height, width, side, least, most)
         rows = min(height // side, self._max_tokens)  # its rounding may go past the limit
         return rows, min(width // side, self._max_tokens // rows)
 
