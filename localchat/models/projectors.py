@@ -21,6 +21,9 @@ _ARCHITECTURES: dict[str, str | tuple[str, ...]] = {
     "qwen3vl": ("qwen3vl", "qwen35"),
 }  # fmt: skip
 _INCIDENTAL = {"mmproj", "projector", "vision", "model", "text", "ggml", "gguf", "i1", "imatrix", "imat", ""}
+_SIZE = re.compile(r"(?<![a-z\d.])\d+(?:\.\d+)?[bm](?![a-z\d])")
+_NAME_WORD = re.compile(r"(?<![a-z])(?!instruct|chat|base|model|gguf)[a-z]{3,4}")  # its start: SmolLM is kin to SmolVLM
+_ENCODER_TITLE = re.compile(r"vit|clip|siglip")
 
 
 def choose_projector(model: str, file_names: Iterable[str], header_of: HeaderOf, *, is_repo: bool) -> str | None:
@@ -38,7 +41,7 @@ def choose_projector(model: str, file_names: Iterable[str], header_of: HeaderOf,
         others = _other_models(model, candidate, names)
         if match := _name_match(candidate, model):
             return match if is_repo or not any(_is_namesake(candidate, name) for name in others) else 0
-        if _subject(candidate) and not is_repo:
+        if not is_repo and (_subject(candidate) or _is_titled_for_another(header, own, model)):
             return 0
         rivals = [(name, other) for name in others if (other := header_of(name)) is not None and fits(header, other)]
         if any(_name_match(candidate, name) or _same_title(header, other) for name, other in rivals):
@@ -116,3 +119,14 @@ def _is_namesake(projector: str, model: str) -> bool:
 def _same_title(one: Header, other: Header) -> bool:
     first, second = (re.sub(r"[\W_]", "", str(each.values.get("general.name", ""))).lower() for each in (one, other))
     return bool(first) and first == second
+
+
+def _is_titled_for_another(projector: Header, model: Header, file_name: str) -> bool:
+    """Both titles state a size, as junk does not, and they share no size and no name. A fine-tune keeps one of them."""
+    title, own = (str(each.values.get("general.name", "")).lower() for each in (projector, model))
+    if projector_type(projector).startswith(tuple(_ARCHITECTURES)) or _ENCODER_TITLE.search(title):
+        return False  # the family is known to match, or the title is not a language model's
+    if not (_SIZE.search(title) and _SIZE.search(own)):
+        return False
+    known = f"{own} {stem_of(file_name)}"
+    return not any(set(kind.findall(title)) & set(kind.findall(known)) for kind in (_SIZE, _NAME_WORD))

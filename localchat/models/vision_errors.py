@@ -112,7 +112,7 @@ def _offer_another() -> str:
     ]
     if seeing:
         best = max(seeing, key=lambda model: (model.record.is_own, model.weights.parameters))
-        return f"Use an installed model that can: `-m {shlex.quote(best.record.id)}`."
+        return f"Use an installed model that can, such as `{best.record.id}`."
     variants = [variant for variant in catalog.variants(gguf=has_mtmd()) if variant.entry.vision]
     pick = next((variant for variant in variants if variant.is_comfortable), variants[-1])
     return f"Get one that can with `localchat pull {pick.model}`."

@@ -76,6 +76,26 @@ def test_headers_tell_apart_two_models_that_a_projector_fits(tmp_path):
     assert [found(tmp_path / name) for name in files] == ["mmproj-F16.gguf", None]
 
 
+@pytest.mark.parametrize(
+    ("title", "projector_title", "is_paired"),
+    [
+        ("Llama 3.2 1B Instruct", "SmolVLM2 2.2B Instruct", False),
+        ("SmolLM2 1.7B", "SmolVLM2-2.2B-Instruct", True),
+        ("Cydonia 24B", "Mistral Small 3.2 24B", True),
+        ("Vicuna 7B", "InternViT 300M", True),
+        ("Llama 3.2 1B", "Hf", True),
+        ("7b3f09c41e2b", "SmolVLM2 2.2B", True),
+    ],
+)
+def test_a_stray_projector_is_refused_only_where_the_titles_are_unrelated(tmp_path, title, projector_title, is_paired):
+    files = {
+        "m-Q8_0.gguf": gguf_bytes(values=32, general__name=title),
+        "mmproj-F16.gguf": projector_bytes(general__name=projector_title),
+    }
+    assert bool(found(write_files(tmp_path / "m", files) / "m-Q8_0.gguf")) == is_paired
+    assert found(write_files(Path.home() / ".lmstudio/models/acme/m", files) / "m-Q8_0.gguf")
+
+
 @pytest.mark.parametrize("owner", ["Eye-4B.gguf", "Eye-4B-Thinking.gguf", "model.gguf"])
 def test_a_projector_that_is_named_for_one_model_is_no_others(tmp_path, owner):
     files = dict.fromkeys(["Eye-4B.gguf", "Eye-4B-Thinking.gguf", "model.gguf"], MODEL)
@@ -125,7 +145,7 @@ def test_a_text_model_names_a_catalog_model_that_fits_or_an_installed_one(tmp_pa
         machine(gigabytes)
         assert f"`localchat pull {repo}:" in refusal(text).hint
     write_files(Path.home() / ".lmstudio/models/acme/eye", {"eye-Q8_0.gguf": MODEL, "mmproj-F16.gguf": PROJECTOR})
-    assert refusal(text).hint == "Use an installed model that can: `-m acme/eye:q8_0`."
+    assert refusal(text).hint == "Use an installed model that can, such as `acme/eye:q8_0`."
 
 
 def test_a_model_that_should_see_says_how_to_complete_it(tmp_path):
