@@ -1,6 +1,6 @@
 """A message's content parts, in any format, to its text and images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct, structs
@@ -31,7 +31,7 @@ def message_of(role: Role, content: str | Iterable[RequestPart] | None, **fields
     """Its images are still unread."""
     if content is None or isinstance(content, str):
         return Message(role, content or "", **fields)
-    parts = list(content)
+    parts = list(_typed(content))
     check_image_count(sum(part.type in IMAGE_PARTS for part in parts))
     return joined(role, (_checked(role, part) for part in parts), **fields)
 
@@ -63,6 +63,16 @@ def with_images(messages: Iterable[Message], images: Iterable[Image]) -> tuple[M
 def check_image_count(count: int) -> None:
     if count > MAX_IMAGES:
         raise UsageError(f"The request has more than {MAX_IMAGES} images.", "Leave out the oldest, or split it up.")
+
+
+def _typed(parts: Iterable[RequestPart]) -> Iterator[RequestPart]:
+    """A part with no `type` is read as text, which would lose an image in it."""
+    for part in parts:
+        if part.type == "text" and (part.image_url or (part.source and part.text is None)):
+            yield structs.replace(part, type="image_url")
+            if not part.text:
+                continue
+        yield part
 
 
 def _checked(role: Role, part: RequestPart) -> str | Image:

@@ -3,8 +3,10 @@
 import base64
 import binascii
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
+from localchat.documents.formats import is_image
 from localchat.documents.images import read_image
 from localchat.errors import InputError, UsageError
 from localchat.messages import MAX_INPUT_BYTES, Image
@@ -15,6 +17,7 @@ SEND_BYTES = "Send the image itself in base64: as a URL like `data:image/png;bas
 MAX_READ_BYTES = 3 * MAX_INPUT_BYTES
 
 _MAX_HEADER = 1000  # characters before a data: URL's comma
+_SNIFFED = 256  # characters of base64, which hold the signature of any format
 _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 _PERCENT_ESCAPES = {
     form % ord(sign): sign for sign in (b"+", b"/", b"=", b"\r", b"\n") for form in (b"%%%02X", b"%%%02x")
@@ -40,6 +43,14 @@ def url_in(image_url: Any, source: Any) -> str:
 
 def is_data_url(url: str) -> bool:
     return url[:5].lower() == "data:"
+
+
+def with_data_scheme(text: str) -> str:
+    """An image in bare base64 becomes a `data:` URL. Any other text stays as it is."""
+    with suppress(ValueError):
+        if is_image(_from_base64("".join(text[: 2 * _SNIFFED].split())[:_SNIFFED])):
+            return f"data:;base64,{text}"
+    return text
 
 
 def image_name(index: int) -> str:

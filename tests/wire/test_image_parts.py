@@ -13,7 +13,7 @@ from localchat.wire import images
 from localchat.wire.decoding import decode
 from localchat.wire.images import read_data_url, write_data_url
 from localchat.wire.openai.chat import ChatCompletions
-from localchat.wire.openai.messages import ChatMessage, write_message
+from localchat.wire.openai.messages import ChatMessage, RequestMessage, write_message
 from tests.pictures import image
 
 PICTURE = image()
@@ -84,3 +84,19 @@ def test_images_that_grow_too_large_once_read_are_refused(monkeypatch):
     images.check_image_bytes([PICTURE])
     with pytest.raises(InputError, match="images take more than"):
         images.check_image_bytes([PICTURE] * 2)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"content": [{"image_url": {"url": f"data:;base64,{BASE64}"}}, {"text": "q"}]},
+        {"content": [{"image_url": f"data:;base64,{BASE64}", "text": "q"}]},
+        {"content": [{"source": {"data": BASE64}}, {"text": "q"}]},
+        {"content": "q", "images": [BASE64]},
+        {"content": [{"type": "text", "text": "q"}], "images": [f"data:;base64,{BASE64}", None]},
+    ],
+    ids=["no type", "no type, with text", "no type, a source", "Ollama's", "Ollama's, as a URL"],
+)
+def test_images_in_looser_forms_are_taken(fields):
+    message = msgspec.convert({"role": "user"} | fields, RequestMessage).as_message()
+    assert message.parts() == [images.UnreadImage("", 0, 0, url=f"data:;base64,{BASE64}"), "q"]

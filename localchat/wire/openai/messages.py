@@ -14,9 +14,9 @@ from msgspec import Struct, structs
 
 from localchat.errors import InputError, UsageError
 from localchat.messages import Image, Message, Role, Tool, ToolCall
-from localchat.wire.content import ROLES_WITH_IMAGES, Part, RequestPart, joined, message_of
+from localchat.wire.content import ROLES_WITH_IMAGES, Part, RequestPart, check_image_count, joined, message_of
 from localchat.wire.fields import Json, require_function, tool_of
-from localchat.wire.images import IMAGE_PARTS, is_data_url, read_data_url, url_in, write_data_url
+from localchat.wire.images import IMAGE_PARTS, is_data_url, read_data_url, url_in, with_data_scheme, write_data_url
 
 
 class Function(Struct, frozen=True):
@@ -99,12 +99,19 @@ class RequestMessage(ChatMessage, frozen=True):
     content: str | list[RequestPart] | None = None
     reasoning_content: Any = None  # clients send it back, and it is ignored
     tool_calls: list[FunctionTool] | None = None
+    images: Any = None  # Ollama's form. An assistant's are those that another server drew, and are ignored
 
     def _calls(self) -> tuple[ToolCall, ...]:
         return super()._calls() if self.role == "assistant" else ()
 
     def _content(self, role: Role) -> Message:
-        return message_of(role, self.content)
+        if not self.images or role == "assistant":
+            return message_of(role, self.content)
+        given = self.images if isinstance(self.images, list) else [self.images]
+        check_image_count(len(given))
+        images = [RequestPart("image_url", image_url=with_data_scheme(url_in(one, None))) for one in given if one]
+        rest = [RequestPart(text=self.content)] if isinstance(self.content, str) else self.content or []
+        return message_of(role, images + rest)
 
 
 def write_message(message: Message) -> Json:
