@@ -1,5 +1,6 @@
 """`batch`: lines in OpenAI's batch format, or plain prompts."""
 
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -10,11 +11,11 @@ import msgspec
 
 from localchat.config import Settings
 from localchat.errors import InputError, LocalchatError
-from localchat.jobs.images import image_columns, images_in, read_row_images
+from localchat.jobs.images import blank_image, image_columns, images_in, read_row_images
 from localchat.jobs.model_job import ModelJob
 from localchat.jobs.rows import Json, Row
 from localchat.jobs.runner import id_fields
-from localchat.messages import Done, Failure, ModelSpec, Report, Sampling
+from localchat.messages import Done, Failure, Image, Message, ModelSpec, Report, Request, Sampling
 from localchat.models.resolve import resolve
 from localchat.models.vision import require_vision
 from localchat.wire.adapter import Adapter
@@ -51,13 +52,14 @@ class BatchJob(ModelJob):
         self.rows, self._folder = rows, folder
         self.cut = 0  # rows of this run whose prompts did not fit the context window
         self._named: set[str] = set()
+        self._asking = threading.Lock()
 
     def read(self, row: Row) -> Adapter[Any]:
-        return self._adapter(row.parse())
+        return self._adapter(row.parse(), [])
 
     def answer(self, row: Row) -> Json:
         fields = row.parse()
-        adapter = self._adapter(fields)
+        adapter = self._adapter(fields, [] if _is_openai(fields) else self._column_images(fields))
         self._warn_of_other_model(adapter.model)
         adapter.model = self.model.id
         adapter.set_images(read_row_images(adapter.image_urls, self._folder))
@@ -76,11 +78,11 @@ class BatchJob(ModelJob):
             result["reasoning"] = reasoning
         return result | {"finish_reason": done.finish_reason, "usage": body["usage"], "context": done.context.summary()}
 
-    def _adapter(self, fields: Json) -> Adapter[Any]:
+    def _adapter(self, fields: Json, images: list[str]) -> Adapter[Any]:
         if _is_openai(fields):
             url, body = fields.get("url") or _CHAT, fields["body"]
         else:
-            url, body = _CHAT, _plain_body(fields, self._column_images(fields))
+            url, body = _CHAT, _plain_body(fields, images)
         if not isinstance(url, str) or url not in _ROUTES:
             raise InputError("Its url is not a route that batch runs.", f"Use one of {', '.join(_ROUTES)}.")
         if not isinstance(body, dict):
@@ -94,7 +96,7 @@ class BatchJob(ModelJob):
 
     @cached_property
     def _vision_failure(self) -> Failure | None:
-        """Why the model cannot take images. It is slow to find, and the same for every row."""
+        """Why a local model cannot take images. It is slow to find, and the same for every row."""
         try:
             if self.model.backend != "remote":
                 require_vision(self.model)
@@ -102,12 +104,38 @@ class BatchJob(ModelJob):
             return Failure.of(error)
         return None
 
+    @cached_property
+    def _remote_refusal(self) -> Failure | None:
+        """Few servers say whether they see. One that answers a question, but not with a blank image, does not."""
+
+        def ask(*images: Image) -> None:
+            self.reply(Request((Message("user", "Hi", images=images),), max_tokens=1))
+
+        blank = blank_image()
+        try:
+            ask(blank)
+        except LocalchatError as error:
+            with suppress(LocalchatError):
+                ask()
+                return Failure.of(error)
+        return None
+
     def _column_images(self, fields: Json) -> list[str]:
-        sources = []
-        for name in image_columns(fields):
-            sources += (found := images_in(fields[name], self._folder))
-            if not found:
-                self.notify_once(f'Where "{name}" is not an image\'s path or `data:` URL, it is ignored.')
+        """A data set may have such columns for its own ends, so they fail no row of a model that cannot see."""
+        columns = {name: images_in(fields[name], self._folder) for name in image_columns(fields)}
+        if not columns:
+            return []
+        sources = [source for column in columns.values() for source in column.sources]
+        with self._asking:  # so that one row finds out for all
+            failure = self._remote_refusal if sources and self.model.backend == "remote" else self._vision_failure
+        if failure:
+            self.notify_once(f'The "image" and "images" fields are ignored. {failure.as_error()}')
+            return []
+        for name, column in columns.items():
+            if column.has_urls:
+                self.notify_once(f'URLs in "{name}" are ignored, as batch fetches none. To use one, download it.')
+            if column.has_others:
+                self.notify_once(f'Where "{name}" is not an image or its path, it is ignored.')
         return sources
 
     def _with_defaults(self, given: Json) -> Json:

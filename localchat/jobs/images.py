@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from localchat.documents.errors import UnreadableError, reading, too_large
@@ -11,7 +13,7 @@ from localchat.documents.images import read_image
 from localchat.errors import InputError
 from localchat.jobs.rows import Json
 from localchat.messages import MAX_INPUT_BYTES, Image
-from localchat.wire.images import check_image_bytes, image_name, is_data_url, read_data_url
+from localchat.wire.images import check_image_bytes, image_name, is_data_url, read_data_url, with_data_scheme
 
 _COLUMNS = ("image", "images")
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
@@ -19,17 +21,24 @@ _SUFFIX = re.compile(r"\.(jpe?g|png|webp|hei[cf]|gif|avif|bmp|tiff?)", re.IGNORE
 _MAX_PATH = 4096
 
 
+class ImageColumn(NamedTuple):
+    sources: list[str]  # paths, and `data:` and `file:` URLs
+    has_urls: bool  # of other kinds, which are ignored
+    has_others: bool  # values that name no image, as a container's `image` does, which are ignored too
+
+
 def image_columns(fields: Json) -> list[str]:
     """Those of a row that are named as if they held images."""
     return [name for name in _COLUMNS if fields.get(name)]
 
 
-def images_in(column: object, folder: Path) -> list[str]:
-    """A column's paths and URLs. Empty where it holds something else, as a container's `image` does."""
-    values = column if isinstance(column, list) else [column]
-    sources = [value for value in values if isinstance(value, str)]
-    is_images = len(sources) == len(values) and any(_names_image(source, folder) for source in sources)
-    return sources if is_images else []
+def images_in(column: object, folder: Path) -> ImageColumn:
+    """Nulls are skipped, as pandas pads lists with them. One value that names an image makes paths of the others."""
+    values = [_source(value) for value in (column if isinstance(column, list) else [column]) if value]
+    texts = [value for value in values if value]
+    local = [text for text in texts if not _URL.match(text) or text.lower().startswith("file:")]
+    sources = local if any(_names_image(source, folder) for source in local) else []
+    return ImageColumn(sources, len(local) < len(texts), len(sources) < len(local) or len(texts) < len(values))
 
 
 def read_row_images(sources: Iterable[str], folder: Path) -> list[Image]:
@@ -40,6 +49,23 @@ def read_row_images(sources: Iterable[str], folder: Path) -> list[Image]:
         images.append(read_data_url(source, name) if is_data_url(source) else _read_file(_path(source, name, folder)))
         check_image_bytes(images)
     return images
+
+
+def blank_image() -> Image:
+    """Large enough for any model's encoder."""
+    from PIL.Image import new  # slow to import
+
+    new("RGB", (64, 64), "white").save(file := BytesIO(), "PNG")
+    return read_image(file.getvalue())
+
+
+def _source(value: object) -> str:
+    """Empty if it has none. In an object of Hugging Face datasets, a `path` beside `bytes` is only a name."""
+    if isinstance(value, dict):
+        if data := value.get("bytes"):
+            return data if isinstance(data, str) and is_data_url(data) else f"data:;base64,{data}"
+        value = value.get("path") or value.get("url") or value.get("src")
+    return with_data_scheme(value) if isinstance(value, str) else ""
 
 
 def _names_image(source: str, folder: Path) -> bool:
@@ -56,7 +82,7 @@ def _path(source: str, name: str, folder: Path) -> Path:
     if _URL.match(source):
         raise InputError(f"Its {name} is a URL, and batch fetches none.", "Download it, and give its path.")
     if len(source) > _MAX_PATH or "\0" in source:
-        raise InputError(f"Its {name} is not a path.", "Put `data:image/png;base64,` before an image in base64.")
+        raise InputError(f"Its {name} is not a path.", "Give an image's path, or the image in base64.")
     return folder / os.path.expanduser(source)  # noqa: PTH111 (Path's raises)
 
 
