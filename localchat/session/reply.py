@@ -61,21 +61,24 @@ class Replier(ServiceCall):
         return recorder.reply if recorder.reply.status == "done" and not failure else None
 
     def _generate(self, model: ModelSpec, options: LoadOptions, request: Request) -> Generator[Event, None, None]:
-        """A remote that turns down the chat's older images is asked again without them, or the chat would be stuck."""
+        """A remote that turns down the chat's images is asked again with fewer, or the chat would be stuck."""
         request, notice = seeing.with_image_data(self._session, model, request)
         yield from filter(None, [notice])
-        has_begun = False
-        try:
-            with self._open(client.generate(model, options, request)) as stream:
-                for event in stream:
-                    has_begun |= not isinstance(event, Progress | Notice | Ready | Context)
-                    yield event
-        except InputError:
-            if has_begun or model.backend != "remote" or not seeing.has_only_old_images(request):
-                raise
-            request, notice = seeing.without_images(model, request)
-            yield notice
-            yield from self._generate(model, options, request)
+        total, notice, has_begun = len(request.images), None, False
+        while True:
+            try:
+                with self._open(client.generate(model, options, request)) as stream:
+                    for event in stream:
+                        if not has_begun and not isinstance(event, Progress | Notice | Ready | Context):
+                            has_begun = True
+                            yield from filter(None, [notice])  # only now is it known how many the server took
+                        yield event
+                return
+            except InputError as error:
+                if has_begun or model.backend != "remote" or not (fewer := seeing.with_fewer_images(request)):
+                    raise
+                left_out = plural(total - len(fewer.images), "image")
+                request, notice = fewer, Notice(f"Left out {left_out} of this chat. {error.cause}", once=True)
 
     def _explain(self, done: Done, request: Request, emit: Callable[[Event], None]) -> None:
         if done.finish_reason == "tool_calls":  # the answer is still to come

@@ -55,7 +55,8 @@ def with_image_data(session: Session, model: ModelSpec, request: Request) -> tup
     if not (images := request.images):
         return request, None
     if why_blind(model):
-        return without_images(model, request)
+        notice = Notice(f"{model.id} cannot see images, so those earlier in this chat are left out.", once=True)
+        return _with_last_images(request, []), notice
     kept: list[Image] = []
     size = 0
     for image in reversed(images[-MAX_IMAGES:]):
@@ -71,13 +72,16 @@ def with_image_data(session: Session, model: ModelSpec, request: Request) -> tup
     return request, Notice(f"Left out {left_out}, as a request holds at most {limits} of them.", once=True)
 
 
-def without_images(model: ModelSpec, request: Request) -> tuple[Request, Notice]:
-    notice = Notice(f"{model.id} cannot see images, so those earlier in this chat are left out.", once=True)
-    return _with_last_images(request, []), notice
-
-
-def has_only_old_images(request: Request) -> bool:
-    return bool(request.images) and not _question_images(request.messages)
+def with_fewer_images(request: Request) -> Request | None:
+    """Only those of the newest turn that has any, and after that none. The last question never loses its own."""
+    images, newest = list(request.images), 0
+    for message in reversed(request.messages):
+        newest += len(message.images)
+        if newest and message.role == "user":
+            break
+    if newest < len(images):
+        return _with_last_images(request, images[-newest:])
+    return _with_last_images(request, []) if images and not _question_images(request.messages) else None
 
 
 def _question_images(messages: Sequence[Message] | Sequence[SavedMessage]) -> tuple[Image, ...]:

@@ -6,7 +6,7 @@ import pytest
 from localchat.chats.records import SavedMessage
 from localchat.config import Preset
 from localchat.documents import images, paged
-from localchat.documents.read import Document, read_paths
+from localchat.documents.read import Document, read_bytes, read_paths
 from localchat.errors import InputError, StorageError
 from localchat.jobs.read_all import MapReduce
 from localchat.messages import MAX_IMAGES
@@ -73,6 +73,35 @@ def test_an_edit_leaves_each_image_in_its_place(session, requests):
     assert said(session.state.branch) == ["Hi", "You said: [320x80]Hi"]
 
 
+def test_an_edit_of_the_mentions_keeps_what_no_mention_attached(session):
+    def edited(text):
+        run(session, Send(text, replaces=session.state.branch[0]))
+        return session.state.branch[0].files, said(session.state.branch)[1].removeprefix("You said: ")
+
+    Path("n.txt").write_text("words")
+    run(session, Send("What?", [Document("", "log"), read_bytes(WIDE, images=True)]))
+    piped, note = ("stdin", "stdin"), '<file name="n.txt">\nwords\n</file>'
+    assert edited("@b.PNG @n.txt @scan.pdf")[0] == (*piped, "b.PNG", "n.txt", "scan.pdf")
+    Path("scan.pdf").unlink()
+    assert edited("And @n.txt?") == ((*piped, "n.txt"), f"log\n[320x80]\n{note}\n\nAnd @n.txt?")
+    assert edited("Why?") == (piped, "log\n[320x80]\nWhy?")
+    session.add_question(SavedMessage("user", "As imported", images=(image(at=11),)), session.state.branch[0])
+    assert edited("@b.PNG") == (("b.PNG",), "[320x80][64x64]@b.PNG")
+    assert edited("Hi") == ((), "[320x80]Hi")
+    run(session, Send("What?", read_paths(["./a.png"]), replaces=session.state.branch[0]))
+    assert edited("Is @a.png wide?") == (("./a.png",), "[320x80]Is @a.png wide?")
+    assert edited("@n.txt") == (("n.txt",), f"{note}\n\n@n.txt")
+
+
+def test_each_mention_that_is_not_among_the_attachments_is_told_of(session):
+    Path("d").mkdir()
+    Path("d/n.txt").write_text("words")
+    Path("d/c.png").write_bytes(WIDE)
+    accepted = run(session, Send("@a.png @b.PNG @d/n.txt @d/c.png", read_paths(["./b.PNG", "d"])))[0]
+    unread = [warning.split()[0] for warning in accepted.warnings if "sent as text" in warning]
+    assert unread == ["@a.png", f"@{Path('d/c.png')}"]
+
+
 def test_a_text_model_refuses_a_new_image_and_goes_on_without_old_ones(session, scripted, store, requests):
     run(session, "See @a.png")
     session.configure(Preset(model=scripted.id))
@@ -117,7 +146,7 @@ def test_a_chat_that_can_no_longer_be_saved_keeps_its_images(session, store, mon
 def test_scanned_pages_are_rendered_only_for_a_model_that_sees(session, scripted, monkeypatch):
     assert not run(session, "@mixed.pdf @scan.pdf")[0].warnings
     assert "[Page 1]\n[1449x1449]\n</file>" in said(session.state.branch)[1]
-    assert [each.name for each in session.state.branch[0].images] == ["mixed.pdf", "scan.pdf"]
+    assert [each.name for each in session.state.branch[0].images] == ["mixed.pdf, page 2", "scan.pdf, page 1"]
     monkeypatch.delattr(paged.ParsedPdf, "with_images")
     session.configure(Preset(model=scripted.id))
     assert run(session, "say:@ @mixed.pdf")[0].warnings == ["mixed.pdf: no text on 1 page, blank or scanned: 2"]
@@ -134,8 +163,23 @@ def test_a_remote_is_sent_images_and_one_that_refuses_them_leaves_no_chat_stuck(
     remote.sees = False
     run(session, "@a.png")
     assert isinstance(session.state.error, InputError)
-    assert "earlier in this chat are left out" in notices(run(session, "Words, then"))[-1]
+    (told,) = (text for text in notices(run(session, "Words, then")) if "Left out" in text)
+    assert "Left out 2 images" in told and "not a multimodal model" in told
     assert said(session.state.branch)[-1] == "echo: Words, then" and not session.state.error
+
+
+def test_a_remote_that_limits_images_gets_the_newest(session, start_remote):  # noqa: F811
+    remote = start_remote(window=4096)
+    remote.fault = lambda _, body: (
+        (400, "At most 1 image(s) may be provided") if len(images_in(body or {})) > 1 else None
+    )
+    session.configure(Preset(model="@box"))
+    run(session, "@a.png")
+    told = notices(run(session, "@b.PNG"))[-1]
+    assert told.startswith("Left out 1 image of this chat.") and "At most 1 image(s)" in told
+    run(session, "And now?")
+    first, second, third = (images_in(body) for body in remote.generations if len(images_in(body)) == 1)
+    assert first != second == third and not session.state.error
 
 
 def test_reading_in_parts_keeps_the_images_with_the_notes(session, seer, requests):
