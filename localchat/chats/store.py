@@ -245,8 +245,9 @@ class ChatStore:
             hits = {row[0]: Hit(self._chat(row), None, row[1]) for row in titled}
             for chat_id, message_id in _newest_matches(sql, expression, limit):
                 if chat_id in hits or len(hits) < limit:
-                    [(content,)] = self._rows(list[tuple[str]], "SELECT content FROM messages WHERE id = ?", message_id)
-                    hits[chat_id] = Hit(self.get(chat_id), message_id, words.snippet(content, query))
+                    [(*_, details, content)] = self._rows(list[_MessageRow], f"{_MESSAGES} WHERE id = ?", message_id)
+                    text = _searched_text(structs.replace(self._decode(details, SavedMessage), content=content))
+                    hits[chat_id] = Hit(self.get(chat_id), message_id, words.snippet(text, query))
         return list(hits.values())
 
     def draft(self, chat_id: str = "") -> str:
@@ -332,8 +333,14 @@ def _image_gone() -> StorageError:
     return StorageError("An image of this chat is no longer in the chat database.", "Attach it again in a new chat.")
 
 
+def _searched_text(message: SavedMessage) -> str:
+    """The content holds the names of text files, but not those of images."""
+    return "\n".join([message.content, *(image.name for image in message.images)])
+
+
 def _index(sql: sqlite3.Connection, message: SavedMessage) -> None:
-    sql.execute("REPLACE INTO message_words (rowid, words) VALUES (?, ?)", (message.id, words.indexed(message.content)))
+    row = (message.id, words.indexed(_searched_text(message)))
+    sql.execute("REPLACE INTO message_words (rowid, words) VALUES (?, ?)", row)
 
 
 def _newest_matches(sql: sqlite3.Connection, expression: str, limit: int) -> list[tuple[str, int]]:

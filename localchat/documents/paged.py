@@ -10,6 +10,7 @@ from localchat.text import plural
 MAX_SCANNED_PAGES = 20  # of one PDF
 _RENDERER = "localchat.documents.pdf.rendering:render_pages"
 _NAMED_PAGES = 10
+_PAGE = ", page "
 
 
 class ParsedPdf(Struct, frozen=True):
@@ -43,8 +44,13 @@ class ParsedPdf(Struct, frozen=True):
                 parts.append(f"[Page {number}]\n{text}")
                 size += len(parts[-1]) + 2
             if number in rendered:
-                images.append(structs.replace(rendered[number], name=name, at=size - 2))
+                images.append(structs.replace(rendered[number], name=f"{name}{_PAGE}{number}", at=size - 2))
         return "\n\n".join(parts), tuple(images)
+
+
+def is_from(image: Image, file: str) -> bool:
+    """Whether it is that file, or one of its pages."""
+    return image.name == file or image.name.startswith(file + _PAGE)
 
 
 def only_scanned() -> UnreadableError:

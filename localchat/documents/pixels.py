@@ -13,9 +13,9 @@ from PIL.Image import Transpose
 
 from localchat.documents.errors import UnreadableError
 from localchat.documents.images import Decoded
+from localchat.documents.pillow_limits import pillow_limits
 from localchat.messages import Image
 
-MAX_PIXELS = 110_000_000  # that are decoded; a phone's 108-megapixel photo has 12,000 by 9,000
 MAX_KEPT_PIXELS = 2048 * 2048
 # Pillow knows more formats, and for some of them it runs other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP", "TIFF")
@@ -30,9 +30,10 @@ _UPRIGHT = {
     7: Transpose.TRANSVERSE,
     8: Transpose.ROTATE_90,
 }
-_BACKGROUNDS = (255, 0, 128)  # greys, in order of preference
-_CONTRAST = 32  # a grey that is nearer than this to the background is lost in it
-_LOST_SHARE = 0.1  # of the outlines, that a background may hide
+_WHITE, _GREY = 255, 128
+_LIGHT = 224  # a grey from here up is lost on white
+_STROKE_RADIUS = 7  # a shape that holds no square of this radius is a stroke
+_STROKE_PIXELS = 20  # fewer are only the tips of wider shapes
 
 
 def decode_image(data: bytes) -> Decoded:
@@ -67,12 +68,9 @@ def _image(bitmap: Bitmap, data: bytes) -> Image:
 def _opened(data: bytes) -> Bitmap:
     """Reads only the header."""
     pillow_heif.register_heif_opener()
-    PIL.Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # it refuses twice this
     try:
-        return PIL.Image.open(io.BytesIO(data), formats=_FORMATS)
-    except PIL.Image.DecompressionBombError:
-        limit = f"{MAX_PIXELS // 10**6} million pixels"
-        raise UnreadableError(f"it has more than the limit of {limit}", "Scale it down, or crop it.") from None
+        with pillow_limits():
+            return PIL.Image.open(io.BytesIO(data), formats=_FORMATS)
     except PIL.UnidentifiedImageError:
         raise UnreadableError("it is damaged, or a rare kind of image", "Save it again, as PNG or JPEG.") from None
 
@@ -130,16 +128,19 @@ def _opaque(bitmap: Bitmap) -> Bitmap:
 
 
 def _background(bitmap: Bitmap) -> int:
-    """White, unless that would hide the outlines of what is drawn, as it would those of a dark theme's white print."""
-    alpha = bitmap.getchannel("A")
+    """White, unless that would hide all that is drawn, or light strokes such as a dark theme's print."""
+    alpha, greys = bitmap.getchannel("A"), bitmap.convert("L")
     most = max(level for level, count in enumerate(alpha.histogram()) if count)
-    drawn = alpha.point([255 * (2 * level > most) for level in range(256)])
-    greys = bitmap.convert("L").histogram(mask=ImageChops.subtract(drawn, drawn.filter(ImageFilter.BoxBlur(1))))
+    drawn = _mask(alpha, most // 2 + 1)
+    blur = ImageFilter.BoxBlur(_STROKE_RADIUS)
+    wide = _mask(_mask(drawn.filter(blur), 255).filter(blur), 1)  # an erosion, then a dilation
+    all_is_light = most and not any(greys.histogram(drawn)[:_LIGHT])
+    light_strokes = sum(greys.histogram(ImageChops.subtract(drawn, wide))[_LIGHT:])
+    return _GREY if all_is_light or light_strokes >= _STROKE_PIXELS else _WHITE
 
-    def lost(background: int) -> float:
-        return max(sum(greys[max(background - _CONTRAST, 0) : background + _CONTRAST]), _LOST_SHARE * sum(greys))
 
-    return min(_BACKGROUNDS, key=lost)
+def _mask(band: Bitmap, least: int) -> Bitmap:
+    return band.point([255 * (level >= least) for level in range(256)])
 
 
 def _in_srgb(bitmap: Bitmap, profile: bytes | None) -> Bitmap:

@@ -89,7 +89,7 @@ def placed_images(documents: Sequence[Document], content: str) -> tuple[Image, .
     for document in documents:
         part = _framed(document)
         # A picture goes on the blank line between its neighbours.
-        offset = start + len(_opening(document)) if part else max(start - 1, 0)
+        offset = start + len(opening_tag(document.name)) if part else max(start - 1, 0)
         images += [structs.replace(image, at=min(offset + image.at, len(content))) for image in document.images]
         start += len(part) + 2 if part.strip() else 0
     return tuple(images)
@@ -105,11 +105,11 @@ def _framed(document: Document) -> str:
         return ""
     # Blank lines at the start stay, as a source's lines count them. So does a last line that holds an image.
     text = document.text if document.images else document.text.rstrip("\n")
-    return f"{_opening(document)}{text}\n</file>" if document.name else text
+    return f"{opening_tag(document.name)}{text}\n</file>" if document.name else text
 
 
-def _opening(document: Document) -> str:
-    name = document.name.replace("\n", " ")
+def opening_tag(name: str) -> str:
+    name = name.replace("\n", " ")
     return f'<file name="{name}">\n' if name else ""
 
 

@@ -32,5 +32,10 @@ def same_mentions(one: str, other: str) -> bool:
     return first == second
 
 
+def names_file(name: str, file: str) -> bool:
+    """Whether a mention names an attached file, which may have gone since."""
+    return expanded(file) in (expanded(name), expanded(name.rstrip(_PUNCTUATION)))
+
+
 def expanded(path: str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for an unknown user

@@ -82,7 +82,7 @@ class Turn(Replier):
         else:
             documents = [seeing.read_for(model, document) for document in intent.documents]
             question, warnings = questions.with_documents(intent.text, documents)
-            warnings += [] if documents else questions.unread_mentions(intent.text)
+            warnings += questions.unread_mentions(intent.text, question)
         seeing.check_question(model, [question])
         if self.cancelled:
             return

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from localchat import config
 from localchat.chats.store import ChatStore
+from localchat.documents.errors import UnreadableError
 from localchat.documents.images import read_image
 from localchat.errors import InputError, StorageError
 from localchat.messages import Image
@@ -20,6 +21,7 @@ from localchat.server.state import owner_only
 from localchat.threads import in_thread
 
 SAVE_HINT = "Save the image as a file, and attach it with @."
+_NAME = "the clipboard's image"
 _DIGITS = 10
 _FILE_NAME = re.compile(rf"clipboard-([0-9a-f]{{{_DIGITS}}})\.png")
 _ABANDONED_SECONDS = 3600  # a newer file may be another running app's
@@ -30,11 +32,16 @@ def read_clipboard() -> Image | list[str] | None:
     import PIL.Image
     from PIL import ImageGrab, ImageOps
 
+    from localchat.documents.pillow_limits import pillow_limits
+
     try:
-        if not isinstance(found := ImageGrab.grabclipboard(), PIL.Image.Image):
-            return found
-        upright, file = ImageOps.exif_transpose(found), io.BytesIO()
-        (upright.convert("RGB") if upright.mode == "CMYK" else upright).save(file, "PNG")
+        with pillow_limits():  # on Linux, grabbing decodes too
+            if not isinstance(found := ImageGrab.grabclipboard(), PIL.Image.Image):
+                return found
+            upright, file = ImageOps.exif_transpose(found), io.BytesIO()
+            (upright.convert("RGB") if upright.mode == "CMYK" else upright).save(file, "PNG")
+    except UnreadableError as error:
+        raise error.about(_NAME) from None
     except PIL.UnidentifiedImageError:  # some programs give their text, whatever is asked for
         return None
     except NotImplementedError:
@@ -42,9 +49,9 @@ def read_clipboard() -> Image | list[str] | None:
             "Pasting an image needs wl-paste on Wayland, or xclip on X11.",
             "Install wl-clipboard or xclip. Over SSH, copy the image here as a file, and attach it with @.",
         ) from None
-    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError) as error:
         raise InputError(f"Cannot read the clipboard: {str(error).rstrip('.')}.", SAVE_HINT) from None
-    return read_image(file.getvalue(), "the clipboard's image")
+    return read_image(file.getvalue(), _NAME)
 
 
 class PastedFiles:

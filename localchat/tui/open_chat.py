@@ -29,7 +29,7 @@ class OpenChat:
         self.progress: ProgressRate | None = None  # of loading the model, or of processing the prompt
         self.activity = ""  # the tool call that is being written or run
         self.embedded: float | None = None  # the share of its texts and indexes, while the service embeds them
-        self.was_cut = False  # its latest prompt
+        self.lost_text = False  # to fit its latest prompt
         self.task: asyncio.Task[object] | None = None  # that runs its turns
         self._store, self._listener = store, listener
         self._turn: Turn | None = None
@@ -103,7 +103,7 @@ class OpenChat:
                     self.progress = self.progress or ProgressRate(event)
                     self.progress.update(event)
                 case Context():
-                    self.was_cut = event.cut
+                    self.lost_text = bool(event.dropped or event.shortened)
                 case Accepted():
                     del self.queued[0]
                     self.progress = None

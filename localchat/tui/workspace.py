@@ -71,7 +71,7 @@ class Workspace:
 
     def follow_embedding(self, chat: OpenChat) -> None:
         """After a reply or a warm-up. Only a cut or an index gives the service anything to embed."""
-        if chat is self.current and (chat.was_cut or chat.state.indexes):
+        if chat is self.current and (chat.lost_text or chat.state.indexes):
             self._tasks.spawn(self._follow_embedding(chat), replacing="embedding")
 
     async def _follow_embedding(self, chat: OpenChat) -> None:

@@ -47,3 +47,9 @@ def test_an_update_keeps_the_images_that_the_message_still_has(store):
     assert store.image_data(TWO.digest) == TWO.data
     with pytest.raises(StorageError):
         store.image_data(ONE.digest)
+
+
+def test_a_search_finds_an_images_name(store):
+    chat = store.create(title="Untitled")
+    question = store.add(chat.id, None, SavedMessage("user", "What?", images=(ONE,)))
+    assert [(hit.message_id, hit.snippet) for hit in store.search("one.png")] == [(question.id, "What? one.png")]

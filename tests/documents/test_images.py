@@ -153,15 +153,34 @@ def test_colours_go_through_the_profile_unless_it_is_broken():
     assert seen(saved(flag(), icc_profile=b"broken")).getpixel((0, 0)) == RED
 
 
-@pytest.mark.parametrize(("inks", "background"), [([], 255), ([BLACK], 255), ([WHITE], 0), ([WHITE, BLACK], 128)])
+@pytest.mark.parametrize(
+    ("panel", "inks", "background"),
+    [
+        (None, [], 255),
+        (None, [BLACK], 255),
+        (None, [WHITE], 128),
+        (None, [WHITE, BLACK], 128),
+        (WHITE, [], 128),
+        (WHITE, [BLACK], 255),
+        (BLACK, [WHITE], 128),
+    ],
+)
 @pytest.mark.parametrize("kind", ["PNG", "GIF"])
-def test_what_is_transparent_gets_a_background_on_which_the_rest_shows(kind, inks, background):
-    drawn = PIL.Image.new("RGBA", (64, 32))
-    for index, ink in enumerate(inks):
-        ImageDraw.Draw(drawn).rectangle((8 + 24 * index, 8, 24 + 24 * index, 24), ink)
+def test_what_is_transparent_gets_a_background_on_which_the_rest_shows(kind, panel, inks, background):
+    drawn = PIL.Image.new("RGBA", (400, 300))
+    if panel:
+        ImageDraw.Draw(drawn).rounded_rectangle((20, 40, 380, 280), 12, panel)
+    for index, ink in enumerate(inks):  # as the strokes of a caption
+        ImageDraw.Draw(drawn).rectangle((15 + 24 * index, 8, 17 + 24 * index, 24), ink)
     flat = seen(saved(drawn, kind))
     assert flat.mode == "RGB" and flat.getpixel((0, 0)) == (background,) * 3
     assert [flat.getpixel((16 + 24 * index, 16)) for index in range(len(inks))] == inks
+
+
+def test_a_png_may_have_megabytes_of_metadata():
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Diagram", "x" * 3_000_000, zip=True)
+    assert is_like(seen(saved(flag(), pnginfo=text, icc_profile=b"x" * 2_000_000)), flag())
 
 
 @pytest.mark.parametrize(
@@ -222,7 +241,7 @@ def test_a_page_with_no_text_becomes_an_image_under_its_number_unless_it_is_blan
     assert (document.text, document.notes, document.images) == ("[Page 2]\nWords", read_bytes(data, "a").notes, ())
     scanned = with_scanned_pages(document)
     before, between, after = '<file name="a">\n[Page 1]\n', "\n\n[Page 2]\nWords\n\n[Page 5]\n", "\n</file>\n\nWhy?"
-    assert parts([scanned], "Why?") == [before, ["a"], between, ["a"], after] and not scanned.notes
+    assert parts([scanned], "Why?") == [before, ["a, page 1"], between, ["a, page 5"], after] and not scanned.notes
     page = seen(scanned.images[0].data)
     assert page.width == page.height > 1400 and (page.getpixel((9, 9)), page.getpixel((999, 9))) == (BLACK, WHITE)
     with pytest.raises(InputError, match="all of its pages are blank"):

@@ -1,19 +1,24 @@
 """Attaching and showing images in the chat app."""
 
+import io
 import os
 import sys
 
+import PIL.Image
 import pytest
 from msgspec import structs
 from PIL import ImageGrab
 
 from localchat import config
 from localchat.chats.records import SavedMessage, Stats
+from localchat.errors import InputError
 from localchat.messages import Context
 from localchat.tui import thumbnails
+from localchat.tui.clipboard import read_clipboard
 from localchat.tui.completion import suggest
 from localchat.tui.paths import dropped_paths
 from localchat.tui.render.pictures import draw
+from tests.documents.test_images import png
 from tests.pictures import image, picture, saved
 from tests.scripted import scripted_model
 from tests.tui.user import saved_chat
@@ -91,6 +96,15 @@ async def test_with_no_image_the_key_says_why_or_pastes_what_was_copied_here(sta
         user.app.copy_to_clipboard("words")
         await user.press("ctrl+v")
         await user.until(lambda: user.typed == "words")
+
+
+@pytest.mark.parametrize(("height", "told"), [(10_001, "limit of 110 million pixels"), (9_000, "truncated")])
+def test_a_clipboard_image_is_measured_before_it_is_decoded(monkeypatch, recwarn, height, told):
+    data = png(11_000, height, 1, 0, b"")[:-20]
+    monkeypatch.setattr(ImageGrab, "grabclipboard", lambda: PIL.Image.open(io.BytesIO(data)))
+    with pytest.raises(InputError, match=told):
+        read_clipboard()
+    assert not [each for each in recwarn if each.category is PIL.Image.DecompressionBombWarning]
 
 
 async def test_a_text_model_refuses_and_the_draft_stays(start, scripted, tmp_path, store):
