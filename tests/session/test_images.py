@@ -208,3 +208,9 @@ def test_ask_takes_images_from_files_and_stdin(session, seer, store):
     done = run_command("ask", "-c", "--no-save", "-f", "a.png", "And?", stdin=Path("scan.pdf").read_bytes())
     assert (done.stdout, done.stderr) == ("You said: [320x80][Page 1]\n[1449x1449]\n\nAnd?\n", "")
     assert [one.files for one in store.branch(store.latest().id)] == [("stdin",), ()]
+
+
+def test_recall_is_not_suggested_for_images_that_were_left_out(session):
+    events = run(session, Send("say:hi", read_paths(["a.png"]) * 30))
+    assert session.state.branch[-1].stats.fit.dropped_images and not notices(events)
+    assert "pull recall" in notices(run(session, Send("say:hi", [Document("a.txt", words(0, 900))])))[0]
