@@ -263,8 +263,12 @@ class Context(Struct, frozen=True, tag=True):
     dropped_images: int = 0  # with their messages, or out of messages that stay
 
     @property
+    def lost_text(self) -> bool:
+        return bool(self.dropped or self.shortened)
+
+    @property
     def cut(self) -> bool:
-        return bool(self.dropped or self.shortened or self.dropped_images)
+        return self.lost_text or bool(self.dropped_images)
 
     def summary(self) -> dict[str, int]:
         """The `context` object of `ask --json` and the API server."""

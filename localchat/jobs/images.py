@@ -13,7 +13,14 @@ from localchat.documents.images import read_image
 from localchat.errors import InputError
 from localchat.jobs.rows import Json
 from localchat.messages import MAX_INPUT_BYTES, Image
-from localchat.wire.images import check_image_bytes, image_name, is_data_url, read_data_url, with_data_scheme
+from localchat.wire.images import (
+    as_data_url,
+    check_image_bytes,
+    image_name,
+    is_data_url,
+    read_data_url,
+    with_data_scheme,
+)
 
 _COLUMNS = ("image", "images")
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
@@ -63,7 +70,7 @@ def _source(value: object) -> str:
     """Empty if it has none. In an object of Hugging Face datasets, a `path` beside `bytes` is only a name."""
     if isinstance(value, dict):
         if data := value.get("bytes"):
-            return data if isinstance(data, str) and is_data_url(data) else f"data:;base64,{data}"
+            return as_data_url(str(data))
         value = value.get("path") or value.get("url") or value.get("src")
     return with_data_scheme(value) if isinstance(value, str) else ""
 

@@ -8,13 +8,13 @@ from localchat.backends.signature import PROJECTOR_NAME
 from localchat.models.gguf_files import first_parts, is_side_file, stem_of
 from localchat.models.gguf_header import Header
 from localchat.models.names import GGUF_QUANT, quant_in
+from localchat.models.weights import stated_quant
 
 HeaderOf = Callable[[str], Header | None]  # None for a file that cannot be read
 
 # Our CPU kernels are fastest on the first. Types below 8 bits harm what an encoder sees, and F32 only adds size.
 _PREFERRED = ("q8_0", "f16", "bf16", None, "f32")
 _PREFERRED_UNQUANTIZED = ("f16", "bf16", None, "f32", "q8_0")  # such a model runs on the stock kernels, slowest on Q8_0
-_FILE_TYPES = {0: "f32", 1: "f16", 7: "q8_0", 32: "bf16"}
 # Many families share a width. By how a projector's type starts: how its model's architecture must.
 _ARCHITECTURES: dict[str, str | tuple[str, ...]] = {
     "gemma3": "gemma3", "gemma4": "gemma4", "qwen2vl": "qwen2vl", "qwen2.5vl": "qwen2vl",
@@ -49,8 +49,7 @@ def choose_projector(model: str, file_names: Iterable[str], header_of: HeaderOf,
         return int(not rivals or _same_title(header, own))
 
     def type_of(name: str) -> str | None:
-        stated = (header_of(name) or Header()).values.get("general.file_type")
-        return quant_in(stem_of(name)) or (_FILE_TYPES.get(stated) if isinstance(stated, int) else None)
+        return quant_in(stem_of(name)) or stated_quant(header_of(name) or Header())
 
     def rank(candidate: str) -> tuple[int, bool, int]:
         order = _PREFERRED_UNQUANTIZED if type_of(model) in ("f32", "f16", "bf16") else _PREFERRED

@@ -22,7 +22,8 @@ from localchat.models.files import delete_tree, read_json
 from localchat.models.isolated import run_isolated
 from localchat.models.names import backend_for
 from localchat.models.quants import UNIFORM_TYPES
-from localchat.models.torch.vision_folder import can_write_vision_folder, write_vision_folder
+from localchat.models.torch.vision_folder import write_vision_folder
+from localchat.models.vision import has_vision_tower
 from localchat.models.weights import examine
 
 TORCH_TYPES = ("int8", "int4")
@@ -62,7 +63,7 @@ def can_add_vision(config: dict[str, Any], quant: str) -> bool:
     """Whether `quantize` keeps this model's image encoder, from its config.json alone."""
     if backend_for(quant) == "gguf":
         return can_write_projector(config)
-    return quant in TORCH_TYPES and can_write_vision_folder(config)
+    return quant in TORCH_TYPES and has_vision_tower(config)
 
 
 def scratch_bytes(parameters: int, quant: str) -> int:

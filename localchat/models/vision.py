@@ -21,8 +21,15 @@ from localchat.models.projectors import choose_projector, fits
 from localchat.models.shape import EncoderShape, encoder_from_config, encoder_from_gguf
 from localchat.models.weights import SINGLE, Weights, examine, gguf_header, safetensors_header
 
-# The model types whose images the torch backend can encode.
-TORCH_FAMILIES = ("idefics3", "smolvlm", "qwen3_5", "qwen3_5_moe", "gemma3", "gemma4", "gemma4_unified")
+# The model types whose images the torch backend can encode, each with its checkpoints' names for the tower and for
+# what connects it to the text model.
+TORCH_FAMILIES = {
+    **dict.fromkeys(("idefics3", "smolvlm"), ("vision_model.", "connector.")),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe"), ("visual.",)),
+    "gemma3": ("vision_tower.", "multi_modal_projector."),
+    "gemma4": ("vision_tower.", "embed_vision."),
+    "gemma4_unified": ("vision_embedder.", "embed_vision."),
+}
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
@@ -83,7 +90,7 @@ def is_projector(path: Path) -> bool:
 
 def has_vision_tower(config: Mapping[str, Any]) -> bool:
     """Of a config.json: one that the torch backend can run."""
-    return config.get("model_type") in TORCH_FAMILIES and isinstance(config.get("vision_config"), dict)
+    return str(config.get("model_type")) in TORCH_FAMILIES and isinstance(config.get("vision_config"), dict)
 
 
 def has_processor(folder: Path) -> bool:

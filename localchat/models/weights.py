@@ -100,11 +100,10 @@ def _examine_gguf(path: Path) -> Weights:
     has_mtp_tensors = any(header.has_mtp_tensors for header in headers)
     if has_mtp_tensors and "layer 0" not in by_part:
         raise _draft_error(path)
-    family, file_type = first.values["general.architecture"], first.values.get("general.file_type")
-    stated = _FILE_TYPES.get(file_type) if isinstance(file_type, int) else None
+    family = first.values["general.architecture"]
     return Weights(
         path=str(parts[0]),
-        quant=stated or quant_in(path.name) or max(by_type, key=by_type.__getitem__),
+        quant=stated_quant(first) or quant_in(path.name) or max(by_type, key=by_type.__getitem__),
         kind=kind,
         shape=shape_from_gguf(first),
         size=sum(part.stat().st_size for part in parts),
@@ -132,6 +131,11 @@ def gguf_header(path: Path) -> Header:
     with suppress(OSError):
         write_atomically(cache_file, msgspec.json.encode(_CachedHeader(stamp, header)))
     return header
+
+
+def stated_quant(header: Header) -> str | None:
+    file_type = header.values.get("general.file_type")
+    return _FILE_TYPES.get(file_type) if isinstance(file_type, int) else None
 
 
 def gguf_kind(header: Header, label: str) -> Kind:

@@ -87,8 +87,7 @@ class Replier(ServiceCall):
             emit(Notice(why))
         if request.passages and not done.context.sources:
             emit(Notice("The passages from the index did not fit. Shorten the question, or use a larger window."))
-        lost_text = done.context.dropped or done.context.shortened
-        has_searched = self._session.state.indexes or (lost_text and request.truncation == "auto")
+        has_searched = self._session.state.indexes or (done.context.lost_text and request.truncation == "auto")
         if has_searched and (hint := recall_hint(self._session.settings)):
             emit(hint)
 

@@ -54,7 +54,7 @@ def with_image_data(session: Session, model: ModelSpec, request: Request) -> tup
     """The request as it can be sent, with as many of its newest images as the model and the limits allow."""
     if not (images := request.images):
         return request, None
-    if why_blind(model):
+    if model.backend != "remote" and not is_known_to_see(model):  # saying why not would list every model, each turn
         notice = Notice(f"{model.id} cannot see images, so those earlier in this chat are left out.", once=True)
         return _with_last_images(request, []), notice
     kept: list[Image] = []

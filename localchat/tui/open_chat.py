@@ -103,7 +103,7 @@ class OpenChat:
                     self.progress = self.progress or ProgressRate(event)
                     self.progress.update(event)
                 case Context():
-                    self.lost_text = bool(event.dropped or event.shortened)
+                    self.lost_text = event.lost_text
                 case Accepted():
                     del self.queued[0]
                     self.progress = None

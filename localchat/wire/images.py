@@ -35,7 +35,7 @@ def url_in(image_url: Any, source: Any) -> str:
     if isinstance(source, dict):
         data = source.get("data")
         if isinstance(data, str):
-            return data if is_data_url(data) else f"data:;base64,{data}"
+            return as_data_url(data)
         image_url = source
     url = image_url.get("url") if isinstance(image_url, dict) else image_url
     return url.strip() if isinstance(url, str) else ""
@@ -43,6 +43,11 @@ def url_in(image_url: Any, source: Any) -> str:
 
 def is_data_url(url: str) -> bool:
     return url[:5].lower() == "data:"
+
+
+def as_data_url(data: str) -> str:
+    """For a field that is meant to hold bare base64, and at times holds the URL."""
+    return data if is_data_url(data) else f"data:;base64,{data}"
 
 
 def with_data_scheme(text: str) -> str:

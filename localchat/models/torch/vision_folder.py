@@ -11,18 +11,10 @@ from localchat.errors import ModelError
 from localchat.messages import Progress
 from localchat.models.convert.projectors import VISION_PHASE, image_processor_settings
 from localchat.models.files import read_json
-from localchat.models.vision import PROCESSOR_FILES
+from localchat.models.vision import PROCESSOR_FILES, TORCH_FAMILIES
 from localchat.models.weights import SINGLE, examine, safetensors_header
 
 _BLOCK_BYTES = 16 * 2**20
-# The tower, and what connects it to the text model, as checkpoints name them.
-_VISION_MODULES = {
-    **dict.fromkeys(("idefics3", "smolvlm"), ("vision_model.", "connector.")),
-    **dict.fromkeys(("qwen3_5", "qwen3_5_moe"), ("visual.",)),
-    "gemma3": ("vision_tower.", "multi_modal_projector."),
-    "gemma4": ("vision_tower.", "embed_vision."),
-    "gemma4_unified": ("vision_embedder.", "embed_vision."),
-}
 
 
 class _Span(NamedTuple):
@@ -36,14 +28,9 @@ class _Span(NamedTuple):
     size: int
 
 
-def can_write_vision_folder(config: dict[str, Any]) -> bool:
-    """From a model's config.json alone."""
-    return str(config.get("model_type")) in _VISION_MODULES and isinstance(config.get("vision_config"), dict)
-
-
 def write_vision_folder(source: Path, target: Path, report: Callable[[Progress], None]) -> None:
     image_processor_settings(source)  # refuses a source that has none
-    modules = _VISION_MODULES[read_json(source / "config.json")["model_type"]]
+    modules = TORCH_FAMILIES[read_json(source / "config.json")["model_type"]]
     tensors = []
     for path in map(Path, examine(source).files):
         data_start, entries = safetensors_header(path)
